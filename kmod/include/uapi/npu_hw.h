@@ -1,0 +1,343 @@
+/* SPDX-License-Identifier: GPL-2.0-only WITH Linux-syscall-note */
+/*
+ * The hardware contract: registers, and the structures that the device reads
+ * and writes in host memory. docs/device.md gives the behaviour.
+ *
+ * Everything here is little-endian. Reserved fields are zero.
+ */
+#ifndef _UAPI_NPU_HW_H
+#define _UAPI_NPU_HW_H
+
+#include <linux/types.h>
+
+/* Placeholders: no ID has been assigned to this device. */
+#define NPU_PCI_VENDOR_ID		0x1234
+#define NPU_PCI_DEVICE_ID		0x5241
+
+/* BAR 0 is a register window, then one doorbell window for each context. */
+#define NPU_WINDOW_SIZE			0x10000
+
+/* Registers are 32 bits wide, and reading one has no side effect. */
+#define NPU_REG_IDENTITY		0x000
+#define NPU_REG_VERSION			0x004
+#define NPU_REG_FEATURES		0x008
+#define NPU_REG_DMA_BITS		0x00c
+#define NPU_REG_CONTEXTS		0x010
+#define NPU_REG_QUEUES			0x014
+#define NPU_REG_CLUSTERS		0x020
+#define NPU_REG_CORES			0x024
+#define NPU_REG_WARPS			0x028
+#define NPU_REG_LANES			0x02c
+#define NPU_REG_REGISTERS		0x030
+#define NPU_REG_SHARED_BYTES		0x034
+#define NPU_REG_RESET			0x100
+#define NPU_REG_STATUS			0x104
+#define NPU_REG_SCRATCH			0x108
+#define NPU_REG_IRQ_STATUS		0x110
+#define NPU_REG_IRQ_ENABLE		0x114
+#define NPU_REG_CONTEXT_TABLE_LO	0x120
+#define NPU_REG_CONTEXT_TABLE_HI	0x124
+#define NPU_REG_COMMAND			0x130
+#define NPU_REG_COUNT_DOORBELLS		0x200
+#define NPU_REG_COUNT_INTERRUPTS	0x204
+#define NPU_REG_COUNT_DISPATCHES	0x208
+#define NPU_REG_COUNT_FAULTS		0x20c
+
+/* NPU_REG_IDENTITY reads "RADI". */
+#define NPU_IDENTITY			0x49444152
+
+/* NPU_REG_VERSION has the major number in its high half. */
+#define NPU_HW_VERSION_MAJOR		1
+#define NPU_HW_VERSION_MINOR		0
+
+/* NPU_REG_FEATURES */
+#define NPU_FEATURE_F32			0x1
+#define NPU_FEATURE_BF16		0x2
+#define NPU_FEATURE_GEMMINI		0x4
+#define NPU_FEATURE_EMULATED		0x8
+
+/* NPU_REG_RESET */
+#define NPU_RESET_DEVICE		0x1
+
+/* NPU_REG_STATUS */
+#define NPU_STATUS_BUSY			0x1
+#define NPU_STATUS_ERROR		0x2
+
+/* NPU_REG_IRQ_STATUS and NPU_REG_IRQ_ENABLE */
+#define NPU_IRQ_EVENT			0x1
+
+/* NPU_REG_COMMAND is an operation in bits 7:0, a context and a queue. */
+#define NPU_COMMAND_CONTEXT_SHIFT	8
+#define NPU_COMMAND_QUEUE_SHIFT		16
+#define NPU_COMMAND_PING		1
+#define NPU_COMMAND_CONTEXT_START	2
+#define NPU_COMMAND_CONTEXT_STOP	3
+#define NPU_COMMAND_CONTEXT_RESTART	4
+#define NPU_COMMAND_QUEUE_START		5
+#define NPU_COMMAND_QUEUE_STOP		6
+#define NPU_COMMAND_INVALIDATE		7
+
+#define NPU_MAX_CONTEXTS		256
+#define NPU_MAX_QUEUES			8
+#define NPU_MIN_RING_ENTRIES		16
+#define NPU_MAX_RING_ENTRIES		32768
+
+/* The MMU: two levels of 64-bit entries, each a bus address ORed with flags. */
+#define NPU_ADDRESS_SPACE_SIZE		0x80000000
+#define NPU_PAGE_SHIFT			12
+#define NPU_PAGE_SIZE			0x1000
+#define NPU_ROOT_ENTRIES		1024
+#define NPU_LEAF_ENTRIES		512
+#define NPU_PTE_VALID			0x1
+#define NPU_PTE_READ_ONLY		0x2
+
+/* Why a context stopped. */
+#define NPU_FAULT_NONE			0
+#define NPU_FAULT_READ			1
+#define NPU_FAULT_WRITE			2
+#define NPU_FAULT_READ_ONLY		3
+#define NPU_FAULT_FETCH			4
+#define NPU_FAULT_MISALIGNED		5
+#define NPU_FAULT_SHARED		6
+#define NPU_FAULT_GEMMINI		7
+#define NPU_FAULT_INSTRUCTION		8
+#define NPU_FAULT_DIVERGENCE		9
+#define NPU_FAULT_DEADLOCK		10
+#define NPU_FAULT_VERDICT		11
+#define NPU_FAULT_WATCHDOG		12
+#define NPU_FAULT_PACKET		13
+#define NPU_FAULT_RING			14
+
+/* In npu_fault.core: the fault did not come from a core. */
+#define NPU_FAULT_NO_CORE		0xffff
+
+/**
+ * struct npu_fault - what stopped a context
+ * @kind: NPU_FAULT_*
+ * @serial: counts the context's faults from 1
+ * @address: the address accessed, or that of the bad packet or ring
+ * @value: the instruction word, the verdict, the watchdog's limit in
+ *	milliseconds, or the bad packet's opcode
+ * @pc: address of the instruction
+ * @queue: the queue whose work faulted
+ * @core: index among the cores of all clusters, or NPU_FAULT_NO_CORE
+ * @warp: index within the core
+ * @lane: index within the warp
+ * @reserved: zero
+ */
+struct npu_fault {
+	__le32 kind;
+	__le32 serial;
+	__le64 address;
+	__le64 value;
+	__le64 pc;
+	__le16 queue;
+	__le16 core;
+	__le16 warp;
+	__le16 lane;
+	__le64 reserved[3];
+};
+
+/**
+ * struct npu_ring_descriptor - where a queue lives
+ * @address: device address of its struct npu_ring, a multiple of 64
+ * @entries: packets in the ring, a power of two
+ * @reserved: zero
+ */
+struct npu_ring_descriptor {
+	__le64 address;
+	__le32 entries;
+	__le32 reserved;
+};
+
+/**
+ * struct npu_context_descriptor - one entry of the context table
+ * @page_table: driver writes: bus address of the root table
+ * @watchdog_ms: driver writes: longest run of one dispatch, or 0 for no limit
+ * @reserved0: zero
+ * @events: device writes: changes before each interrupt for this context
+ * @reserved1: zero
+ * @fault: device writes: @fault.kind last, and NPU_FAULT_NONE on a restart
+ * @rings: driver writes: read by NPU_COMMAND_QUEUE_START
+ */
+struct npu_context_descriptor {
+	__le64 page_table;
+	__le32 watchdog_ms;
+	__le32 reserved0;
+	__le64 events;
+	__le64 reserved1[5];
+	struct npu_fault fault;
+	struct npu_ring_descriptor rings[NPU_MAX_QUEUES];
+};
+
+/**
+ * struct npu_fence - a timeline, whose value is the larger of two words
+ * @device: only the device writes it
+ * @host: only the host writes it
+ * @wake_at: only the driver writes it: whoever signals this value or a later
+ *	one must tell the driver; 0 while nobody waits
+ * @reserved: zero
+ *
+ * With one writer for each word, no atomic operation has to cross the bus.
+ */
+struct npu_fence {
+	__le64 device;
+	__le64 host;
+	__le64 wake_at;
+	__le64 reserved;
+};
+
+/* A failed fence holds this bit, a cause in bits 39:32, and a 32-bit code. */
+#define NPU_FENCE_FAILED		0x8000000000000000ULL
+#define NPU_FENCE_CAUSE_SHIFT		32
+#define NPU_FENCE_CAUSE_FAULT		1	/* code: the fault's serial */
+#define NPU_FENCE_CAUSE_CANCELLED	2	/* code: 0 */
+#define NPU_FENCE_CAUSE_HOST		3	/* code: the host's choice */
+
+/**
+ * struct npu_ring - the control block in front of a queue's packets
+ * @head: the device signals the number of packets that it has finished
+ * @reserved0: zero
+ * @sleep: device writes: counts up, and is odd while a doorbell is needed
+ * @failure: device writes: a failed fence value while the context is faulted
+ * @reserved1: zero
+ * @tail: host writes: the number of packets submitted
+ * @reserved2: zero
+ */
+struct npu_ring {
+	struct npu_fence head;
+	__le64 reserved0[4];
+	__le64 sleep;
+	__le64 failure;
+	__le64 reserved1[6];
+	__le64 tail;
+	__le64 reserved2[15];
+};
+
+#define NPU_PACKET_SIZE			64
+
+#define NPU_OP_NOP			1
+#define NPU_OP_COPY			2
+#define NPU_OP_FILL			3
+#define NPU_OP_WRITE			4
+#define NPU_OP_WRITE_ADDRESSES		5
+#define NPU_OP_DISPATCH			6
+#define NPU_OP_SIGNAL			7
+#define NPU_OP_WAIT			8
+#define NPU_OP_TIMESTAMP		9
+#define NPU_OP_SAMPLE			10
+#define NPU_OP_CALL			11
+
+/* The last packet of a submission. */
+#define NPU_PACKET_END			0x1
+
+/*
+ * In a called buffer, an address whose top 16 bits are n + 1 is an offset from
+ * entry n of the call's binding table.
+ */
+#define NPU_SLOT_SHIFT			48
+
+/**
+ * struct npu_packet_header - the start of every packet
+ * @opcode: NPU_OP_*
+ * @flags: NPU_PACKET_END
+ * @count: the packet says what it counts; otherwise zero
+ */
+struct npu_packet_header {
+	__le16 opcode;
+	__le16 flags;
+	__le32 count;
+};
+
+/* NPU_OP_NOP, and the shape of any packet. */
+struct npu_packet {
+	struct npu_packet_header header;
+	__le64 body[7];
+};
+
+/* NPU_OP_COPY */
+struct npu_packet_copy {
+	struct npu_packet_header header;
+	__le64 target;
+	__le64 source;
+	__le64 size;
+	__le64 reserved[4];
+};
+
+/* NPU_OP_FILL: the eight bytes of the pattern repeat from the target on. */
+struct npu_packet_fill {
+	struct npu_packet_header header;
+	__le64 target;
+	__le64 pattern;
+	__le64 size;
+	__le64 reserved[4];
+};
+
+/* NPU_OP_WRITE: header.count bytes. */
+struct npu_packet_write {
+	struct npu_packet_header header;
+	__le64 target;
+	__u8 data[48];
+};
+
+/* NPU_OP_WRITE_ADDRESSES: header.count addresses, each resolved to 32 bits. */
+struct npu_packet_write_addresses {
+	struct npu_packet_header header;
+	__le64 target;
+	__le64 addresses[6];
+};
+
+/* The program's result does not depend on the order in which its warps run. */
+#define NPU_DISPATCH_RACE_FREE		0x1
+
+/* NPU_OP_DISPATCH: a timeout_ms other than 0 shortens the watchdog. */
+struct npu_packet_dispatch {
+	struct npu_packet_header header;
+	__le64 entry;
+	__le64 argument;
+	__le32 flags;
+	__le32 timeout_ms;
+	__le64 reserved[4];
+};
+
+/* NPU_OP_SIGNAL and NPU_OP_WAIT */
+struct npu_packet_fence {
+	struct npu_packet_header header;
+	__le64 fence;
+	__le64 value;
+	__le64 reserved[5];
+};
+
+/* NPU_OP_TIMESTAMP writes 64 bits of nanoseconds, NPU_OP_SAMPLE npu_counters. */
+struct npu_packet_report {
+	struct npu_packet_header header;
+	__le64 target;
+	__le64 reserved[6];
+};
+
+/* NPU_OP_CALL: header.count packets, with a table of 64-bit addresses. */
+struct npu_packet_call {
+	struct npu_packet_header header;
+	__le64 packets;
+	__le64 bindings;
+	__le64 binding_count;
+	__le64 reserved[4];
+};
+
+#define NPU_COUNTER_DISPATCHES		0
+#define NPU_COUNTER_WARP_INSTRUCTIONS	1
+#define NPU_COUNTER_LANE_INSTRUCTIONS	2
+#define NPU_COUNTER_PASSES		3
+#define NPU_COUNTER_TRANSFER_BYTES	4
+
+/**
+ * struct npu_counters - what one queue has done since it started
+ * @present: bit n is set if the device counts @values[n]
+ * @values: indexed by NPU_COUNTER_*
+ */
+struct npu_counters {
+	__le64 present;
+	__le64 values[31];
+};
+
+#endif /* _UAPI_NPU_HW_H */

@@ -1,0 +1,293 @@
+/* SPDX-License-Identifier: GPL-2.0-only WITH Linux-syscall-note */
+/*
+ * The interface of /dev/npuN. One open file is one context: an address space
+ * on the device, with its buffers and queues. It belongs to the address space
+ * of the process that opened it; calls from any other fail with EPERM.
+ *
+ * A struct may grow at its end. The driver takes its size from the request
+ * number: missing fields count as zero, and fields that the driver does not
+ * know must be zero on input (or E2BIG) and are zero on output. Reserved
+ * fields and unknown flags must be zero (or EINVAL).
+ *
+ * Any call fails with ENODEV once the device is gone, and with ECONNRESET once
+ * a reset of the device has lost the context.
+ */
+#ifndef _UAPI_NPU_IOCTL_H
+#define _UAPI_NPU_IOCTL_H
+
+#include <linux/ioctl.h>
+#include <linux/types.h>
+
+#include "npu_hw.h"
+
+/* Changes only if programs written for this header would stop working. */
+#define NPU_ABI_MAJOR			1
+
+/* Offsets for mmap(). Mappings are MAP_SHARED, and a child does not get them. */
+#define NPU_MMAP_DOORBELL		0x00000
+/* Read-only, and needs CAP_SYS_RAWIO. */
+#define NPU_MMAP_REGISTERS		0x10000
+
+/* Buffers without NPU_BUFFER_FIXED lie here, clear of Radiance's conventions. */
+#define NPU_AUTO_ADDRESS_START		0x20000000
+#define NPU_AUTO_ADDRESS_END		0x7e000000
+
+/* NPU_IOCTL_BUFFER_PIN works. */
+#define NPU_CAP_PIN			0x1
+
+/**
+ * struct npu_info - what the driver and the device can do; all output
+ * @abi_major: NPU_ABI_MAJOR
+ * @hw_version: NPU_REG_VERSION
+ * @capabilities: NPU_CAP_*
+ * @features: NPU_FEATURE_*
+ * @clusters: clusters of cores
+ * @cores: cores in a cluster
+ * @warps: warps in a core
+ * @lanes: lanes in a warp
+ * @registers: physical registers in a core
+ * @shared_bytes: shared memory in a cluster
+ * @dma_bits: width of the device's bus addresses
+ * @watchdog_ms: longest run of one dispatch in this context, or 0 for no limit
+ * @max_contexts: files that can be open on the device
+ * @max_queues: queues in a context
+ * @max_ring_entries: packets in a ring
+ * @max_wait_points: points in one wait
+ * @max_watches: open watch descriptors of a context
+ * @max_coherent_buffer: bytes in one coherent buffer
+ * @max_coherent_total: bytes in all the coherent buffers of a context
+ * @address_space: bytes in a context's address space
+ */
+struct npu_info {
+	__u32 abi_major;
+	__u32 hw_version;
+	__u32 capabilities;
+	__u32 features;
+	__u32 clusters;
+	__u32 cores;
+	__u32 warps;
+	__u32 lanes;
+	__u32 registers;
+	__u32 shared_bytes;
+	__u32 dma_bits;
+	__u32 watchdog_ms;
+	__u32 max_contexts;
+	__u32 max_queues;
+	__u32 max_ring_entries;
+	__u32 max_wait_points;
+	__u32 max_watches;
+	__u32 max_coherent_buffer;
+	__u64 max_coherent_total;
+	__u64 address_space;
+};
+
+/* The device may not write the buffer. */
+#define NPU_BUFFER_READ_ONLY		0x1
+/* Place the buffer at the given address, or fail with EEXIST. */
+#define NPU_BUFFER_FIXED		0x2
+/* Never needs a sync, but may be uncached. Rings and fences require it. */
+#define NPU_BUFFER_COHERENT		0x4
+
+/* Host accesses must be bracketed by NPU_IOCTL_BUFFER_SYNC. */
+#define NPU_BUFFER_NEEDS_SYNC		0x1
+
+/**
+ * struct npu_buffer_create - allocate zeroed memory and map it for the device
+ * @size: input: bytes, a multiple of NPU_PAGE_SIZE
+ * @address: input with NPU_BUFFER_FIXED: a multiple of NPU_PAGE_SIZE other
+ *	than 0; otherwise zero. Output: the device address.
+ * @flags: input: NPU_BUFFER_READ_ONLY, _FIXED and _COHERENT
+ * @handle: output: names the buffer in other calls
+ * @properties: output: NPU_BUFFER_NEEDS_SYNC
+ * @reserved: zero
+ * @mmap_offset: output: where mmap() finds the start of the buffer
+ *
+ * ENOSPC means that the address space has no room, and EDQUOT that a limit on
+ * coherent memory is reached.
+ */
+struct npu_buffer_create {
+	__u64 size;
+	__u64 address;
+	__u32 flags;
+	__u32 handle;
+	__u32 properties;
+	__u32 reserved;
+	__u64 mmap_offset;
+};
+
+/**
+ * struct npu_buffer_pin - map the caller's own memory for the device
+ * @size: input: bytes, a multiple of the host's page size
+ * @address: as in struct npu_buffer_create
+ * @flags: input: NPU_BUFFER_READ_ONLY and _FIXED
+ * @handle: output: names the buffer in other calls
+ * @properties: output: NPU_BUFFER_NEEDS_SYNC
+ * @reserved: zero
+ * @pointer: input: start of the memory, a multiple of the host's page size
+ *
+ * EDQUOT means that RLIMIT_MEMLOCK is reached, and EFAULT that the memory is
+ * of a kind that cannot be pinned.
+ */
+struct npu_buffer_pin {
+	__u64 size;
+	__u64 address;
+	__u32 flags;
+	__u32 handle;
+	__u32 properties;
+	__u32 reserved;
+	__u64 pointer;
+};
+
+/**
+ * struct npu_buffer_destroy - take a buffer away from the device
+ * @handle: input
+ * @reserved: zero
+ *
+ * On return the device no longer touches the memory, even if a dispatch is
+ * running. Host mappings stay valid. EBUSY means that it holds a queue's ring.
+ */
+struct npu_buffer_destroy {
+	__u32 handle;
+	__u32 reserved;
+};
+
+#define NPU_SYNC_FOR_HOST		1
+#define NPU_SYNC_FOR_DEVICE		2
+
+/**
+ * struct npu_buffer_sync - hand a range over to the host or to the device
+ * @handle: input
+ * @direction: input: NPU_SYNC_FOR_HOST before any host access, and
+ *	NPU_SYNC_FOR_DEVICE after a host write
+ * @offset: input: first byte
+ * @size: input: bytes
+ */
+struct npu_buffer_sync {
+	__u32 handle;
+	__u32 direction;
+	__u64 offset;
+	__u64 size;
+};
+
+/**
+ * struct npu_queue_create - start a queue
+ * @handle: input: a writable coherent buffer that starts with a zeroed struct
+ *	npu_ring, followed by room for the packets
+ * @entries: input: packets in the ring, a power of two
+ * @flags: input: none so far
+ * @queue: output: the value to write to the doorbell
+ *
+ * EDQUOT means that the context has all the queues it may have.
+ */
+struct npu_queue_create {
+	__u32 handle;
+	__u32 entries;
+	__u32 flags;
+	__u32 queue;
+};
+
+/**
+ * struct npu_queue_destroy - stop a queue, and fail its pending signals
+ * @queue: input
+ * @reserved: zero
+ */
+struct npu_queue_destroy {
+	__u32 queue;
+	__u32 reserved;
+};
+
+/**
+ * struct npu_point - a value on a fence's timeline
+ * @handle: input: the coherent buffer that holds the struct npu_fence
+ * @offset: input: its place in the buffer, a multiple of its size
+ * @value: input: the point is reached once the fence has this value or more,
+ *	which a failed fence always has
+ */
+struct npu_point {
+	__u32 handle;
+	__u32 offset;
+	__u64 value;
+};
+
+/* One point is enough. Without it, all must be reached, or one must fail. */
+#define NPU_WAIT_ANY			0x1
+
+#define NPU_NO_DEADLINE			0x7fffffffffffffffULL
+
+/**
+ * struct npu_fence_wait - sleep until points are reached
+ * @points: input: pointer to an array of struct npu_point
+ * @count: input: its length, from 1 to npu_info.max_wait_points
+ * @flags: input: NPU_WAIT_ANY
+ * @deadline_ns: input: the absolute CLOCK_MONOTONIC time at which to fail with
+ *	ETIMEDOUT, or NPU_NO_DEADLINE
+ *
+ * A signal interrupts the wait, which can be repeated with the same argument.
+ */
+struct npu_fence_wait {
+	__u64 points;
+	__u32 count;
+	__u32 flags;
+	__u64 deadline_ns;
+};
+
+/**
+ * struct npu_fence_watch - wait through a descriptor
+ * @points: as in struct npu_fence_wait
+ * @count: likewise
+ * @flags: likewise
+ *
+ * The call returns a close-on-exec descriptor that polls as readable from the
+ * moment at which the wait would have ended. Closing it cancels the wait.
+ * EDQUOT means that the context has all the watches it may have.
+ */
+struct npu_fence_watch {
+	__u64 points;
+	__u32 count;
+	__u32 flags;
+};
+
+/**
+ * struct npu_context_status - all output
+ * @fault: its kind is NPU_FAULT_NONE unless the context is stopped by a fault
+ * @interrupts: interrupts that the device has raised for this context
+ * @late_wakeups: waits that a timer ended because no interrupt had come
+ */
+struct npu_context_status {
+	struct npu_fault fault;
+	__u64 interrupts;
+	__u64 late_wakeups;
+};
+
+/**
+ * struct npu_action - argument of the calls that have no parameter yet
+ * @flags: input: none so far
+ * @reserved: zero
+ *
+ * NPU_IOCTL_FENCE_NOTIFY makes the driver look at all awaited fences again; a
+ * host signal that reaches npu_fence.wake_at must be followed by it.
+ *
+ * NPU_IOCTL_CONTEXT_RESTART lets a faulted context run again, with its memory
+ * intact and its queues empty. It does nothing to a healthy one.
+ */
+struct npu_action {
+	__u32 flags;
+	__u32 reserved;
+};
+
+#define NPU_IOCTL_TYPE			0xe9
+
+#define NPU_IOCTL_INFO			_IOR(NPU_IOCTL_TYPE, 0, struct npu_info)
+#define NPU_IOCTL_BUFFER_CREATE		_IOWR(NPU_IOCTL_TYPE, 1, struct npu_buffer_create)
+#define NPU_IOCTL_BUFFER_PIN		_IOWR(NPU_IOCTL_TYPE, 2, struct npu_buffer_pin)
+#define NPU_IOCTL_BUFFER_DESTROY	_IOW(NPU_IOCTL_TYPE, 3, struct npu_buffer_destroy)
+#define NPU_IOCTL_BUFFER_SYNC		_IOW(NPU_IOCTL_TYPE, 4, struct npu_buffer_sync)
+#define NPU_IOCTL_QUEUE_CREATE		_IOWR(NPU_IOCTL_TYPE, 5, struct npu_queue_create)
+#define NPU_IOCTL_QUEUE_DESTROY		_IOW(NPU_IOCTL_TYPE, 6, struct npu_queue_destroy)
+#define NPU_IOCTL_FENCE_WAIT		_IOW(NPU_IOCTL_TYPE, 7, struct npu_fence_wait)
+#define NPU_IOCTL_FENCE_WATCH		_IOW(NPU_IOCTL_TYPE, 8, struct npu_fence_watch)
+#define NPU_IOCTL_FENCE_NOTIFY		_IOW(NPU_IOCTL_TYPE, 9, struct npu_action)
+#define NPU_IOCTL_CONTEXT_STATUS	_IOR(NPU_IOCTL_TYPE, 10, struct npu_context_status)
+#define NPU_IOCTL_CONTEXT_RESTART	_IOW(NPU_IOCTL_TYPE, 11, struct npu_action)
+
+#endif /* _UAPI_NPU_IOCTL_H */

@@ -1,0 +1,285 @@
+//! Registers, page tables, the context table, fences and ring control blocks (`npu_hw.h`).
+
+constants! {
+    /// A placeholder: no ID has been assigned to this device.
+    PCI_VENDOR_ID: u16 = 0x1234;
+    /// A placeholder, like the vendor ID.
+    PCI_DEVICE_ID: u16 = 0x5241;
+    /// Bytes in the register window, and in each context's doorbell window behind it.
+    WINDOW_SIZE: u32 = 0x1_0000;
+
+    /// Reads [`IDENTITY`].
+    REG_IDENTITY: u32 = 0x000;
+    /// Major version in the high half, minor in the low.
+    REG_VERSION: u32 = 0x004;
+    /// `FEATURE_*` bits.
+    REG_FEATURES: u32 = 0x008;
+    /// Width of bus addresses.
+    REG_DMA_BITS: u32 = 0x00c;
+    /// Number of contexts.
+    REG_CONTEXTS: u32 = 0x010;
+    /// Queues in a context.
+    REG_QUEUES: u32 = 0x014;
+    /// Clusters of cores.
+    REG_CLUSTERS: u32 = 0x020;
+    /// Cores in a cluster.
+    REG_CORES: u32 = 0x024;
+    /// Warps in a core.
+    REG_WARPS: u32 = 0x028;
+    /// Lanes in a warp.
+    REG_LANES: u32 = 0x02c;
+    /// Physical registers in a core.
+    REG_REGISTERS: u32 = 0x030;
+    /// Shared memory in a cluster.
+    REG_SHARED_BYTES: u32 = 0x034;
+    /// Takes [`RESET_DEVICE`].
+    REG_RESET: u32 = 0x100;
+    /// `STATUS_*` bits.
+    REG_STATUS: u32 = 0x104;
+    /// Keeps what is written.
+    REG_SCRATCH: u32 = 0x108;
+    /// Pending `IRQ_*` bits; writing one clears it.
+    REG_IRQ_STATUS: u32 = 0x110;
+    /// The `IRQ_*` bits that interrupt.
+    REG_IRQ_ENABLE: u32 = 0x114;
+    /// Low half of the context table's bus address.
+    REG_CONTEXT_TABLE_LO: u32 = 0x120;
+    /// High half of the context table's bus address.
+    REG_CONTEXT_TABLE_HI: u32 = 0x124;
+    /// A write starts a `COMMAND_*`.
+    REG_COMMAND: u32 = 0x130;
+    /// Doorbell writes since reset.
+    REG_COUNT_DOORBELLS: u32 = 0x200;
+    /// Interrupts since reset.
+    REG_COUNT_INTERRUPTS: u32 = 0x204;
+    /// Dispatches since reset.
+    REG_COUNT_DISPATCHES: u32 = 0x208;
+    /// Faults since reset.
+    REG_COUNT_FAULTS: u32 = 0x20c;
+
+    /// The bytes "RADI".
+    IDENTITY: u32 = 0x4944_4152;
+    /// Changes when an existing driver would stop working.
+    HW_VERSION_MAJOR: u32 = 1;
+    /// Changes when the contract grows.
+    HW_VERSION_MINOR: u32 = 0;
+
+    /// The cores compute in IEEE single precision.
+    FEATURE_F32: u32 = 0x1;
+    /// The cores compute in bfloat16.
+    FEATURE_BF16: u32 = 0x2;
+    /// The Gemmini matrix unit is present.
+    FEATURE_GEMMINI: u32 = 0x4;
+    /// The device is a software model.
+    FEATURE_EMULATED: u32 = 0x8;
+
+    /// Resets the whole device.
+    RESET_DEVICE: u32 = 0x1;
+    /// A command or a reset is under way.
+    STATUS_BUSY: u32 = 0x1;
+    /// The last command was refused.
+    STATUS_ERROR: u32 = 0x2;
+    /// Some context's `events` has changed.
+    IRQ_EVENT: u32 = 0x1;
+
+    /// Where the context's index sits in a command.
+    COMMAND_CONTEXT_SHIFT: u32 = 8;
+    /// Where the queue's index sits in a command.
+    COMMAND_QUEUE_SHIFT: u32 = 16;
+    /// Does nothing, which shows that the command processor is alive.
+    COMMAND_PING: u8 = 1;
+    /// Starts a context from its descriptor.
+    COMMAND_CONTEXT_START: u8 = 2;
+    /// Abandons a context's work and forgets it.
+    COMMAND_CONTEXT_STOP: u8 = 3;
+    /// Lets a faulted context run again.
+    COMMAND_CONTEXT_RESTART: u8 = 4;
+    /// Starts a queue from its ring descriptor.
+    COMMAND_QUEUE_START: u8 = 5;
+    /// Cancels a queue's work and forgets it.
+    COMMAND_QUEUE_STOP: u8 = 6;
+    /// Drops the context's cached translations.
+    COMMAND_INVALIDATE: u8 = 7;
+
+    /// The most contexts that a device can have.
+    MAX_CONTEXTS: u32 = 256;
+    /// The most queues that a context can have.
+    MAX_QUEUES: usize = 8;
+    /// Packets in the smallest ring.
+    MIN_RING_ENTRIES: u32 = 16;
+    /// Packets in the largest ring.
+    MAX_RING_ENTRIES: u32 = 32768;
+
+    /// Bytes in a context's address space.
+    ADDRESS_SPACE_SIZE: u64 = 0x8000_0000;
+    /// Logarithm of [`PAGE_SIZE`].
+    PAGE_SHIFT: u32 = 12;
+    /// Bytes in a device page, on every host.
+    PAGE_SIZE: u64 = 0x1000;
+    /// Entries in a root page table.
+    ROOT_ENTRIES: u64 = 1024;
+    /// Entries in a leaf page table.
+    LEAF_ENTRIES: u64 = 512;
+    /// The entry holds a bus address.
+    PTE_VALID: u64 = 0x1;
+    /// The device may not write the page.
+    PTE_READ_ONLY: u64 = 0x2;
+
+    /// The context is healthy.
+    FAULT_NONE: u32 = 0;
+    /// A read of an unmapped address.
+    FAULT_READ: u32 = 1;
+    /// A write to an unmapped address.
+    FAULT_WRITE: u32 = 2;
+    /// A write to a read-only page.
+    FAULT_READ_ONLY: u32 = 3;
+    /// An instruction fetch from an unmapped address.
+    FAULT_FETCH: u32 = 4;
+    /// An access or a jump that is not naturally aligned.
+    FAULT_MISALIGNED: u32 = 5;
+    /// An access to a hole in a cluster's shared address space.
+    FAULT_SHARED: u32 = 6;
+    /// An access to Gemmini, which this device lacks.
+    FAULT_GEMMINI: u32 = 7;
+    /// An illegal instruction.
+    FAULT_INSTRUCTION: u32 = 8;
+    /// A warp's divergence stack overflowed or underflowed.
+    FAULT_DIVERGENCE: u32 = 9;
+    /// Every live warp waits at a barrier.
+    FAULT_DEADLOCK: u32 = 10;
+    /// A warp reported a verdict other than zero.
+    FAULT_VERDICT: u32 = 11;
+    /// A dispatch ran too long.
+    FAULT_WATCHDOG: u32 = 12;
+    /// A malformed packet.
+    FAULT_PACKET: u32 = 13;
+    /// A ring's tail is behind its head, or more than a ring ahead.
+    FAULT_RING: u32 = 14;
+    /// In [`Fault::core`]: the fault did not come from a core.
+    FAULT_NO_CORE: u16 = 0xffff;
+
+    /// Fence values from here on mean failure.
+    FENCE_FAILED: u64 = 1 << 63;
+    /// Where the cause sits in a failed value, above a 32-bit code.
+    FENCE_CAUSE_SHIFT: u32 = 32;
+    /// A fault, whose serial is the code.
+    FENCE_CAUSE_FAULT: u8 = 1;
+    /// The queue was stopped first.
+    FENCE_CAUSE_CANCELLED: u8 = 2;
+    /// The host failed the fence, with a code of its choice.
+    FENCE_CAUSE_HOST: u8 = 3;
+}
+
+structs! {
+    /// What stopped a context.
+    Fault = npu_fault {
+        /// `FAULT_*`.
+        kind: u32,
+        /// Counts the context's faults from 1.
+        serial: u32,
+        /// The address accessed, or that of the bad packet or ring.
+        address: u64,
+        /// The instruction word, the verdict, the watchdog's limit in milliseconds, or the bad
+        /// packet's opcode.
+        value: u64,
+        /// Address of the instruction.
+        pc: u64,
+        /// The queue whose work faulted.
+        queue: u16,
+        /// Index among the cores of all clusters, or [`FAULT_NO_CORE`].
+        core: u16,
+        /// Index within the core.
+        warp: u16,
+        /// Index within the warp.
+        lane: u16,
+        /// Zero.
+        reserved: [u64; 3],
+    }
+
+    /// Where a queue lives.
+    RingDescriptor = npu_ring_descriptor {
+        /// Device address of its [`Ring`].
+        address: u64,
+        /// Packets in the ring.
+        entries: u32,
+        /// Zero.
+        reserved: u32,
+    }
+
+    /// One entry of the context table, which only the driver and the device can reach.
+    ContextDescriptor = npu_context_descriptor {
+        /// Bus address of the root page table.
+        page_table: u64,
+        /// Longest run of one dispatch, or 0 for no limit.
+        watchdog_ms: u32,
+        /// Zero.
+        reserved0: u32,
+        /// The device changes it before each interrupt for this context.
+        events: u64,
+        /// Zero.
+        reserved1: [u64; 5],
+        /// Written by the device.
+        fault: Fault,
+        /// Read by [`COMMAND_QUEUE_START`].
+        rings: [RingDescriptor; MAX_QUEUES],
+    }
+
+    /// A timeline, whose value is the larger of `device` and `host`.
+    Fence = npu_fence {
+        /// Only the device writes it.
+        device: u64,
+        /// Only the host writes it.
+        host: u64,
+        /// Whoever signals this value or a later one must tell the driver; 0 while nobody waits.
+        wake_at: u64,
+        /// Zero.
+        reserved: u64,
+    }
+
+    /// The control block in front of a queue's packets.
+    Ring = npu_ring {
+        /// The device signals the number of packets that it has finished.
+        head: Fence,
+        /// Zero.
+        reserved0: [u64; 4],
+        /// Counts up, and is odd while the queue needs a doorbell.
+        sleep: u64,
+        /// A failed fence value while the context is faulted.
+        failure: u64,
+        /// Zero.
+        reserved1: [u64; 6],
+        /// The number of packets submitted.
+        tail: u64,
+        /// Zero.
+        reserved2: [u64; 15],
+    }
+}
+
+/// The value for [`REG_COMMAND`].
+pub const fn command(operation: u8, context: u8, queue: u8) -> u32 {
+    operation as u32
+        | (context as u32) << COMMAND_CONTEXT_SHIFT
+        | (queue as u32) << COMMAND_QUEUE_SHIFT
+}
+
+/// The value of a fence that has failed for a `FENCE_CAUSE_*`.
+pub const fn failed_value(cause: u8, code: u32) -> u64 {
+    FENCE_FAILED | (cause as u64) << FENCE_CAUSE_SHIFT | code as u64
+}
+
+/// Whether a ring may have this many packets.
+pub const fn is_ring_size(entries: u32) -> bool {
+    entries.is_power_of_two() && entries >= MIN_RING_ENTRIES && entries <= MAX_RING_ENTRIES
+}
+
+/// Where packet number `index` lies, counted from the start of the [`Ring`].
+///
+/// `entries` must satisfy [`is_ring_size`].
+pub const fn packet_offset(index: u64, entries: u32) -> u64 {
+    ring_bytes((index & (entries as u64).wrapping_sub(1)) as u32)
+}
+
+/// Bytes in a [`Ring`] and its packets.
+pub const fn ring_bytes(entries: u32) -> u64 {
+    size_of::<Ring>() as u64 + entries as u64 * crate::packet::PACKET_SIZE
+}

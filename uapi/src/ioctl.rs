@@ -1,0 +1,214 @@
+//! The arguments of the ioctls on `/dev/npuN` (`npu_ioctl.h`, which gives each call's errors).
+
+use crate::hw::Fault;
+
+constants! {
+    /// Changes only if existing programs would stop working.
+    ABI_MAJOR: u32 = 1;
+    /// The type byte of every request number.
+    IOCTL_TYPE: u8 = 0xe9;
+
+    /// Where `mmap` finds the context's doorbell.
+    MMAP_DOORBELL: u64 = 0;
+    /// Where `mmap` finds the registers: read-only, with `CAP_SYS_RAWIO`.
+    MMAP_REGISTERS: u64 = 0x1_0000;
+
+    /// Start of the range in which the driver places buffers.
+    AUTO_ADDRESS_START: u64 = 0x2000_0000;
+    /// End of that range.
+    AUTO_ADDRESS_END: u64 = 0x7e00_0000;
+
+    /// User memory can be pinned.
+    CAP_PIN: u32 = 0x1;
+
+    /// The device may not write the buffer.
+    BUFFER_READ_ONLY: u32 = 0x1;
+    /// Place the buffer at the given address.
+    BUFFER_FIXED: u32 = 0x2;
+    /// Never needs a sync, but may be uncached. Rings and fences require it.
+    BUFFER_COHERENT: u32 = 0x4;
+    /// A property: host accesses must be bracketed by [`BufferSync`].
+    BUFFER_NEEDS_SYNC: u32 = 0x1;
+
+    /// Comes before any host access.
+    SYNC_FOR_HOST: u32 = 1;
+    /// Comes after a host write.
+    SYNC_FOR_DEVICE: u32 = 2;
+
+    /// One point is enough. Without it, all must be reached, or one must fail.
+    WAIT_ANY: u32 = 0x1;
+    /// Wait for ever.
+    NO_DEADLINE: u64 = i64::MAX as u64;
+}
+
+structs! {
+    /// What the driver and the device can do.
+    Info = npu_info {
+        /// [`ABI_MAJOR`].
+        abi_major: u32,
+        /// The version register.
+        hw_version: u32,
+        /// `CAP_*`.
+        capabilities: u32,
+        /// The features register.
+        features: u32,
+        /// Clusters of cores.
+        clusters: u32,
+        /// Cores in a cluster.
+        cores: u32,
+        /// Warps in a core.
+        warps: u32,
+        /// Lanes in a warp.
+        lanes: u32,
+        /// Physical registers in a core.
+        registers: u32,
+        /// Shared memory in a cluster.
+        shared_bytes: u32,
+        /// Width of the device's bus addresses.
+        dma_bits: u32,
+        /// Longest run of one dispatch in this context, or 0 for no limit.
+        watchdog_ms: u32,
+        /// Files that can be open on the device.
+        max_contexts: u32,
+        /// Queues in a context.
+        max_queues: u32,
+        /// Packets in a ring.
+        max_ring_entries: u32,
+        /// Points in one wait.
+        max_wait_points: u32,
+        /// Open watch descriptors of a context.
+        max_watches: u32,
+        /// Bytes in one coherent buffer.
+        max_coherent_buffer: u32,
+        /// Bytes in all the coherent buffers of a context.
+        max_coherent_total: u64,
+        /// Bytes in a context's address space.
+        address_space: u64,
+    }
+
+    /// Allocates zeroed memory and maps it for the device.
+    BufferCreate = npu_buffer_create {
+        /// Input: bytes, a multiple of the device's page size.
+        size: u64,
+        /// Input with [`BUFFER_FIXED`], and output: the device address.
+        address: u64,
+        /// Input: [`BUFFER_READ_ONLY`], [`BUFFER_FIXED`] and [`BUFFER_COHERENT`].
+        flags: u32,
+        /// Output: names the buffer in other calls.
+        handle: u32,
+        /// Output: [`BUFFER_NEEDS_SYNC`].
+        properties: u32,
+        /// Zero.
+        reserved: u32,
+        /// Output: where `mmap` finds the start of the buffer.
+        mmap_offset: u64,
+    }
+
+    /// Maps the caller's own memory for the device.
+    BufferPin = npu_buffer_pin {
+        /// Input: bytes, a multiple of the host's page size.
+        size: u64,
+        /// Input with [`BUFFER_FIXED`], and output: the device address.
+        address: u64,
+        /// Input: [`BUFFER_READ_ONLY`] and [`BUFFER_FIXED`].
+        flags: u32,
+        /// Output: names the buffer in other calls.
+        handle: u32,
+        /// Output: [`BUFFER_NEEDS_SYNC`].
+        properties: u32,
+        /// Zero.
+        reserved: u32,
+        /// Input: start of the memory, a multiple of the host's page size.
+        pointer: u64,
+    }
+
+    /// Takes a buffer away from the device.
+    BufferDestroy = npu_buffer_destroy {
+        /// The buffer.
+        handle: u32,
+        /// Zero.
+        reserved: u32,
+    }
+
+    /// Hands a range over to the host or to the device.
+    BufferSync = npu_buffer_sync {
+        /// The buffer.
+        handle: u32,
+        /// [`SYNC_FOR_HOST`] or [`SYNC_FOR_DEVICE`].
+        direction: u32,
+        /// First byte.
+        offset: u64,
+        /// Bytes.
+        size: u64,
+    }
+
+    /// Starts a queue.
+    QueueCreate = npu_queue_create {
+        /// Input: a coherent buffer that starts with a zeroed [`Ring`](crate::hw::Ring).
+        handle: u32,
+        /// Input: packets in the ring, a power of two.
+        entries: u32,
+        /// Input: none so far.
+        flags: u32,
+        /// Output: the value to write to the doorbell.
+        queue: u32,
+    }
+
+    /// Stops a queue, and fails its pending signals.
+    QueueDestroy = npu_queue_destroy {
+        /// The queue.
+        queue: u32,
+        /// Zero.
+        reserved: u32,
+    }
+
+    /// A value on a fence's timeline.
+    Point = npu_point {
+        /// The coherent buffer that holds the fence.
+        handle: u32,
+        /// Its place in the buffer, a multiple of its size.
+        offset: u32,
+        /// The point is reached once the fence has this value or more.
+        value: u64,
+    }
+
+    /// Sleeps until points are reached.
+    FenceWait = npu_fence_wait {
+        /// Pointer to an array of [`Point`].
+        points: u64,
+        /// Its length.
+        count: u32,
+        /// [`WAIT_ANY`].
+        flags: u32,
+        /// Absolute `CLOCK_MONOTONIC` time, or [`NO_DEADLINE`].
+        deadline_ns: u64,
+    }
+
+    /// Asks for a descriptor that becomes readable when points are reached.
+    FenceWatch = npu_fence_watch {
+        /// Pointer to an array of [`Point`].
+        points: u64,
+        /// Its length.
+        count: u32,
+        /// [`WAIT_ANY`].
+        flags: u32,
+    }
+
+    /// The health of a context.
+    ContextStatus = npu_context_status {
+        /// Its kind is `FAULT_NONE` unless the context is stopped by a fault.
+        fault: Fault,
+        /// Interrupts that the device has raised for this context.
+        interrupts: u64,
+        /// Waits that a timer ended because no interrupt had come.
+        late_wakeups: u64,
+    }
+
+    /// The argument of the calls that have no parameter yet.
+    Action = npu_action {
+        /// None so far.
+        flags: u32,
+        /// Zero.
+        reserved: u32,
+    }
+}

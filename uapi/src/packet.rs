@@ -1,0 +1,189 @@
+//! The packets of rings and called buffers (`npu_hw.h`).
+//!
+//! All have the size of a [`Packet`], so `zerocopy::transmute!` converts between them.
+
+constants! {
+    /// Bytes in every packet.
+    PACKET_SIZE: u64 = 64;
+
+    /// Does nothing.
+    OP_NOP: u16 = 1;
+    /// A [`CopyPacket`].
+    OP_COPY: u16 = 2;
+    /// A [`FillPacket`].
+    OP_FILL: u16 = 3;
+    /// A [`WritePacket`].
+    OP_WRITE: u16 = 4;
+    /// A [`WriteAddressesPacket`].
+    OP_WRITE_ADDRESSES: u16 = 5;
+    /// A [`DispatchPacket`].
+    OP_DISPATCH: u16 = 6;
+    /// A [`FencePacket`] that raises the fence.
+    OP_SIGNAL: u16 = 7;
+    /// A [`FencePacket`] that blocks the queue.
+    OP_WAIT: u16 = 8;
+    /// A [`ReportPacket`] that writes 64 bits of nanoseconds.
+    OP_TIMESTAMP: u16 = 9;
+    /// A [`ReportPacket`] that writes [`Counters`].
+    OP_SAMPLE: u16 = 10;
+    /// A [`CallPacket`].
+    OP_CALL: u16 = 11;
+
+    /// Marks the last packet of a submission.
+    PACKET_END: u16 = 0x1;
+    /// Above this bit, an address in a called buffer holds a binding slot plus one.
+    SLOT_SHIFT: u32 = 48;
+    /// The program's result does not depend on the order in which its warps run.
+    DISPATCH_RACE_FREE: u32 = 0x1;
+
+    /// Dispatches that ran to their end.
+    COUNTER_DISPATCHES: usize = 0;
+    /// Instructions, counted once a warp.
+    COUNTER_WARP_INSTRUCTIONS: usize = 1;
+    /// Instructions, counted once for each active lane.
+    COUNTER_LANE_INSTRUCTIONS: usize = 2;
+    /// Verdicts of zero.
+    COUNTER_PASSES: usize = 3;
+    /// Bytes that copies and fills have written.
+    COUNTER_TRANSFER_BYTES: usize = 4;
+}
+
+structs! {
+    /// The start of every packet.
+    Header = npu_packet_header {
+        /// `OP_*`.
+        opcode: u16,
+        /// [`PACKET_END`].
+        flags: u16,
+        /// The packet says what it counts; otherwise zero.
+        count: u32,
+    }
+
+    /// Any packet.
+    Packet = npu_packet {
+        /// Says what the body is.
+        header: Header,
+        /// All zero for [`OP_NOP`].
+        body: [u64; 7],
+    }
+
+    /// Copies bytes between ranges that do not overlap.
+    CopyPacket = npu_packet_copy {
+        /// [`OP_COPY`].
+        header: Header,
+        /// First byte written.
+        target: u64,
+        /// First byte read.
+        source: u64,
+        /// Bytes.
+        size: u64,
+        /// Zero.
+        reserved: [u64; 4],
+    }
+
+    /// Repeats a pattern.
+    FillPacket = npu_packet_fill {
+        /// [`OP_FILL`].
+        header: Header,
+        /// First byte written.
+        target: u64,
+        /// Eight bytes, of which the lowest goes to `target`.
+        pattern: u64,
+        /// Bytes.
+        size: u64,
+        /// Zero.
+        reserved: [u64; 4],
+    }
+
+    /// Writes bytes that the packet carries.
+    WritePacket = npu_packet_write {
+        /// [`OP_WRITE`], counting bytes.
+        header: Header,
+        /// First byte written.
+        target: u64,
+        /// The bytes.
+        data: [u8; 48],
+    }
+
+    /// Resolves addresses and writes each as 32 bits, which is how kernels get their arguments.
+    WriteAddressesPacket = npu_packet_write_addresses {
+        /// [`OP_WRITE_ADDRESSES`], counting addresses.
+        header: Header,
+        /// First byte written.
+        target: u64,
+        /// Addresses, or plain 32-bit values.
+        addresses: [u64; 6],
+    }
+
+    /// Starts the cores, and finishes when every warp has ended.
+    DispatchPacket = npu_packet_dispatch {
+        /// [`OP_DISPATCH`].
+        header: Header,
+        /// Address of the first instruction.
+        entry: u64,
+        /// An address or a 32-bit value, for register `a0`.
+        argument: u64,
+        /// [`DISPATCH_RACE_FREE`].
+        flags: u32,
+        /// Shortens the watchdog, unless it is 0.
+        timeout_ms: u32,
+        /// Zero.
+        reserved: [u64; 4],
+    }
+
+    /// Signals a fence or waits for it.
+    FencePacket = npu_packet_fence {
+        /// [`OP_SIGNAL`] or [`OP_WAIT`].
+        header: Header,
+        /// Address of the [`Fence`](crate::hw::Fence), a multiple of its size.
+        fence: u64,
+        /// The point on its timeline.
+        value: u64,
+        /// Zero.
+        reserved: [u64; 5],
+    }
+
+    /// Writes the time or the counters.
+    ReportPacket = npu_packet_report {
+        /// [`OP_TIMESTAMP`] or [`OP_SAMPLE`].
+        header: Header,
+        /// First byte written.
+        target: u64,
+        /// Zero.
+        reserved: [u64; 6],
+    }
+
+    /// Runs recorded packets.
+    CallPacket = npu_packet_call {
+        /// [`OP_CALL`], counting packets.
+        header: Header,
+        /// Address of the first, a multiple of [`PACKET_SIZE`].
+        packets: u64,
+        /// Address of the binding table, an aligned array of 64-bit addresses.
+        bindings: u64,
+        /// Its length.
+        binding_count: u64,
+        /// Zero.
+        reserved: [u64; 4],
+    }
+
+    /// What one queue has done since it started.
+    Counters = npu_counters {
+        /// Bit n is set if the device counts `values[n]`.
+        present: u64,
+        /// Indexed by `COUNTER_*`.
+        values: [u64; 31],
+    }
+}
+
+impl Header {
+    /// A header with no flag set.
+    pub const fn new(opcode: u16, count: u32) -> Self {
+        Self { opcode, flags: 0, count }
+    }
+}
+
+/// The address, in a called buffer, of `offset` bytes into binding `slot`.
+pub const fn slot_address(slot: u16, offset: u32) -> u64 {
+    (slot.saturating_add(1) as u64) << SLOT_SHIFT | offset as u64
+}
