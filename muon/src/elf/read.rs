@@ -1,0 +1,214 @@
+//! Reads GPU-only and fused files.
+
+use object::elf::{self, FileHeader32, FileHeader64};
+use object::read::elf::{FileHeader, ProgramHeader, Sym};
+use object::{Endianness, FileKind};
+
+use super::{ElfError, FUSED_OFFSET, MAX_FILE_SIZE};
+use crate::chip::{IMAGE, RESET_PC};
+use crate::image::{Image, ImageKind, Segment, Symbol, SymbolKind, Symbols};
+use crate::instruction::Instruction;
+
+/// Symbols may share one string, so a small file could otherwise name gigabytes.
+const MAX_NAME_BYTES: usize = 64 << 20;
+/// How many words decide whether a segment holds Muon code.
+const SAMPLE_WORDS: usize = 256;
+
+impl From<object::Error> for ElfError {
+    fn from(error: object::Error) -> Self {
+        Self::Corrupt(error.to_string())
+    }
+}
+
+fn corrupt(problem: &str) -> ElfError {
+    ElfError::Corrupt(problem.to_owned())
+}
+
+/// A loadable segment as the file has it, before any check.
+struct Load<'file> {
+    address: u64,
+    memory_size: u64,
+    data: &'file [u8],
+    is_code: bool,
+}
+
+impl Image {
+    /// Reads a GPU-only or a fused ELF file.
+    ///
+    /// Like the chip, this ignores the header's entry point.
+    pub fn parse(file: &[u8]) -> Result<Self, ElfError> {
+        if file.len() as u64 > MAX_FILE_SIZE {
+            return Err(ElfError::FileTooLarge);
+        }
+        if !file.starts_with(&elf::ELFMAG) {
+            return Err(ElfError::NotElf);
+        }
+        match FileKind::parse(file)? {
+            FileKind::Elf32 => parse::<FileHeader32<Endianness>>(file, ImageKind::GpuOnly),
+            _ => parse::<FileHeader64<Endianness>>(file, ImageKind::Fused),
+        }
+    }
+}
+
+fn parse<H: FileHeader<Endian = Endianness>>(
+    file: &[u8],
+    kind: ImageKind,
+) -> Result<Image, ElfError> {
+    let header = H::parse(file)?;
+    let endian = header.endian()?;
+    check_machine(header.e_machine(endian), endian)?;
+    if header.e_type(endian) != elf::ET_EXEC {
+        return Err(ElfError::NotExecutable);
+    }
+
+    let mut loads = loads(header, endian, file)?;
+    if kind == ImageKind::Fused {
+        loads = device_loads(loads)?;
+    } else if !loads.iter().any(|load| load.is_code) {
+        return Err(corrupt("no segment holds code"));
+    }
+    if !loads.iter().find(|load| load.is_code).is_some_and(|load| looks_like_muon(load.data)) {
+        return Err(ElfError::PlainRv32);
+    }
+    let segments = place(&loads)?;
+
+    // The section table comes last in a file, so this also finds most truncation.
+    let sections = header.sections(endian, file)?;
+    let symbols = match kind {
+        ImageKind::GpuOnly => {
+            symbols(&sections.symbols(endian, file, elf::SHT_SYMTAB)?, endian, &segments)?
+        }
+        ImageKind::Fused => Symbols::default(),
+    };
+    Ok(Image { kind, segments, symbols })
+}
+
+fn check_machine(machine: elf::Machine, endian: Endianness) -> Result<(), ElfError> {
+    let name = match machine {
+        elf::EM_RISCV if endian == Endianness::Little => return Ok(()),
+        elf::EM_RISCV => "big-endian RISC-V".to_owned(),
+        elf::EM_X86_64 => "x86-64".to_owned(),
+        elf::EM_386 => "x86".to_owned(),
+        elf::EM_AARCH64 => "arm64".to_owned(),
+        elf::EM_ARM => "32-bit Arm".to_owned(),
+        other => format!("machine type {}", other.0),
+    };
+    Err(ElfError::OtherMachine(name))
+}
+
+/// The segments that take up memory, in the order of their addresses.
+fn loads<'file, H: FileHeader>(
+    header: &H,
+    endian: H::Endian,
+    file: &'file [u8],
+) -> Result<Vec<Load<'file>>, ElfError> {
+    let mut loads = Vec::new();
+    for segment in header.program_headers(endian, file)? {
+        let memory_size = segment.p_memsz(endian).into();
+        if segment.p_type(endian) == elf::PT_LOAD && memory_size > 0 {
+            loads.push(Load {
+                address: segment.p_vaddr(endian).into(),
+                memory_size,
+                data: segment.data(endian, file).map_err(|_| corrupt("a segment is cut short"))?,
+                is_code: segment.p_flags(endian).contains(elf::PF_X),
+            });
+        }
+    }
+    loads.sort_by_key(|load| load.address);
+    Ok(loads)
+}
+
+fn device_loads(mut loads: Vec<Load>) -> Result<Vec<Load>, ElfError> {
+    loads.retain(|load| load.address >= FUSED_OFFSET);
+    for load in &mut loads {
+        load.address -= FUSED_OFFSET;
+        // Fusing drops the execute flag.
+        load.is_code = looks_like_muon(load.data);
+    }
+    if loads.is_empty() { Err(ElfError::NoDeviceSegments) } else { Ok(loads) }
+}
+
+/// Nothing in the header marks a file as Muon, so the code has to tell.
+fn looks_like_muon(code: &[u8]) -> bool {
+    /// The low bits of two uncompressed RV32 instructions.
+    const RV32_PAIR: u64 = 0x3_0000_0003;
+
+    let words = code.as_chunks().0.iter().take(SAMPLE_WORDS).map(|word| u64::from_le_bytes(*word));
+    let sample: Vec<_> = words.filter(|&word| word != 0).collect();
+    let legal = sample.iter().filter(|&&word| Instruction::decode(word).is_some()).count();
+    2 * legal >= sample.len() && sample.iter().any(|word| word & RV32_PAIR != RV32_PAIR)
+}
+
+/// Checks every address before it copies any data.
+fn place(loads: &[Load]) -> Result<Vec<Segment>, ElfError> {
+    let mut end = u64::from(RESET_PC);
+    if let Some(first) = loads.first().filter(|first| first.address != end) {
+        return Err(ElfError::WrongAddress(first.address));
+    }
+    for load in loads {
+        if load.address < end {
+            return Err(corrupt("segments overlap"));
+        }
+        if load.data.len() as u64 > load.memory_size {
+            return Err(corrupt("a segment is larger in the file than in memory"));
+        }
+        end = load.address.saturating_add(load.memory_size);
+        if end > u64::from(IMAGE.end) {
+            return Err(ElfError::ImageTooLarge(end));
+        }
+    }
+    let segment = |load: &Load| Segment {
+        address: load.address as u32,
+        data: load.data.to_vec(),
+        memory_size: load.memory_size as u32,
+        is_code: load.is_code,
+    };
+    Ok(loads.iter().map(segment).collect())
+}
+
+fn symbols<H: FileHeader>(
+    table: &object::read::elf::SymbolTable<H>,
+    endian: H::Endian,
+    segments: &[Segment],
+) -> Result<Symbols, ElfError> {
+    let mut symbols = Vec::new();
+    let mut name_bytes = 0;
+    for symbol in table.iter() {
+        let address = symbol.st_value(endian).into() as u32;
+        let index = segments.partition_point(|segment| segment.range().end <= address);
+        let Some(segment) = segments.get(index).filter(|segment| segment.address <= address) else {
+            continue;
+        };
+        let kind = match symbol.st_type() {
+            elf::STT_FUNC => SymbolKind::Code,
+            elf::STT_NOTYPE if segment.is_code => SymbolKind::Code,
+            elf::STT_NOTYPE | elf::STT_OBJECT => SymbolKind::Data,
+            _ => continue,
+        };
+        let name = table.symbol_name(endian, symbol)?;
+        name_bytes += name.len();
+        if name_bytes > MAX_NAME_BYTES {
+            return Err(corrupt("more than 64 MiB of symbol names"));
+        }
+        // The assembler's own labels and its marks for code and data.
+        if name.is_empty() || name.starts_with(b".L") || name.starts_with(b"$") {
+            continue;
+        }
+        let size = symbol.st_size(endian).into() as u32;
+        symbols.push(Symbol { name: printable(name), address, size, kind });
+    }
+    Ok(Symbols::new(symbols))
+}
+
+/// Names end up in messages, where a control character could drive the terminal.
+fn printable(name: &[u8]) -> String {
+    let mut text = String::new();
+    for character in String::from_utf8_lossy(name).chars() {
+        if character.is_control() {
+            text.extend(character.escape_default());
+        } else {
+            text.push(character);
+        }
+    }
+    text
+}

@@ -1,0 +1,94 @@
+//! Writes GPU-only and fused files.
+
+use object::build::elf::{Builder, SectionData, SectionId};
+use object::{Endianness, elf};
+
+use super::{ElfError, FUSED_OFFSET};
+use crate::chip::RESET_PC;
+use crate::image::{Image, ImageKind, Segment, SymbolKind};
+
+const PAGE: u64 = 0x1000;
+
+impl Image {
+    /// The ELF file that [`Image::parse`] reads back as this image.
+    ///
+    /// A fused file gets no host program and, like Radiance's, no device symbols.
+    pub fn to_elf(&self) -> Result<Vec<u8>, ElfError> {
+        let fused = self.kind == ImageKind::Fused;
+        let mut builder = Builder::new(Endianness::Little, fused);
+        builder.header.e_type = elf::ET_EXEC;
+        builder.header.e_machine = elf::EM_RISCV;
+        builder.header.e_entry = RESET_PC.into();
+        builder.header.e_phoff = builder.file_header_size();
+
+        let mut offset = PAGE;
+        for segment in &self.segments {
+            let section = add_segment(&mut builder, segment, offset, fused);
+            offset += (segment.data.len() as u64 + 2 * PAGE) / PAGE * PAGE;
+            let inside = |address| !fused && segment.range().contains(address);
+            for symbol in self.symbols.all().iter().filter(|symbol| inside(&symbol.address)) {
+                let entry = builder.symbols.add();
+                entry.name = symbol.name.as_bytes().into();
+                entry.section = Some(section);
+                entry.st_value = symbol.address.into();
+                entry.st_size = symbol.size.into();
+                let is_code = symbol.kind == SymbolKind::Code;
+                entry.set_st_info(
+                    elf::STB_GLOBAL,
+                    if is_code { elf::STT_FUNC } else { elf::STT_OBJECT },
+                );
+            }
+        }
+        for (name, kind, data) in [
+            (".symtab", elf::SHT_SYMTAB, SectionData::Symbol),
+            (".strtab", elf::SHT_STRTAB, SectionData::String),
+            (".shstrtab", elf::SHT_STRTAB, SectionData::SectionString),
+        ] {
+            let section = builder.sections.add();
+            (section.name, section.sh_type, section.data) = (name.into(), kind, data);
+        }
+
+        let mut file = Vec::new();
+        builder.write(&mut file).map_err(|error| ElfError::Corrupt(error.to_string()))?;
+        Ok(file)
+    }
+}
+
+/// Adds a loadable segment, and the one section in it, in the file's page at `offset`.
+fn add_segment<'a>(
+    builder: &mut Builder<'a>,
+    segment: &'a Segment,
+    offset: u64,
+    fused: bool,
+) -> SectionId {
+    let address = u64::from(segment.address) + if fused { FUSED_OFFSET } else { 0 };
+    let offset = offset + address % PAGE;
+    let (name, section_flags, segment_flags) = if segment.is_code && !fused {
+        (".text", elf::SHF_EXECINSTR, elf::PF_X)
+    } else {
+        (".data", elf::SHF_WRITE, elf::PF_W)
+    };
+
+    let section = builder.sections.add();
+    section.name = name.into();
+    section.sh_type = elf::SHT_PROGBITS;
+    section.sh_flags = elf::SHF_ALLOC | section_flags;
+    section.sh_addr = address;
+    section.sh_offset = offset;
+    section.sh_size = segment.data.len() as u64;
+    section.sh_addralign = 1;
+    section.data = SectionData::Data(segment.data.as_slice().into());
+    let id = section.id();
+
+    let load = builder.segments.add();
+    load.p_type = elf::PT_LOAD;
+    load.p_flags = elf::PF_R | segment_flags;
+    load.p_offset = offset;
+    load.p_vaddr = address;
+    load.p_paddr = address;
+    load.p_filesz = segment.data.len() as u64;
+    load.p_memsz = segment.memory_size.into();
+    load.p_align = PAGE;
+    load.sections.push(id);
+    id
+}

@@ -1,0 +1,22 @@
+//! Muon, the instruction set of Radiance's cores, and the ELF files that hold its programs.
+//!
+//! One table drives decoding, encoding, printing and assembling. This crate is internal: its
+//! interface may change in any release.
+
+#![forbid(unsafe_code)]
+
+#[cfg(feature = "write")]
+mod assembler;
+pub mod chip;
+pub mod csr;
+mod elf;
+mod encoding;
+mod image;
+mod instruction;
+mod text;
+
+#[cfg(feature = "write")]
+pub use assembler::{AssemblyError, assemble};
+pub use elf::{ElfError, MAX_FILE_SIZE};
+pub use image::{Image, ImageKind, Segment, Symbol, SymbolKind, Symbols};
+pub use instruction::*;
