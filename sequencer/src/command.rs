@@ -1,0 +1,187 @@
+//! Checks a packet and resolves its addresses.
+
+use uapi::hw::{FAULT_NO_CORE, FAULT_PACKET, Fault, Fence};
+use uapi::init;
+use uapi::packet::*;
+use zerocopy::transmute;
+
+use crate::hardware::{ContextId, Launch, Memory, Source, Transfer};
+
+const INLINE_BYTES: usize = 48;
+const ADDRESS_BYTES: usize = size_of::<u32>();
+
+/// A packet that makes sense.
+pub enum Command {
+    Nop,
+    Write { target: u64, data: [u8; INLINE_BYTES], size: usize },
+    Job(Job),
+    Signal { fence: u64, value: u64 },
+    Wait { fence: u64, value: u64 },
+    Timestamp { target: u64 },
+    Sample { target: u64 },
+    Call(Call),
+}
+
+/// A command that needs an engine.
+#[derive(Clone, Copy)]
+pub enum Job {
+    Transfer(Transfer),
+    Dispatch { launch: Launch, timeout_ms: u32 },
+}
+
+/// What is left of a called buffer.
+#[derive(Clone, Copy)]
+pub struct Call {
+    pub next: u64,
+    pub remaining: u32,
+    bindings: u64,
+    binding_count: u64,
+}
+
+/// Reads the packet at `address`, which lies in a ring or in the buffer of `call`.
+pub fn decode(
+    memory: &mut impl Memory,
+    context: ContextId,
+    call: Option<Call>,
+    address: u64,
+    packet: Packet,
+) -> Result<Command, Fault> {
+    Decoder { memory, context, call, address, packet }.decode()
+}
+
+struct Decoder<'a, M> {
+    memory: &'a mut M,
+    context: ContextId,
+    call: Option<Call>,
+    address: u64,
+    packet: Packet,
+}
+
+impl<M: Memory> Decoder<'_, M> {
+    fn decode(&mut self) -> Result<Command, Fault> {
+        let Header { opcode, flags, count, .. } = self.packet.header;
+        let in_ring = self.call.is_none();
+        self.require(flags == 0 || (flags == PACKET_END && in_ring))?;
+        self.require(count == 0 || matches!(opcode, OP_WRITE | OP_WRITE_ADDRESSES | OP_CALL))?;
+        match opcode {
+            OP_NOP => self.zero(&self.packet.body).map(|()| Command::Nop),
+            OP_COPY => self.copy(transmute!(self.packet)),
+            OP_FILL => self.fill(transmute!(self.packet)),
+            OP_WRITE => self.write(transmute!(self.packet)),
+            OP_WRITE_ADDRESSES => self.write_addresses(transmute!(self.packet)),
+            OP_DISPATCH => self.dispatch(transmute!(self.packet)),
+            OP_TIMESTAMP | OP_SAMPLE => self.report(transmute!(self.packet)),
+            // Kept out of called buffers, so that a queue's pending signals are all in its ring.
+            OP_SIGNAL | OP_WAIT if in_ring => self.fence(transmute!(self.packet)),
+            OP_CALL if in_ring => self.call(transmute!(self.packet)),
+            _ => Err(self.malformed()),
+        }
+    }
+
+    fn copy(&mut self, packet: CopyPacket) -> Result<Command, Fault> {
+        self.zero(&packet.reserved)?;
+        let source = Source::Address(self.resolve(packet.source)?);
+        self.transfer(packet.target, source, packet.size)
+    }
+
+    fn fill(&mut self, packet: FillPacket) -> Result<Command, Fault> {
+        self.zero(&packet.reserved)?;
+        self.transfer(packet.target, Source::Pattern(packet.pattern), packet.size)
+    }
+
+    fn transfer(&mut self, target: u64, source: Source, size: u64) -> Result<Command, Fault> {
+        let target = self.resolve(target)?;
+        Ok(Command::Job(Job::Transfer(Transfer { target, source, size })))
+    }
+
+    fn write(&mut self, packet: WritePacket) -> Result<Command, Fault> {
+        let size = packet.header.count as usize;
+        self.require(size <= packet.data.len())?;
+        Ok(Command::Write { target: self.resolve(packet.target)?, data: packet.data, size })
+    }
+
+    fn write_addresses(&mut self, packet: WriteAddressesPacket) -> Result<Command, Fault> {
+        let addresses = packet.addresses.get(..packet.header.count as usize);
+        let addresses = addresses.ok_or_else(|| self.malformed())?;
+        let mut data = [0; INLINE_BYTES];
+        for (bytes, &address) in data.as_chunks_mut::<ADDRESS_BYTES>().0.iter_mut().zip(addresses) {
+            *bytes = self.resolve_narrow(address)?.to_le_bytes();
+        }
+        let size = addresses.len() * ADDRESS_BYTES;
+        Ok(Command::Write { target: self.resolve(packet.target)?, data, size })
+    }
+
+    fn dispatch(&mut self, packet: DispatchPacket) -> Result<Command, Fault> {
+        self.zero(&packet.reserved)?;
+        self.require(packet.flags & !DISPATCH_RACE_FREE == 0)?;
+        let launch = Launch {
+            entry: self.resolve_narrow(packet.entry)?,
+            argument: self.resolve_narrow(packet.argument)?,
+            race_free: packet.flags & DISPATCH_RACE_FREE != 0,
+        };
+        Ok(Command::Job(Job::Dispatch { launch, timeout_ms: packet.timeout_ms }))
+    }
+
+    fn report(&mut self, packet: ReportPacket) -> Result<Command, Fault> {
+        self.zero(&packet.reserved)?;
+        let target = self.resolve(packet.target)?;
+        Ok(match packet.header.opcode {
+            OP_TIMESTAMP => Command::Timestamp { target },
+            _ => Command::Sample { target },
+        })
+    }
+
+    fn fence(&mut self, packet: FencePacket) -> Result<Command, Fault> {
+        self.zero(&packet.reserved)?;
+        let (fence, value) = (self.resolve(packet.fence)?, packet.value);
+        self.require(fence.is_multiple_of(size_of::<Fence>() as u64))?;
+        Ok(match packet.header.opcode {
+            OP_SIGNAL => Command::Signal { fence, value },
+            _ => Command::Wait { fence, value },
+        })
+    }
+
+    fn call(&mut self, packet: CallPacket) -> Result<Command, Fault> {
+        self.zero(&packet.reserved)?;
+        let (next, bindings) = (self.resolve(packet.packets)?, self.resolve(packet.bindings)?);
+        self.require(next.is_multiple_of(PACKET_SIZE))?;
+        self.require(bindings.is_multiple_of(size_of::<u64>() as u64))?;
+        Ok(match packet.header.count {
+            0 => Command::Nop,
+            remaining => Command::Call(Call {
+                next,
+                remaining,
+                bindings,
+                binding_count: packet.binding_count,
+            }),
+        })
+    }
+
+    fn resolve(&mut self, address: u64) -> Result<u64, Fault> {
+        let Some(slot) = (address >> SLOT_SHIFT).checked_sub(1) else {
+            return Ok(address);
+        };
+        let call = self.call.filter(|call| slot < call.binding_count);
+        let entry = call.ok_or_else(|| self.malformed())?.bindings + slot * size_of::<u64>() as u64;
+        let offset = address & ((1 << SLOT_SHIFT) - 1);
+        Ok(self.memory.load(self.context, entry)?.saturating_add(offset))
+    }
+
+    /// For values that go to the 32-bit cores.
+    fn resolve_narrow(&mut self, address: u64) -> Result<u32, Fault> {
+        u32::try_from(self.resolve(address)?).map_err(|_| self.malformed())
+    }
+
+    fn zero(&self, reserved: &[u64]) -> Result<(), Fault> {
+        self.require(reserved.iter().all(|&word| word == 0))
+    }
+
+    fn require(&self, condition: bool) -> Result<(), Fault> {
+        if condition { Ok(()) } else { Err(self.malformed()) }
+    }
+
+    fn malformed(&self) -> Fault {
+        let value = self.packet.header.opcode.into();
+        init!(Fault { kind: FAULT_PACKET, address: self.address, value, core: FAULT_NO_CORE })
+    }
+}

@@ -1,0 +1,138 @@
+//! What the sequencer needs from the rest of the device.
+
+use core::task::Poll;
+
+use uapi::hw::{FAULT_NO_CORE, Fault};
+use uapi::init;
+
+/// A context's index in the context table.
+pub type ContextId = u8;
+
+/// Everything that the sequencer drives.
+pub trait Hardware: Memory + Cores + CopyEngine + Host {}
+
+impl<T: Memory + Cores + CopyEngine + Host> Hardware for T {}
+
+/// An access that the MMU refused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct AccessError {
+    /// A `FAULT_*` kind.
+    pub kind: u32,
+    /// The first address that could not be accessed.
+    pub address: u64,
+}
+
+impl From<AccessError> for Fault {
+    fn from(AccessError { kind, address }: AccessError) -> Self {
+        init!(Fault { kind, address, core: FAULT_NO_CORE })
+    }
+}
+
+/// The address spaces of the contexts.
+pub trait Memory {
+    /// Copies bytes out.
+    fn read(
+        &mut self,
+        context: ContextId,
+        address: u64,
+        into: &mut [u8],
+    ) -> Result<(), AccessError>;
+    /// Copies bytes in.
+    fn write(&mut self, context: ContextId, address: u64, from: &[u8]) -> Result<(), AccessError>;
+    /// Reads an aligned word in one piece, before any later access.
+    fn load(&mut self, context: ContextId, address: u64) -> Result<u64, AccessError>;
+    /// Writes an aligned word in one piece, after every earlier access.
+    fn store(&mut self, context: ContextId, address: u64, value: u64) -> Result<(), AccessError>;
+    /// Makes every earlier write visible to the host before any later read.
+    fn full_barrier(&mut self);
+}
+
+/// Where and how the cores start.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Launch {
+    /// Address of the first instruction.
+    pub entry: u32,
+    /// The value of register `a0`.
+    pub argument: u32,
+    /// The result does not depend on the order in which warps run.
+    pub race_free: bool,
+}
+
+/// What a finished dispatch did.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Tally {
+    /// Instructions, counted once a warp.
+    pub warp_instructions: u64,
+    /// Instructions, counted once for each active lane.
+    pub lane_instructions: u64,
+    /// Verdicts of zero.
+    pub passes: u64,
+}
+
+/// Where a warp stood.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Position {
+    /// Address of its instruction.
+    pub pc: u32,
+    /// Index among the cores of all clusters.
+    pub core: u16,
+    /// Index within the core.
+    pub warp: u16,
+}
+
+impl Position {
+    /// A fault of this warp.
+    pub fn fault(self, kind: u32, value: u64) -> Fault {
+        init!(Fault { kind, value, pc: self.pc.into(), core: self.core, warp: self.warp })
+    }
+}
+
+/// The cores, which run one dispatch at a time.
+pub trait Cores {
+    /// Releases them from soft reset.
+    fn start_dispatch(&mut self, context: ContextId, launch: Launch);
+    /// Says whether every warp has ended. It must return promptly.
+    fn poll_dispatch(&mut self) -> Poll<Result<Tally, Fault>>;
+    /// Stops them, and says where a live warp stood. No access follows.
+    fn abort_dispatch(&mut self) -> Position;
+}
+
+/// What a transfer writes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Source {
+    /// The bytes from this address on.
+    Address(u64),
+    /// These eight little-endian bytes, again and again.
+    Pattern(u64),
+}
+
+/// A copy or a fill.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Transfer {
+    /// First byte written.
+    pub target: u64,
+    /// What is written.
+    pub source: Source,
+    /// Bytes.
+    pub size: u64,
+}
+
+/// The copy engine, which runs one transfer at a time, beside the cores.
+pub trait CopyEngine {
+    /// Starts a transfer of at most [`TRANSFER_CHUNK`](crate::TRANSFER_CHUNK) bytes.
+    fn start_transfer(&mut self, context: ContextId, transfer: Transfer);
+    /// Says whether it has ended. It must return promptly.
+    fn poll_transfer(&mut self) -> Poll<Result<(), AccessError>>;
+    /// Stops it or lets it end. No access follows.
+    fn abort_transfer(&mut self);
+}
+
+/// The device's clock and its ways of reaching the driver.
+pub trait Host {
+    /// Nanoseconds since some fixed moment.
+    fn now(&mut self) -> u64;
+    /// Publishes a context's fault, or clears it with a record of kind `FAULT_NONE`.
+    fn record_fault(&mut self, context: ContextId, fault: &Fault);
+    /// Tells the driver that the context has news.
+    fn interrupt(&mut self, context: ContextId);
+}

@@ -1,0 +1,22 @@
+//! The command processor of `docs/device.md`: it reads rings, runs their packets, shares the
+//! engines among contexts and reports faults.
+//!
+//! It is a state machine with no thread and no lock of its own. Whoever owns a [`Sequencer`] calls
+//! [`Sequencer::step`] and supplies the [`Hardware`], so the same code serves the device model and
+//! a host thread that stands in for a chip without a command processor. Everything that it reads
+//! from memory is untrusted. This crate is internal: its interface may change in any release.
+
+#![no_std]
+#![forbid(unsafe_code)]
+
+extern crate alloc;
+
+mod command;
+mod context;
+mod fence;
+mod hardware;
+mod queue;
+mod scheduler;
+
+pub use hardware::*;
+pub use scheduler::{Activity, Refused, Sequencer, TRANSFER_CHUNK};

@@ -1,0 +1,260 @@
+//! One queue: its ring, its place in it, and its sleep flag.
+
+use core::mem::offset_of;
+
+use uapi::hw::{self, FAULT_NO_CORE, FAULT_RING, FENCE_FAILED, Fault, Ring, RingDescriptor};
+use uapi::init;
+use uapi::packet::*;
+use zerocopy::IntoBytes;
+
+use crate::command::{self, Call, Command, Job};
+use crate::fence;
+use crate::hardware::{AccessError, ContextId, Hardware};
+
+const HEAD: u64 = offset_of!(Ring, head) as u64;
+const SLEEP: u64 = offset_of!(Ring, sleep) as u64;
+const FAILURE: u64 = offset_of!(Ring, failure) as u64;
+const TAIL: u64 = offset_of!(Ring, tail) as u64;
+
+const COUNTERS_PRESENT: u64 = 1 << COUNTER_DISPATCHES
+    | 1 << COUNTER_WARP_INSTRUCTIONS
+    | 1 << COUNTER_LANE_INSTRUCTIONS
+    | 1 << COUNTER_PASSES
+    | 1 << COUNTER_TRANSFER_BYTES;
+
+/// What came of looking at a queue's next packet.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Step {
+    Advanced,
+    /// It advanced, and another queue's wait may now be met.
+    Signalled,
+    /// Its job is waiting for an engine, or running.
+    NeedsEngine,
+    /// It is empty or blocked on a fence.
+    Stalled,
+}
+
+pub struct Queue {
+    pub id: u8,
+    context: ContextId,
+    ring: u64,
+    entries: u32,
+    head: u64,
+    /// As last read.
+    tail: u64,
+    /// Our copy of the ring's field, which the host could overwrite.
+    sleep: u64,
+    /// Its ring is unusable, so it stays untouched until the context restarts.
+    halted: bool,
+    /// The ring packet at `head` ends a submission.
+    ends_submission: bool,
+    /// A wait has met this failed value, so the rest of the submission is skipped.
+    skipping: Option<u64>,
+    call: Option<Call>,
+    pub job: Option<Job>,
+    /// When it last advanced or woke.
+    pub active_at: u64,
+    counters: Counters,
+}
+
+impl Queue {
+    /// Takes up the queue where its ring says that it stands.
+    pub fn start(
+        hw: &mut impl Hardware,
+        context: ContextId,
+        id: u8,
+        RingDescriptor { address: ring, entries, reserved, .. }: RingDescriptor,
+    ) -> Option<Self> {
+        let placed = ring.is_multiple_of(PACKET_SIZE) && ring < hw::ADDRESS_SPACE_SIZE;
+        if !placed || !hw::is_ring_size(entries) || reserved != 0 {
+            return None;
+        }
+        let head = hw.load(context, ring + HEAD).ok()?;
+        let mut queue = Self {
+            id,
+            context,
+            ring,
+            entries,
+            head,
+            tail: head,
+            sleep: hw.load(context, ring + SLEEP).ok()?,
+            halted: false,
+            ends_submission: false,
+            skipping: None,
+            call: None,
+            job: None,
+            active_at: 0,
+            counters: init!(Counters { present: COUNTERS_PRESENT }),
+        };
+        queue.wake(hw);
+        Some(queue)
+    }
+
+    /// Whether the sequencer has to look at it without being told.
+    pub fn is_awake(&self) -> bool {
+        !self.halted && self.sleep.is_multiple_of(2)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.head == self.tail
+    }
+
+    pub fn wake(&mut self, hw: &mut impl Hardware) {
+        self.active_at = hw.now();
+        if !self.sleep.is_multiple_of(2) {
+            self.toggle_sleep(hw);
+        }
+    }
+
+    /// Sets the sleep flag. The caller must then step the queue once more, and wake it unless it
+    /// is still stalled.
+    pub fn announce_sleep(&mut self, hw: &mut impl Hardware) {
+        self.toggle_sleep(hw);
+        // Pairs with the host's barrier between writing the tail or a fence and reading this flag.
+        // Either it sees the flag and rings, or our last look sees its write.
+        hw.full_barrier();
+    }
+
+    fn toggle_sleep(&mut self, hw: &mut impl Hardware) {
+        self.sleep = self.sleep.wrapping_add(1);
+        self.tell_host(hw, SLEEP, self.sleep);
+    }
+
+    /// A failure here needs no fault of its own: it only means that the host took the ring away.
+    fn tell_host(&self, hw: &mut impl Hardware, field: u64, value: u64) {
+        let _ = hw.store(self.context, self.ring + field, value);
+    }
+
+    /// Shows the host that the context has faulted, or with `None` that it runs again.
+    pub fn report_failure(&mut self, hw: &mut impl Hardware, failure: Option<u64>) {
+        self.tell_host(hw, FAILURE, failure.unwrap_or(0));
+        self.halted &= failure.is_some();
+    }
+
+    pub fn count(&mut self, counter: usize, amount: u64) {
+        self.counters.values[counter] = self.counters.values[counter].wrapping_add(amount);
+    }
+
+    /// Gives up the packet under way, which the next step will find again and skip.
+    pub fn abandon(&mut self) {
+        (self.job, self.call) = (None, None);
+    }
+
+    /// Skips everything submitted so far, and fails its signals with `failure`.
+    pub fn discard_all(&mut self, hw: &mut impl Hardware, failure: u64) {
+        self.abandon();
+        // One look at the tail bounds the work, however fast the host submits.
+        if !self.halted && self.read_tail(hw).is_ok() {
+            while !self.is_empty() && self.step(hw, Some(failure)).is_ok() {}
+        }
+        self.skipping = None;
+    }
+
+    /// Runs one packet or, if the context has a `failure`, skips it.
+    pub fn step(&mut self, hw: &mut impl Hardware, failure: Option<u64>) -> Result<Step, Fault> {
+        if self.job.is_some() {
+            return Ok(Step::NeedsEngine);
+        }
+        let Some((address, packet)) = self.fetch(hw)? else {
+            return Ok(Step::Stalled);
+        };
+        let Some(failure) = failure.or(self.skipping) else {
+            let command = command::decode(hw, self.context, self.call, address, packet)?;
+            return self.run(hw, command);
+        };
+
+        let mut step = Step::Advanced;
+        if packet.header.opcode == OP_SIGNAL
+            && let Ok(Command::Signal { fence, .. }) =
+                command::decode(hw, self.context, None, address, packet)
+            && fence::signal(hw, self.context, fence, failure).is_ok()
+        {
+            step = Step::Signalled;
+        }
+        self.finish_packet(hw)?;
+        Ok(step)
+    }
+
+    fn fetch(&mut self, hw: &mut impl Hardware) -> Result<Option<(u64, Packet)>, Fault> {
+        let mut packet = Packet::default();
+        if let Some(call) = self.call {
+            hw.read(self.context, call.next, packet.as_mut_bytes())?;
+            return Ok(Some((call.next, packet)));
+        }
+        if self.is_empty() {
+            self.read_tail(hw)?;
+            if self.is_empty() {
+                return Ok(None);
+            }
+        }
+        let address = self.ring + hw::packet_offset(self.head, self.entries);
+        hw.read(self.context, address, packet.as_mut_bytes()).map_err(|error| self.halt(error))?;
+        self.ends_submission = packet.header.flags & PACKET_END != 0;
+        Ok(Some((address, packet)))
+    }
+
+    fn read_tail(&mut self, hw: &mut impl Hardware) -> Result<(), Fault> {
+        let tail = hw.load(self.context, self.ring + TAIL).map_err(|error| self.halt(error))?;
+        if tail.wrapping_sub(self.head) > u64::from(self.entries) {
+            self.halted = true;
+            let address = self.ring;
+            return Err(init!(Fault { kind: FAULT_RING, address, core: FAULT_NO_CORE }));
+        }
+        self.tail = tail;
+        Ok(())
+    }
+
+    fn halt(&mut self, error: AccessError) -> Fault {
+        self.halted = true;
+        error.into()
+    }
+
+    fn run(&mut self, hw: &mut impl Hardware, command: Command) -> Result<Step, Fault> {
+        let context = self.context;
+        let mut step = Step::Advanced;
+        match command {
+            Command::Nop => {}
+            Command::Write { target, data, size } => hw.write(context, target, &data[..size])?,
+            Command::Timestamp { target } => {
+                let now = hw.now();
+                hw.write(context, target, now.as_bytes())?;
+            }
+            Command::Sample { target } => hw.write(context, target, self.counters.as_bytes())?,
+            Command::Signal { fence, value } => {
+                fence::signal(hw, context, fence, value)?;
+                step = Step::Signalled;
+            }
+            Command::Wait { fence, value } => match fence::value(hw, context, fence)? {
+                failed @ FENCE_FAILED.. => self.skipping = Some(failed),
+                reached if reached >= value => {}
+                _ => return Ok(Step::Stalled),
+            },
+            Command::Job(job) => {
+                self.job = Some(job);
+                return Ok(Step::Advanced);
+            }
+            Command::Call(call) => {
+                self.call = Some(call);
+                return Ok(Step::Advanced);
+            }
+        }
+        self.finish_packet(hw)?;
+        Ok(step)
+    }
+
+    /// Moves past the current packet, and past the call if that was its last.
+    pub fn finish_packet(&mut self, hw: &mut impl Hardware) -> Result<(), Fault> {
+        self.job = None;
+        if let Some(call) = self.call.as_mut().filter(|call| call.remaining > 1) {
+            call.remaining -= 1;
+            call.next += PACKET_SIZE;
+            return Ok(());
+        }
+        self.call = None;
+        if self.ends_submission {
+            self.skipping = None;
+        }
+        self.head = self.head.wrapping_add(1);
+        fence::publish(hw, self.context, self.ring + HEAD, self.head).map_err(|e| self.halt(e))
+    }
+}

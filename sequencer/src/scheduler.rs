@@ -1,0 +1,290 @@
+//! The driver's commands, and the sharing of the two engines among contexts.
+
+use alloc::vec::Vec;
+use core::task::Poll;
+use core::time::Duration;
+
+use uapi::hw::{
+    FAULT_WATCHDOG, FENCE_CAUSE_CANCELLED, Fault, MAX_QUEUES, RingDescriptor, failed_value,
+};
+use uapi::packet::*;
+
+use crate::command::Job;
+use crate::context::Context;
+use crate::hardware::{ContextId, Hardware, Source, Transfer};
+use crate::queue::Queue;
+
+/// Longer transfers are split, so that other contexts get the engine in between.
+pub const TRANSFER_CHUNK: u64 = 1 << 20;
+
+const NANOSECONDS_PER_MS: u64 = 1_000_000;
+
+/// How soon [`Sequencer::step`] needs another call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Activity {
+    /// Not before a doorbell or a command.
+    Asleep,
+    /// Soon: nothing happened, but some queue has not yet asked for doorbells.
+    Polling,
+    /// At once.
+    Working,
+}
+
+/// The driver's command names a context or a queue in the wrong state, or a ring that is no good.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Refused;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Engine {
+    Cores,
+    Copy,
+}
+
+impl Engine {
+    const ALL: [Self; 2] = [Self::Cores, Self::Copy];
+
+    fn of(job: Job) -> Self {
+        match job {
+            Job::Dispatch { .. } => Self::Cores,
+            Job::Transfer(_) => Self::Copy,
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Running {
+    context: ContextId,
+    queue: u8,
+    started_at: u64,
+    /// For a dispatch; 0 is no limit.
+    limit_ms: u32,
+}
+
+/// The command processor.
+pub struct Sequencer {
+    contexts: Vec<Context>,
+    running: [Option<Running>; 2],
+    /// For each engine, the time used by the context that was chosen last. A context that was idle
+    /// starts from here, so it cannot save up a claim.
+    clocks: [u64; 2],
+    linger: u64,
+}
+
+impl Sequencer {
+    /// A sequencer that polls a stalled queue for `linger` before it asks for doorbells.
+    pub fn new(linger: Duration) -> Self {
+        let linger = u64::try_from(linger.as_nanos()).unwrap_or(u64::MAX);
+        Self { contexts: Vec::new(), running: [None; 2], clocks: [0; 2], linger }
+    }
+
+    /// Starts a context whose dispatches may run for `watchdog_ms`, or for ever if that is 0.
+    pub fn start_context(&mut self, id: ContextId, watchdog_ms: u32) -> Result<(), Refused> {
+        if self.context(id).is_ok() {
+            return Err(Refused);
+        }
+        self.contexts.push(Context::new(id, watchdog_ms));
+        Ok(())
+    }
+
+    /// Forgets a context, if it is running, without another access to its memory.
+    pub fn stop_context(&mut self, hw: &mut impl Hardware, id: ContextId) {
+        self.abort(hw, |running| running.context == id);
+        self.contexts.retain(|context| context.id != id);
+    }
+
+    /// Empties a faulted context's queues and lets it run again.
+    pub fn restart_context(
+        &mut self,
+        hw: &mut impl Hardware,
+        id: ContextId,
+    ) -> Result<(), Refused> {
+        self.context(id)?.restart(hw);
+        Ok(())
+    }
+
+    /// Starts a queue on a ring in the context's memory.
+    pub fn start_queue(
+        &mut self,
+        hw: &mut impl Hardware,
+        id: ContextId,
+        queue: u8,
+        ring: RingDescriptor,
+    ) -> Result<(), Refused> {
+        let context = self.context(id)?;
+        if usize::from(queue) >= MAX_QUEUES || context.queue(queue).is_some() {
+            return Err(Refused);
+        }
+        let queue = Queue::start(hw, id, queue, ring).ok_or(Refused)?;
+        context.add_queue(hw, queue);
+        Ok(())
+    }
+
+    /// Aborts a queue's work, fails its pending signals and forgets it.
+    pub fn stop_queue(
+        &mut self,
+        hw: &mut impl Hardware,
+        id: ContextId,
+        queue: u8,
+    ) -> Result<(), Refused> {
+        self.abort(hw, |running| (running.context, running.queue) == (id, queue));
+        let context = self.context(id)?;
+        let failure = context.failure_or(failed_value(FENCE_CAUSE_CANCELLED, 0));
+        context.queue(queue).ok_or(Refused)?.discard_all(hw, failure);
+        context.queues.retain(|other| other.id != queue);
+        context.wake_blocked(hw);
+        Ok(())
+    }
+
+    /// Wakes a queue. A doorbell for one that does not exist is ignored.
+    pub fn doorbell(&mut self, hw: &mut impl Hardware, id: ContextId, queue: u8) {
+        if let Some(queue) = self.context(id).ok().and_then(|context| context.queue(queue)) {
+            queue.wake(hw);
+        }
+    }
+
+    /// Gives every queue a turn and polls both engines once.
+    pub fn step(&mut self, hw: &mut impl Hardware) -> Activity {
+        let now = hw.now();
+        let mut activity = Activity::Asleep;
+        for index in 0..self.contexts.len() {
+            match self.contexts[index].serve(hw, now, self.linger) {
+                Ok(served) => activity = activity.max(served),
+                Err((queue, fault)) => {
+                    self.fail(hw, self.contexts[index].id, queue, fault);
+                    activity = Activity::Working;
+                }
+            }
+        }
+        // A queue with a job counts as working, so otherwise both engines are idle.
+        if activity == Activity::Working {
+            for engine in Engine::ALL {
+                self.drive(hw, engine);
+            }
+        }
+        activity
+    }
+
+    fn context(&mut self, id: ContextId) -> Result<&mut Context, Refused> {
+        self.contexts.iter_mut().find(|context| context.id == id).ok_or(Refused)
+    }
+
+    fn drive(&mut self, hw: &mut impl Hardware, engine: Engine) {
+        let Some(running) = self.running[engine as usize].or_else(|| self.start_next(hw, engine))
+        else {
+            return;
+        };
+        let Some(queue) = self.context(running.context).ok().and_then(|c| c.queue(running.queue))
+        else {
+            return;
+        };
+        let polled = match engine {
+            Engine::Cores => poll_cores(hw, queue, running),
+            Engine::Copy => poll_copy_engine(hw, queue),
+        };
+        if let Poll::Ready(result) = polled {
+            self.release(hw, engine);
+            if let Err(fault) = result {
+                self.fail(hw, running.context, running.queue, fault);
+            }
+        }
+    }
+
+    /// Starts the oldest job of the context that has used the engine least.
+    fn start_next(&mut self, hw: &mut impl Hardware, engine: Engine) -> Option<Running> {
+        let clock = self.clocks[engine as usize];
+        let candidates = self.contexts.iter().flat_map(|context| {
+            let used = context.used[engine as usize].max(clock);
+            context.queues.iter().filter_map(move |queue| {
+                let job = queue.job.filter(|&job| Engine::of(job) == engine)?;
+                Some(((used, queue.active_at), context, queue.id, job))
+            })
+        });
+        let ((used, _), context, queue, job) = candidates.min_by_key(|candidate| candidate.0)?;
+
+        let mut running = Running { context: context.id, queue, started_at: hw.now(), limit_ms: 0 };
+        match job {
+            Job::Transfer(transfer) => hw.start_transfer(context.id, first_chunk(transfer)),
+            Job::Dispatch { launch, timeout_ms } => {
+                let limits = [timeout_ms, context.watchdog_ms].into_iter();
+                running.limit_ms = limits.filter(|&limit| limit != 0).min().unwrap_or(0);
+                hw.start_dispatch(context.id, launch);
+            }
+        }
+        self.clocks[engine as usize] = used;
+        self.running[engine as usize] = Some(running);
+        Some(running)
+    }
+
+    /// Frees an engine, and charges the context that had it.
+    fn release(&mut self, hw: &mut impl Hardware, engine: Engine) {
+        let (now, clock) = (hw.now(), self.clocks[engine as usize]);
+        if let Some(running) = self.running[engine as usize].take()
+            && let Ok(context) = self.context(running.context)
+        {
+            context.used[engine as usize] = clock + now.saturating_sub(running.started_at).max(1);
+            if let Some(queue) = context.queue(running.queue) {
+                queue.active_at = now;
+            }
+        }
+    }
+
+    fn abort(&mut self, hw: &mut impl Hardware, is_doomed: impl Fn(&Running) -> bool) {
+        for engine in Engine::ALL {
+            if self.running[engine as usize].as_ref().is_some_and(&is_doomed) {
+                match engine {
+                    Engine::Cores => _ = hw.abort_dispatch(),
+                    Engine::Copy => hw.abort_transfer(),
+                }
+                self.release(hw, engine);
+            }
+        }
+    }
+
+    fn fail(&mut self, hw: &mut impl Hardware, id: ContextId, queue: u8, fault: Fault) {
+        self.abort(hw, |running| running.context == id);
+        if let Ok(context) = self.context(id) {
+            context.fail(hw, queue, fault);
+        }
+    }
+}
+
+fn first_chunk(transfer: Transfer) -> Transfer {
+    Transfer { size: transfer.size.min(TRANSFER_CHUNK), ..transfer }
+}
+
+fn poll_cores(
+    hw: &mut impl Hardware,
+    queue: &mut Queue,
+    Running { started_at, limit_ms, .. }: Running,
+) -> Poll<Result<(), Fault>> {
+    let Poll::Ready(tally) = hw.poll_dispatch()? else {
+        let limit = u64::from(limit_ms) * NANOSECONDS_PER_MS;
+        if limit == 0 || hw.now().saturating_sub(started_at) < limit {
+            return Poll::Pending;
+        }
+        return Poll::Ready(Err(hw.abort_dispatch().fault(FAULT_WATCHDOG, limit_ms.into())));
+    };
+    queue.count(COUNTER_DISPATCHES, 1);
+    queue.count(COUNTER_WARP_INSTRUCTIONS, tally.warp_instructions);
+    queue.count(COUNTER_LANE_INSTRUCTIONS, tally.lane_instructions);
+    queue.count(COUNTER_PASSES, tally.passes);
+    Poll::Ready(queue.finish_packet(hw))
+}
+
+fn poll_copy_engine(hw: &mut impl Hardware, queue: &mut Queue) -> Poll<Result<(), Fault>> {
+    core::task::ready!(hw.poll_transfer())?;
+    if let Some(Job::Transfer(rest)) = &mut queue.job {
+        let done = first_chunk(*rest).size;
+        rest.size -= done;
+        rest.target = rest.target.saturating_add(done);
+        if let Source::Address(source) = &mut rest.source {
+            *source = source.saturating_add(done);
+        }
+        let is_finished = rest.size == 0;
+        queue.count(COUNTER_TRANSFER_BYTES, done);
+        if !is_finished {
+            return Poll::Ready(Ok(()));
+        }
+    }
+    Poll::Ready(queue.finish_packet(hw))
+}
