@@ -10,7 +10,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 /// Changes only if existing clients would stop working.
 pub const VERSION: u16 = 1;
 /// Bytes in the longest message, header included.
-pub const MAX_MESSAGE: usize = 4096;
+pub const MAX_MESSAGE: usize = 8192;
 
 /// The first request, which opens the context. Replies with [`Info`](crate::ioctl::Info).
 pub const OP_OPEN: u16 = 0;

@@ -1,0 +1,54 @@
+//! What can be chosen about the model.
+
+use std::ops::RangeInclusive;
+
+const CLUSTERS: RangeInclusive<u32> = 1..=4;
+const CORES: RangeInclusive<u32> = 1..=2;
+
+/// The model's geometry, and the watchdog that [`Driver`](crate::Driver) sets.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Config {
+    /// Clusters of cores.
+    pub clusters: u32,
+    /// Cores in a cluster.
+    pub cores: u32,
+    /// Longest run of one dispatch, or 0 for no limit. A guest's kernel sets its own.
+    pub watchdog_ms: u32,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self { clusters: 1, cores: 2, watchdog_ms: 10_000 }
+    }
+}
+
+/// Why the model could not start.
+#[derive(Debug, thiserror::Error)]
+pub enum ConfigError {
+    /// A setting is out of range.
+    #[error("{name} must be from {} to {}, not {value}", range.start(), range.end())]
+    OutOfRange {
+        /// The setting.
+        name: &'static str,
+        /// What was asked for.
+        value: u32,
+        /// What is possible.
+        range: RangeInclusive<u32>,
+    },
+    /// The host had no thread or no memory for it.
+    #[error("cannot start the device model: {0}")]
+    Host(#[from] std::io::Error),
+}
+
+impl Config {
+    pub(crate) fn check(&self) -> Result<(), ConfigError> {
+        for (name, value, range) in
+            [("clusters", self.clusters, CLUSTERS), ("cores", self.cores, CORES)]
+        {
+            if !range.contains(&value) {
+                return Err(ConfigError::OutOfRange { name, value, range });
+            }
+        }
+        Ok(())
+    }
+}

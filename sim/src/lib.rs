@@ -1,0 +1,32 @@
+//! A functional model of the device in `docs/device.md`: Radiance's cores behind our front end.
+//!
+//! The model runs on threads of its own and is reached only through registers, DMA and an
+//! interrupt line. QEMU attaches to those over vfio-user. Where there is no kernel, [`Driver`]
+//! plays its part, in the client's process or behind a socket. Nothing that a client or a guest
+//! writes is trusted. This crate is internal: its interface may change in any release.
+
+mod bus;
+mod config;
+mod copy_engine;
+mod cores;
+mod device;
+mod driver;
+mod machine;
+mod mmu;
+mod region;
+mod registers;
+#[cfg(feature = "server")]
+mod server;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+pub use config::{Config, ConfigError};
+pub use driver::{Driver, Placed, Session};
+pub use region::Region;
+#[cfg(feature = "server")]
+pub use server::{RpcServer, ServeError, VfioServer};
+
+/// Ignores poisoning, so that one client's thread cannot take the others down with it.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,189 @@
+//! The hardware that the sequencer drives: the MMU, the cores and the copy engine.
+
+use std::mem::offset_of;
+use std::sync::Arc;
+use std::sync::atomic::{self, Ordering};
+use std::task::Poll;
+use std::time::Instant;
+
+use sequencer::{AccessError, ContextId, Launch, Position, Tally, Transfer};
+use uapi::hw::{ContextDescriptor, FAULT_NONE, Fault};
+use zerocopy::IntoBytes;
+
+use crate::Config;
+use crate::bus::Bus;
+use crate::copy_engine::CopyEngine;
+use crate::cores::Gpu;
+use crate::mmu::{Access, AddressSpace};
+use crate::region::Span;
+use crate::registers::{CONTEXTS, Registers};
+
+struct Context {
+    space: AddressSpace,
+    /// Bus address of its entry in the context table.
+    descriptor: u64,
+}
+
+pub struct Machine {
+    bus: Arc<Bus>,
+    registers: Arc<Registers>,
+    contexts: [Option<Context>; CONTEXTS],
+    gpu: Gpu,
+    /// Whose dispatch is running.
+    dispatching: Option<ContextId>,
+    /// Whose data the registers and the shared memory hold, unless that context has stopped.
+    last_dispatcher: Option<ContextId>,
+    copy_engine: CopyEngine,
+    epoch: Instant,
+}
+
+impl Machine {
+    pub fn new(
+        config: Config,
+        bus: Arc<Bus>,
+        registers: Arc<Registers>,
+        copy_engine: CopyEngine,
+    ) -> Self {
+        Self {
+            bus,
+            registers,
+            contexts: [const { None }; CONTEXTS],
+            gpu: Gpu::new(config),
+            dispatching: None,
+            last_dispatcher: None,
+            copy_engine,
+            epoch: Instant::now(),
+        }
+    }
+
+    pub fn read_descriptor(&self, address: u64) -> Option<ContextDescriptor> {
+        self.bus.find(address, size_of::<ContextDescriptor>())?.read_value(0)
+    }
+
+    pub fn add_context(&mut self, id: ContextId, descriptor: u64, page_table: u64) {
+        let space = AddressSpace::new(self.bus.clone(), page_table);
+        self.contexts[usize::from(id)] = Some(Context { space, descriptor });
+    }
+
+    pub fn remove_context(&mut self, id: ContextId) {
+        self.contexts[usize::from(id)] = None;
+        self.last_dispatcher.take_if(|last| *last == id);
+    }
+
+    /// Drops a context's cached translations, and with them every access in flight.
+    pub fn invalidate(&mut self, id: ContextId) {
+        if let Some(context) = &mut self.contexts[usize::from(id)] {
+            context.space.flush();
+            self.copy_engine.drain();
+        }
+    }
+
+    fn descriptor(&self, id: ContextId) -> Option<Span> {
+        let address = self.contexts[usize::from(id)].as_ref()?.descriptor;
+        self.bus.find(address, size_of::<ContextDescriptor>())
+    }
+}
+
+/// The sequencer only names contexts that have been added, so the error is a formality.
+fn space(
+    contexts: &mut [Option<Context>],
+    id: ContextId,
+) -> Result<&mut AddressSpace, AccessError> {
+    let context = contexts.get_mut(usize::from(id)).and_then(Option::as_mut);
+    let missing = AccessError { kind: uapi::hw::FAULT_READ, address: 0 };
+    context.map(|context| &mut context.space).ok_or(missing)
+}
+
+impl sequencer::Memory for Machine {
+    fn read(&mut self, id: ContextId, address: u64, into: &mut [u8]) -> Result<(), AccessError> {
+        space(&mut self.contexts, id)?.read(address, into)
+    }
+
+    fn write(&mut self, id: ContextId, address: u64, from: &[u8]) -> Result<(), AccessError> {
+        space(&mut self.contexts, id)?.write(address, from)
+    }
+
+    fn load(&mut self, id: ContextId, address: u64) -> Result<u64, AccessError> {
+        space(&mut self.contexts, id)?.access(address, Access::Read, Span::load)
+    }
+
+    fn store(&mut self, id: ContextId, address: u64, value: u64) -> Result<(), AccessError> {
+        let store = |page: &Span, offset| page.store(offset, value);
+        space(&mut self.contexts, id)?.access(address, Access::Write, store)
+    }
+
+    fn full_barrier(&mut self) {
+        atomic::fence(Ordering::SeqCst);
+    }
+}
+
+impl sequencer::Cores for Machine {
+    fn start_dispatch(&mut self, id: ContextId, launch: Launch) {
+        if self.last_dispatcher.replace(id) != Some(id) {
+            self.gpu.scrub();
+        }
+        self.gpu.start(launch);
+        self.dispatching = Some(id);
+        self.registers.dispatches.fetch_add(1, Ordering::Relaxed);
+    }
+
+    fn poll_dispatch(&mut self) -> Poll<Result<Tally, Fault>> {
+        let Some(id) = self.dispatching.take() else {
+            return Poll::Ready(Ok(Tally::default()));
+        };
+        let outcome = self.gpu.run_slice(space(&mut self.contexts, id).map_err(Fault::from)?);
+        self.dispatching = outcome.is_pending().then_some(id);
+        outcome
+    }
+
+    fn abort_dispatch(&mut self) -> Position {
+        self.dispatching = None;
+        self.gpu.position()
+    }
+}
+
+impl sequencer::CopyEngine for Machine {
+    fn start_transfer(&mut self, id: ContextId, transfer: Transfer) {
+        if let Ok(space) = space(&mut self.contexts, id) {
+            self.copy_engine.begin(space, transfer, self.dispatching.is_some());
+        }
+    }
+
+    fn poll_transfer(&mut self) -> Poll<Result<(), AccessError>> {
+        self.copy_engine.poll(self.dispatching.is_some())
+    }
+
+    fn abort_transfer(&mut self) {
+        self.copy_engine.drain();
+    }
+}
+
+impl sequencer::Host for Machine {
+    fn now(&mut self) -> u64 {
+        self.epoch.elapsed().as_nanos() as u64
+    }
+
+    fn record_fault(&mut self, id: ContextId, fault: &Fault) {
+        const RECORD: usize = offset_of!(ContextDescriptor, fault);
+
+        self.registers.faults.fetch_add((fault.kind != FAULT_NONE).into(), Ordering::Relaxed);
+        if let Some(descriptor) = self.descriptor(id) {
+            // The first word holds the kind, which makes the record valid. Clearing only that word
+            // keeps a driver that is reading the old record from getting half of it.
+            let (first, rest) = fault.as_bytes().split_at(size_of::<u64>());
+            if fault.kind != FAULT_NONE {
+                descriptor.write(RECORD + first.len(), rest);
+            }
+            descriptor.store(RECORD, u64::from(fault.serial) << 32 | u64::from(fault.kind));
+        }
+    }
+
+    fn interrupt(&mut self, id: ContextId) {
+        const EVENTS: usize = offset_of!(ContextDescriptor, events);
+
+        if let Some(descriptor) = self.descriptor(id) {
+            descriptor.store(EVENTS, descriptor.load(EVENTS).unwrap_or(0).wrapping_add(1));
+        }
+        self.registers.interrupt();
+    }
+}

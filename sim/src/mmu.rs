@@ -1,0 +1,119 @@
+//! One context's address space: the page-table walk and its cache.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use sequencer::AccessError;
+use uapi::hw::*;
+
+use crate::bus::Bus;
+use crate::region::Span;
+
+const TLB_ENTRIES: usize = 1024;
+const PAGE: usize = PAGE_SIZE as usize;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Access {
+    Read,
+    Write,
+    Fetch,
+}
+
+impl Access {
+    fn unmapped(self, address: u64) -> AccessError {
+        let kind = match self {
+            Self::Read => FAULT_READ,
+            Self::Write => FAULT_WRITE,
+            Self::Fetch => FAULT_FETCH,
+        };
+        AccessError { kind, address }
+    }
+}
+
+pub struct AddressSpace {
+    bus: Arc<Bus>,
+    root: u64,
+    /// Page numbers and their memory. Only valid entries are cached, so mapping needs no flush.
+    tlb: Box<[Option<(u64, Span)>; TLB_ENTRIES]>,
+}
+
+impl AddressSpace {
+    pub fn new(bus: Arc<Bus>, root: u64) -> Self {
+        Self { bus, root, tlb: Box::new([const { None }; TLB_ENTRIES]) }
+    }
+
+    pub fn flush(&mut self) {
+        self.tlb.fill(None);
+    }
+
+    /// The page that holds `address`, and the offset within it.
+    #[inline]
+    fn translate(&mut self, address: u64, access: Access) -> Result<(&Span, usize), AccessError> {
+        let number = address >> PAGE_SHIFT;
+        // Folding keeps buffers at round addresses from evicting one another.
+        let slot = &mut self.tlb[(number ^ (number >> 10)) as usize % TLB_ENTRIES];
+        if !matches!(slot, Some((cached, _)) if *cached == number) {
+            *slot = walk(&self.bus, self.root, number).map(|page| (number, page));
+        }
+        match slot {
+            None => Err(access.unmapped(address)),
+            Some((_, page)) if access == Access::Write && !page.is_writable() => {
+                Err(AccessError { kind: FAULT_READ_ONLY, address })
+            }
+            Some((_, page)) => Ok((page, address as usize % PAGE)),
+        }
+    }
+
+    /// Runs an access that stays within one page.
+    #[inline]
+    pub fn access<T>(
+        &mut self,
+        address: u64,
+        access: Access,
+        run: impl FnOnce(&Span, usize) -> Option<T>,
+    ) -> Result<T, AccessError> {
+        let (page, offset) = self.translate(address, access)?;
+        run(page, offset).ok_or(AccessError { kind: FAULT_MISALIGNED, address })
+    }
+
+    pub fn read(&mut self, address: u64, into: &mut [u8]) -> Result<(), AccessError> {
+        pieces(address, into.len()).try_for_each(|(address, range)| {
+            self.access(address, Access::Read, |page, offset| page.read(offset, &mut into[range]))
+        })
+    }
+
+    pub fn write(&mut self, address: u64, from: &[u8]) -> Result<(), AccessError> {
+        pieces(address, from.len()).try_for_each(|(address, range)| {
+            self.access(address, Access::Write, |page, offset| page.write(offset, &from[range]))
+        })
+    }
+
+    /// The memory of a range that stays within one page.
+    pub fn span(&mut self, address: u64, size: usize, access: Access) -> Result<Span, AccessError> {
+        self.access(address, access, |page, offset| page.part(offset, size))
+    }
+}
+
+/// Cuts a range at page boundaries: each piece's address, and its place within the whole.
+pub fn pieces(address: u64, size: usize) -> impl Iterator<Item = (u64, Range<usize>)> {
+    let mut done = 0;
+    std::iter::from_fn(move || {
+        let (start, here) = (done, address.saturating_add(done as u64));
+        done = size.min(start + PAGE - here as usize % PAGE);
+        (start < size).then_some((here, start..done))
+    })
+}
+
+#[cold]
+fn walk(bus: &Bus, root: u64, number: u64) -> Option<Span> {
+    let entry = |table: u64, index: u64| {
+        let address = table.checked_add(index * size_of::<u64>() as u64)?;
+        bus.find(address, size_of::<u64>())?.load(0).filter(|entry| entry & PTE_VALID != 0)
+    };
+    let target = |entry: u64| entry & !(PAGE_SIZE - 1);
+
+    let root_index = Some(number / LEAF_ENTRIES).filter(|&index| index < ROOT_ENTRIES)?;
+    let leaf = entry(target(entry(root, root_index)?), number % LEAF_ENTRIES)?;
+    let page = bus.find(target(leaf), PAGE)?;
+    Some(if leaf & PTE_READ_ONLY != 0 { page.read_only() } else { page })
+}

@@ -1,0 +1,178 @@
+//! Host memory that the device may touch: all of the model's raw pointers are in this file.
+//!
+//! A client or a guest can write this memory at any time, so it never becomes a Rust slice.
+
+use std::ptr::NonNull;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use memmap2::{MmapOptions, MmapRaw};
+use zerocopy::{FromBytes, IntoBytes};
+
+/// A range of host memory.
+pub struct Region {
+    start: NonNull<u8>,
+    size: usize,
+    writable: bool,
+    _mapping: Option<MmapRaw>,
+}
+
+// SAFETY: the memory belongs to no thread, and is only ever copied or accessed atomically.
+unsafe impl Send for Region {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Region {}
+
+impl Region {
+    /// Memory that the caller goes on owning.
+    ///
+    /// # Safety
+    ///
+    /// `start` must be valid for `size` bytes of reads, and of writes if `writable`, until the
+    /// buffer that is made from this region is destroyed or its session is dropped. Until then no
+    /// Rust reference may cover bytes that the device writes.
+    pub unsafe fn borrowed(start: NonNull<u8>, size: usize, writable: bool) -> Self {
+        Self { start, size, writable, _mapping: None }
+    }
+
+    /// Fresh zeroed memory.
+    pub(crate) fn zeroed(size: usize) -> std::io::Result<Self> {
+        Self::mapped(MmapOptions::new().len(size).map_anon()?.into(), true)
+    }
+
+    /// Maps part of a file, which must be sealed against shrinking so that no access can end in
+    /// `SIGBUS`.
+    #[cfg(feature = "server")]
+    pub(crate) fn of_file(
+        file: &std::fs::File,
+        offset: u64,
+        size: u64,
+        writable: bool,
+    ) -> std::io::Result<Self> {
+        use nix::fcntl::{FcntlArg, SealFlag, fcntl};
+        use std::io::Error;
+
+        let seals = fcntl(file, FcntlArg::F_GET_SEALS).map(SealFlag::from_bits_truncate);
+        if !seals.is_ok_and(|seals| seals.contains(SealFlag::F_SEAL_SHRINK)) {
+            return Err(Error::other(
+                "it is not a sealed memfd; use memory-backend-memfd,share=on",
+            ));
+        }
+        let file_size = file.metadata()?.len();
+        if offset.checked_add(size).is_none_or(|end| end > file_size) {
+            return Err(Error::other("it reaches past the end of its file"));
+        }
+        let mut options = MmapOptions::new();
+        options.offset(offset).len(usize::try_from(size).map_err(Error::other)?);
+        let mapping =
+            if writable { options.map_raw(file) } else { options.map_raw_read_only(file) };
+        Self::mapped(mapping?, writable)
+    }
+
+    fn mapped(mapping: MmapRaw, writable: bool) -> std::io::Result<Self> {
+        let start =
+            NonNull::new(mapping.as_mut_ptr()).ok_or(std::io::ErrorKind::AddrNotAvailable)?;
+        Ok(Self { start, size: mapping.len(), writable, _mapping: Some(mapping) })
+    }
+
+    pub(crate) fn into_span(self) -> Span {
+        let Self { start, size, writable, .. } = self;
+        Span { start, size, writable, _region: Arc::new(self) }
+    }
+}
+
+/// Part of a [`Region`], which it keeps mapped. An access that is out of bounds, or a write to
+/// read-only memory, does nothing and gives `None`.
+#[derive(Clone)]
+pub(crate) struct Span {
+    start: NonNull<u8>,
+    size: usize,
+    writable: bool,
+    _region: Arc<Region>,
+}
+
+// SAFETY: as for `Region`.
+unsafe impl Send for Span {}
+// SAFETY: as for `Region`.
+unsafe impl Sync for Span {}
+
+impl Span {
+    pub fn size(&self) -> usize {
+        self.size
+    }
+
+    pub fn is_writable(&self) -> bool {
+        self.writable
+    }
+
+    pub fn read_only(self) -> Self {
+        Self { writable: false, ..self }
+    }
+
+    pub fn part(&self, offset: usize, size: usize) -> Option<Self> {
+        Some(Self { start: self.at(offset, size)?, size, ..self.clone() })
+    }
+
+    #[inline]
+    fn at(&self, offset: usize, size: usize) -> Option<NonNull<u8>> {
+        // SAFETY: the offset was just checked to lie within the region.
+        (offset <= self.size && size <= self.size - offset)
+            .then(|| unsafe { self.start.add(offset) })
+    }
+
+    #[inline]
+    fn at_for_writing(&self, offset: usize, size: usize) -> Option<NonNull<u8>> {
+        self.at(offset, size).filter(|_| self.writable)
+    }
+
+    #[inline]
+    pub fn read(&self, offset: usize, into: &mut [u8]) -> Option<()> {
+        let source = self.at(offset, into.len())?;
+        // SAFETY: the source is in bounds and mapped, and no reference such as `into` covers it.
+        unsafe { source.as_ptr().copy_to_nonoverlapping(into.as_mut_ptr(), into.len()) };
+        // What is checked later must be this copy, not a second read of memory that may change.
+        std::sync::atomic::compiler_fence(Ordering::SeqCst);
+        Some(())
+    }
+
+    pub fn read_value<T: FromBytes + IntoBytes>(&self, offset: usize) -> Option<T> {
+        let mut value = T::new_zeroed();
+        self.read(offset, value.as_mut_bytes()).map(|()| value)
+    }
+
+    #[inline]
+    pub fn write(&self, offset: usize, from: &[u8]) -> Option<()> {
+        let target = self.at_for_writing(offset, from.len())?;
+        // SAFETY: the target is in bounds and writable, and no reference such as `from` covers it.
+        unsafe { target.as_ptr().copy_from_nonoverlapping(from.as_ptr(), from.len()) };
+        Some(())
+    }
+
+    /// Copies all of `source`, which may overlap this span.
+    pub fn copy_from(&self, source: &Self) -> Option<()> {
+        let target = self.at_for_writing(0, source.size)?;
+        // SAFETY: both ranges are in bounds and mapped, and the target is writable.
+        unsafe { target.copy_from(source.start, source.size) };
+        Some(())
+    }
+
+    fn word(&self, offset: usize) -> Option<&AtomicU64> {
+        let word = self.at(offset, size_of::<u64>())?.cast::<u64>();
+        // SAFETY: it is aligned and stays mapped while `self` lives; an atomic tolerates other
+        // writers.
+        word.is_aligned().then(|| unsafe { AtomicU64::from_ptr(word.as_ptr()) })
+    }
+
+    /// Reads an aligned word in one piece, before any later access.
+    pub fn load(&self, offset: usize) -> Option<u64> {
+        // Only a relaxed load is allowed on read-only memory.
+        let value = self.word(offset)?.load(Ordering::Relaxed);
+        std::sync::atomic::fence(Ordering::Acquire);
+        Some(value)
+    }
+
+    /// Writes an aligned word in one piece, after every earlier access.
+    pub fn store(&self, offset: usize, value: u64) -> Option<()> {
+        self.word(offset).filter(|_| self.writable)?.store(value, Ordering::Release);
+        Some(())
+    }
+}

@@ -1,0 +1,226 @@
+//! The registers and doorbells, which other threads touch, and what they leave for the device's.
+
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+
+use muon::chip;
+use uapi::hw::*;
+
+use crate::{Config, lock};
+
+pub const CONTEXTS: usize = 64;
+
+/// Called with each change of the interrupt's level. It must not touch the registers.
+pub type InterruptLine = Box<dyn Fn(bool) + Send + Sync>;
+
+/// Work for the device's thread that makes the status read busy.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Request {
+    Command { word: u32, context_table: u64 },
+    Reset,
+    Quit,
+}
+
+/// All that the device's thread has to act on.
+pub struct Mail {
+    /// For each context, a bit for each queue.
+    pub doorbells: [u8; CONTEXTS],
+    pub request: Option<Request>,
+    /// The bus has lost a mapping.
+    pub flush: bool,
+}
+
+struct State {
+    mail: Mail,
+    values: Values,
+    /// The device's thread is acting on a request or a flush that it has taken.
+    acting: bool,
+    level: bool,
+}
+
+/// What a reset clears.
+#[derive(Default)]
+struct Values {
+    error: bool,
+    scratch: u32,
+    irq_status: u32,
+    irq_enable: u32,
+    table_low: u32,
+    table_high: u32,
+    doorbells: u32,
+    interrupts: u32,
+}
+
+impl Mail {
+    const EMPTY: Self = Self { doorbells: [0; CONTEXTS], request: None, flush: false };
+}
+
+impl State {
+    fn is_busy(&self) -> bool {
+        self.acting || self.mail.request.is_some()
+    }
+}
+
+pub struct Registers {
+    config: Config,
+    line: InterruptLine,
+    state: Mutex<State>,
+    /// Lets the device's thread check for mail without the lock.
+    has_mail: AtomicBool,
+    mail_arrived: Condvar,
+    mail_done: Condvar,
+    pub dispatches: AtomicU32,
+    pub faults: AtomicU32,
+}
+
+/// The host's side.
+impl Registers {
+    pub fn new(config: Config, line: InterruptLine) -> Self {
+        let state =
+            State { mail: Mail::EMPTY, values: Values::default(), acting: false, level: false };
+        Self {
+            config,
+            line,
+            state: Mutex::new(state),
+            has_mail: AtomicBool::new(false),
+            mail_arrived: Condvar::new(),
+            mail_done: Condvar::new(),
+            dispatches: AtomicU32::new(0),
+            faults: AtomicU32::new(0),
+        }
+    }
+
+    pub fn read(&self, offset: u32) -> u32 {
+        let state = lock(&self.state);
+        match offset {
+            REG_IDENTITY => IDENTITY,
+            REG_VERSION => HW_VERSION_MAJOR << 16 | HW_VERSION_MINOR,
+            REG_FEATURES => FEATURE_F32 | FEATURE_BF16 | FEATURE_EMULATED,
+            REG_DMA_BITS => u64::BITS,
+            REG_CONTEXTS => CONTEXTS as u32,
+            REG_QUEUES => MAX_QUEUES as u32,
+            REG_CLUSTERS => self.config.clusters,
+            REG_CORES => self.config.cores,
+            REG_WARPS => chip::WARPS as u32,
+            REG_LANES => chip::LANES as u32,
+            REG_REGISTERS => chip::PHYSICAL_REGISTERS,
+            REG_SHARED_BYTES => chip::shared::MEMORY_BYTES,
+            REG_STATUS if state.is_busy() => STATUS_BUSY,
+            REG_STATUS if state.values.error => STATUS_ERROR,
+            REG_SCRATCH => state.values.scratch,
+            REG_IRQ_STATUS => state.values.irq_status,
+            REG_IRQ_ENABLE => state.values.irq_enable,
+            REG_CONTEXT_TABLE_LO => state.values.table_low,
+            REG_CONTEXT_TABLE_HI => state.values.table_high,
+            REG_COUNT_DOORBELLS => state.values.doorbells,
+            REG_COUNT_INTERRUPTS => state.values.interrupts,
+            REG_COUNT_DISPATCHES => self.dispatches.load(Ordering::Relaxed),
+            REG_COUNT_FAULTS => self.faults.load(Ordering::Relaxed),
+            _ => 0,
+        }
+    }
+
+    /// Writes a register or a doorbell. It never waits for the device's thread.
+    pub fn write(&self, offset: u32, value: u32) {
+        let mut state = lock(&self.state);
+        match offset {
+            REG_RESET if value & RESET_DEVICE != 0 => return self.post(state, Request::Reset),
+            REG_COMMAND if !state.is_busy() => {
+                let Values { table_low, table_high, .. } = state.values;
+                let context_table = u64::from(table_high) << 32 | u64::from(table_low);
+                return self.post(state, Request::Command { word: value, context_table });
+            }
+            REG_SCRATCH => state.values.scratch = value,
+            REG_IRQ_STATUS => state.values.irq_status &= !value,
+            REG_IRQ_ENABLE => state.values.irq_enable = value & IRQ_EVENT,
+            REG_CONTEXT_TABLE_LO => state.values.table_low = value,
+            REG_CONTEXT_TABLE_HI => state.values.table_high = value,
+            WINDOW_SIZE.. if offset.is_multiple_of(WINDOW_SIZE) && value < MAX_QUEUES as u32 => {
+                let context = (offset / WINDOW_SIZE - 1) as usize;
+                if let Some(queues) = state.mail.doorbells.get_mut(context) {
+                    *queues |= 1 << value;
+                    state.values.doorbells = state.values.doorbells.wrapping_add(1);
+                    return self.announce_mail(state);
+                }
+            }
+            _ => {}
+        }
+        self.update_line(&mut state);
+    }
+
+    /// Waits for a command, a reset or a flush to end, instead of polling the status.
+    pub fn wait_until_idle(&self) {
+        let pending = |state: &mut State| state.is_busy() || state.mail.flush;
+        drop(self.mail_done.wait_while(lock(&self.state), pending));
+    }
+
+    /// Returns once the device no longer uses anything that the bus has lost.
+    #[cfg(feature = "server")]
+    pub fn flush(&self) {
+        let mut state = lock(&self.state);
+        state.mail.flush = true;
+        self.announce_mail(state);
+        self.wait_until_idle();
+    }
+
+    pub fn quit(&self) {
+        self.post(lock(&self.state), Request::Quit);
+    }
+
+    fn post(&self, mut state: MutexGuard<State>, request: Request) {
+        state.mail.request = Some(request);
+        self.announce_mail(state);
+    }
+
+    fn announce_mail(&self, state: MutexGuard<State>) {
+        self.has_mail.store(true, Ordering::Relaxed);
+        drop(state);
+        self.mail_arrived.notify_one();
+    }
+
+    fn update_line(&self, state: &mut State) {
+        let level = state.values.irq_status & state.values.irq_enable != 0;
+        if std::mem::replace(&mut state.level, level) != level {
+            state.values.interrupts = state.values.interrupts.wrapping_add(level.into());
+            (self.line)(level);
+        }
+    }
+}
+
+/// The device thread's side.
+impl Registers {
+    pub fn has_mail(&self) -> bool {
+        self.has_mail.load(Ordering::Relaxed)
+    }
+
+    /// Sleeps until there is mail. If that has a request or a flush, [`Self::finish`] must follow.
+    pub fn take_mail(&self) -> Mail {
+        let waited = self.mail_arrived.wait_while(lock(&self.state), |_| !self.has_mail());
+        let mut state = waited.unwrap_or_else(PoisonError::into_inner);
+        self.has_mail.store(false, Ordering::Relaxed);
+        state.acting = state.mail.request.is_some() || state.mail.flush;
+        std::mem::replace(&mut state.mail, Mail::EMPTY)
+    }
+
+    pub fn finish(&self, request: Option<Request>, refused: bool) {
+        let mut state = lock(&self.state);
+        match request {
+            Some(Request::Reset) => {
+                state.values = Values::default();
+                self.dispatches.store(0, Ordering::Relaxed);
+                self.faults.store(0, Ordering::Relaxed);
+                self.update_line(&mut state);
+            }
+            Some(_) => state.values.error = refused,
+            None => {}
+        }
+        state.acting = false;
+        self.mail_done.notify_all();
+    }
+
+    pub fn interrupt(&self) {
+        let mut state = lock(&self.state);
+        state.values.irq_status |= IRQ_EVENT;
+        self.update_line(&mut state);
+    }
+}

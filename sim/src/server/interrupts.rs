@@ -1,0 +1,58 @@
+//! Turns the device's interrupt level into MSI-X, MSI or INTx, through the eventfds that QEMU gives.
+
+use std::fs::File;
+use std::io::Write;
+
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use vfio_bindings::bindings::vfio::*;
+
+#[derive(Default)]
+pub struct Interrupts {
+    intx: Option<File>,
+    /// MSI or MSI-X, of which a driver enables one at most.
+    message: Option<File>,
+    /// VFIO masks INTx each time that it fires, until the guest has finished with it.
+    intx_masked: bool,
+    level: bool,
+}
+
+impl Interrupts {
+    pub fn set_level(&mut self, level: bool) {
+        self.level = level;
+        self.deliver();
+    }
+
+    fn deliver(&mut self) {
+        let target = match (&self.message, &self.intx) {
+            _ if !self.level => return,
+            (Some(message), _) => message,
+            (None, Some(intx)) if !self.intx_masked => {
+                self.intx_masked = true;
+                intx
+            }
+            _ => return,
+        };
+        // This fails only if the peer has gone, or has not taken the last interrupt.
+        let _ = { target }.write(&1_u64.to_ne_bytes());
+    }
+
+    /// Acts on `VFIO_DEVICE_SET_IRQS`.
+    pub fn configure(&mut self, index: u32, flags: u32, eventfd: Option<File>) {
+        let is_intx = index == VFIO_PCI_INTX_IRQ_INDEX;
+        match flags & VFIO_IRQ_SET_ACTION_TYPE_MASK {
+            VFIO_IRQ_SET_ACTION_MASK if is_intx => self.intx_masked = true,
+            VFIO_IRQ_SET_ACTION_UNMASK if is_intx => self.intx_masked = false,
+            VFIO_IRQ_SET_ACTION_TRIGGER => {
+                let eventfd = eventfd
+                    .filter(|file| fcntl(file, FcntlArg::F_SETFL(OFlag::O_NONBLOCK)).is_ok());
+                match index {
+                    VFIO_PCI_INTX_IRQ_INDEX => (self.intx, self.intx_masked) = (eventfd, false),
+                    VFIO_PCI_MSI_IRQ_INDEX | VFIO_PCI_MSIX_IRQ_INDEX => self.message = eventfd,
+                    _ => return,
+                }
+            }
+            _ => return,
+        }
+        self.deliver();
+    }
+}
