@@ -189,7 +189,7 @@ impl<'a> Assembler<'a> {
                     None => self.immediate(text)?,
                 }
             }
-            Operand::CsrOperand => {
+            Operand::SmallNumber => {
                 into.rs1 = u8::try_from(self.immediate(text)?)
                     .map_err(|_| format!("`{text}` does not fit 8 bits"))?;
             }

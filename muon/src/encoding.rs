@@ -53,7 +53,7 @@ pub(crate) enum Operand {
     Address,
     Csr,
     /// A number in the `rs1` field.
-    CsrOperand,
+    SmallNumber,
     Rounding,
 }
 
@@ -211,7 +211,7 @@ fn add_control(table: &mut Vec<Encoding>) {
     {
         table.push(Encoding::new(name, Op::Csr(op), 0x73, &[Rd, Csr, Rs1]).with(FUNCT3, funct3));
         let immediate =
-            Encoding::new(format!("{name}i"), Op::CsrImmediate(op), 0x73, &[Rd, Csr, CsrOperand]);
+            Encoding::new(format!("{name}i"), Op::CsrImmediate(op), 0x73, &[Rd, Csr, SmallNumber]);
         table.push(immediate.with(FUNCT3, funct3 + 4));
     }
 }
@@ -310,7 +310,7 @@ impl Instruction {
                 Operand::Immediate | Operand::Target | Operand::Csr => decoded.imm = immediate,
                 Operand::ShiftAmount => decoded.imm = SHAMT.get(word),
                 Operand::Address => (decoded.rs1, decoded.imm) = (register(RS1)?, immediate),
-                Operand::CsrOperand => decoded.rs1 = RS1.get(word) as u8,
+                Operand::SmallNumber => decoded.rs1 = RS1.get(word) as u8,
                 Operand::Rounding => {
                     decoded.rounding = match FUNCT3.get(word) {
                         DYNAMIC_ROUNDING => None,
@@ -339,7 +339,7 @@ impl Instruction {
                 Operand::Immediate | Operand::Target | Operand::Csr => immediate,
                 Operand::ShiftAmount => (self.imm < u32::BITS).then(|| SHAMT.put(self.imm))?,
                 Operand::Address => register(RS1, self.rs1)? | immediate,
-                Operand::CsrOperand => RS1.put(self.rs1),
+                Operand::SmallNumber => RS1.put(self.rs1),
                 Operand::Rounding => {
                     FUNCT3.put(self.rounding.map_or(DYNAMIC_ROUNDING, |mode| mode as u32))
                 }

@@ -66,7 +66,7 @@ impl Instruction {
                 Some((name, _)) => (*name).to_owned(),
                 None => format!("{:#x}", self.imm),
             },
-            Operand::CsrOperand => self.rs1.to_string(),
+            Operand::SmallNumber => self.rs1.to_string(),
             Operand::Rounding => ROUNDING_NAMES[self.rounding? as usize].to_owned(),
         })
     }

@@ -1,0 +1,138 @@
+//! What a device can do.
+
+use std::time::Duration;
+
+use uapi::hw;
+use uapi::ioctl::{self, Info};
+
+use crate::encoder::{MAX_ARGUMENTS, MAX_BINDINGS, MAX_RECORDED_PACKETS};
+
+bitflags::bitflags! {
+    /// The types in which the cores compute.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub struct DataTypes: u32 {
+        /// 32-bit integers, with 8-bit and 16-bit loads and stores.
+        const I32 = 1 << 0;
+        /// IEEE single precision.
+        const F32 = 1 << 1;
+        /// bfloat16.
+        const BF16 = 1 << 2;
+    }
+}
+
+/// What a device can do.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Capabilities {
+    /// Major and minor version of the hardware contract.
+    pub hardware_version: (u16, u16),
+    /// It is a software model, not a chip or an FPGA.
+    pub emulated: bool,
+    /// The types in which the cores compute.
+    pub data_types: DataTypes,
+    /// It has the Gemmini matrix unit.
+    pub gemmini: bool,
+    /// [`Device::pin`](crate::Device::pin) works.
+    pub pinning: bool,
+    /// Bytes in the context's address space.
+    pub address_space: u64,
+    /// Width of the device's bus addresses.
+    pub dma_bits: u32,
+    /// The longest that one dispatch may run, if there is a limit.
+    pub watchdog: Option<Duration>,
+    /// The cores.
+    pub geometry: Geometry,
+    /// What is refused as too much.
+    pub limits: Limits,
+}
+
+/// The arrangement of the cores.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Geometry {
+    /// Clusters of cores.
+    pub clusters: u32,
+    /// Cores in a cluster.
+    pub cores: u32,
+    /// Warps in a core.
+    pub warps: u32,
+    /// Lanes in a warp.
+    pub lanes: u32,
+    /// Physical registers, which the warps of a core share.
+    pub registers: u32,
+    /// Bytes of shared memory in a cluster.
+    pub shared_memory: u32,
+}
+
+impl Geometry {
+    /// Lanes in the whole device.
+    pub fn total_lanes(&self) -> u64 {
+        let factors = [self.clusters, self.cores, self.warps, self.lanes];
+        factors.into_iter().map(u64::from).fold(1, u64::saturating_mul)
+    }
+}
+
+/// Going past one of these is an [`ErrorKind::Exhausted`](crate::ErrorKind::Exhausted).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Limits {
+    /// Contexts on the device, over all processes.
+    pub contexts: usize,
+    /// Queues in a context.
+    pub queues: usize,
+    /// Packets in a queue.
+    pub queue_packets: usize,
+    /// Packets in a command buffer.
+    pub command_buffer_packets: usize,
+    /// Bytes in one buffer.
+    pub buffer_bytes: usize,
+    /// Arguments of a dispatch.
+    pub arguments: usize,
+    /// Slots of a command buffer.
+    pub bindings: usize,
+    /// Points in one wait.
+    pub wait_points: usize,
+    /// Watches of a context. Except on a kernel device, a wait counts as one while it sleeps.
+    pub watches: usize,
+}
+
+impl Capabilities {
+    pub(crate) fn from_info(info: &Info) -> Self {
+        let has = |feature| info.features & feature != 0;
+        let mut data_types = DataTypes::I32;
+        data_types.set(DataTypes::F32, has(hw::FEATURE_F32));
+        data_types.set(DataTypes::BF16, has(hw::FEATURE_BF16));
+        let guard_pages = 2 * hw::PAGE_SIZE;
+        Self {
+            hardware_version: ((info.hw_version >> 16) as u16, info.hw_version as u16),
+            emulated: has(hw::FEATURE_EMULATED),
+            data_types,
+            gemmini: has(hw::FEATURE_GEMMINI),
+            pinning: info.capabilities & ioctl::CAP_PIN != 0,
+            address_space: info.address_space,
+            dma_bits: info.dma_bits,
+            watchdog: (info.watchdog_ms != 0)
+                .then(|| Duration::from_millis(info.watchdog_ms.into())),
+            geometry: Geometry {
+                clusters: info.clusters,
+                cores: info.cores,
+                warps: info.warps,
+                lanes: info.lanes,
+                registers: info.registers,
+                shared_memory: info.shared_bytes,
+            },
+            limits: Limits {
+                contexts: info.max_contexts as usize,
+                queues: info.max_queues as usize,
+                queue_packets: info.max_ring_entries as usize,
+                command_buffer_packets: MAX_RECORDED_PACKETS,
+                buffer_bytes: (ioctl::AUTO_ADDRESS_END - ioctl::AUTO_ADDRESS_START - guard_pages)
+                    as usize,
+                arguments: MAX_ARGUMENTS,
+                bindings: MAX_BINDINGS,
+                wait_points: info.max_wait_points as usize,
+                watches: info.max_watches as usize,
+            },
+        }
+    }
+}

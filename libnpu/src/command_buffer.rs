@@ -1,0 +1,67 @@
+//! Commands that are recorded once and run many times.
+
+use std::fmt;
+use std::sync::Arc;
+
+use zerocopy::IntoBytes;
+
+use crate::encoder::{Destination, Encoder, Resource, SlotUse};
+use crate::{Buffer, Command, Device, Result};
+
+/// Recorded commands in device memory, for [`Command::call`].
+///
+/// It keeps the buffers and executables that it names alive. Any number of calls may be under way,
+/// on any of the device's queues, each with its own bindings.
+#[derive(Clone)]
+pub struct CommandBuffer {
+    pub(crate) recorded: Arc<Recorded>,
+}
+
+pub struct Recorded {
+    pub packets: Buffer,
+    pub slots: Vec<SlotUse>,
+    _resources: Vec<Resource>,
+}
+
+/// Collects the commands of a [`CommandBuffer`].
+pub struct Recorder {
+    device: Device,
+    encoder: Encoder,
+}
+
+/// Command buffers.
+impl Device {
+    /// Starts recording.
+    pub fn recorder(&self) -> Recorder {
+        Recorder { device: self.clone(), encoder: Encoder::new(Destination::CommandBuffer) }
+    }
+}
+
+impl Recorder {
+    /// Adds a command. After an error, the recording is as it was before.
+    pub fn push(&mut self, command: Command) -> Result<()> {
+        self.device.context.link.check()?;
+        self.encoder.command(&self.device.context, &command)
+    }
+
+    /// Puts the commands into device memory.
+    pub fn finish(self) -> Result<CommandBuffer> {
+        let Encoder { packets: encoded, resources, slots, .. } = self.encoder;
+        let packets = self.device.allocate(encoded.as_bytes().len())?;
+        packets.write(0, encoded.as_bytes())?;
+        let _resources = resources.into_iter().map(|(_, resource)| resource).collect();
+        Ok(CommandBuffer { recorded: Arc::new(Recorded { packets, slots, _resources }) })
+    }
+}
+
+impl fmt::Debug for Recorder {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "Recorder({} packets)", self.encoder.packets.len())
+    }
+}
+
+impl fmt::Debug for CommandBuffer {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "CommandBuffer({:?}, {} slots)", self.recorded.packets, self.recorded.slots.len())
+    }
+}

@@ -1,0 +1,133 @@
+//! What all the objects of one open device share.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockReadGuard, Weak};
+
+use uapi::hw::{self, FENCE_CAUSE_CANCELLED, FENCE_CAUSE_FAULT, FENCE_CAUSE_HOST};
+
+use crate::executable::Program;
+use crate::link::Link;
+use crate::memory::Allocator;
+use crate::queue::QueueState;
+use crate::{Error, ErrorKind, Fault, Result, Status, lock};
+
+const REMEMBERED_FAULTS: usize = 64;
+
+pub struct Context {
+    pub link: Arc<Link>,
+    pub allocator: Allocator,
+    queues: RwLock<Vec<Arc<QueueState>>>,
+    /// For the symbol in a fault report.
+    programs: Mutex<Vec<Weak<Program>>>,
+    /// By serial. A fence stays failed after the restart that clears the device's record.
+    faults: Mutex<VecDeque<(u32, Fault)>>,
+}
+
+impl Context {
+    pub fn new(link: Link) -> Self {
+        Self {
+            link: Arc::new(link),
+            allocator: Allocator::default(),
+            queues: RwLock::default(),
+            programs: Mutex::default(),
+            faults: Mutex::default(),
+        }
+    }
+
+    /// Refuses a `thing` whose context is `other`, since its addresses mean nothing here.
+    #[inline]
+    pub fn check_owns(&self, other: &Self, thing: &str) -> Result<()> {
+        if std::ptr::eq(self, other) {
+            return Ok(());
+        }
+        Err(Error::invalid(format!("the {thing} belongs to another open device")))
+    }
+
+    pub fn queues(&self) -> RwLockReadGuard<'_, Vec<Arc<QueueState>>> {
+        self.queues.read().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn change_queues(&self, change: impl FnOnce(&mut Vec<Arc<QueueState>>)) {
+        change(&mut self.queues.write().unwrap_or_else(PoisonError::into_inner));
+    }
+
+    /// Lets go of whatever only finished work was holding.
+    pub fn retire_finished(&self) {
+        self.queues().iter().for_each(|queue| queue.retire_finished());
+    }
+
+    pub fn add_program(&self, program: &Arc<Program>) {
+        let mut programs = lock(&self.programs);
+        programs.retain(|program| program.strong_count() > 0);
+        programs.push(Arc::downgrade(program));
+    }
+
+    pub fn status(&self) -> Result<Status> {
+        self.link.check()?;
+        self.read_status(&mut lock(&self.faults))
+    }
+
+    fn read_status(&self, faults: &mut VecDeque<(u32, Fault)>) -> Result<Status> {
+        let status = self
+            .link
+            .transport()?
+            .status()
+            .map_err(|errno| Error::os("query the context", errno))?;
+        let record = status.fault;
+        let mut fault = None;
+        if record.kind != hw::FAULT_NONE {
+            if faults.front().is_none_or(|(serial, _)| *serial != record.serial) {
+                faults.truncate(REMEMBERED_FAULTS - 1);
+                faults.push_front((
+                    record.serial,
+                    Fault::from_record(&record, self.describe(record.pc)),
+                ));
+            }
+            fault = faults.front().map(|(_, fault)| fault.clone());
+        }
+        Ok(Status { fault, interrupts: status.interrupts, late_wakeups: status.late_wakeups })
+    }
+
+    fn describe(&self, pc: u64) -> Option<String> {
+        lock(&self.programs).iter().find_map(|program| program.upgrade()?.describe(pc))
+    }
+
+    pub fn restart(&self) -> Result<()> {
+        let transport = self.link.transport()?;
+        // Held throughout, so that no fault is cleared before it is remembered.
+        let mut faults = lock(&self.faults);
+        if self.read_status(&mut faults)?.fault.is_some() {
+            transport.restart().map_err(|errno| Error::os("restart the context", errno))?;
+        }
+        Ok(())
+    }
+
+    /// The error that a failed fence value stands for.
+    #[cold]
+    pub fn failure(&self, value: u64) -> Error {
+        let code = value as u32;
+        let is = |cause| value == hw::failed_value(cause, code);
+        if is(FENCE_CAUSE_FAULT) {
+            self.fault_error(code)
+        } else if is(FENCE_CAUSE_HOST) {
+            Error::failed_by_host(code)
+        } else if is(FENCE_CAUSE_CANCELLED) {
+            Error::new(ErrorKind::Cancelled, "the queue was dropped before this work was done")
+        } else {
+            Error::new(ErrorKind::Failed, format!("the fence was overwritten with {value:#x}"))
+        }
+    }
+
+    fn fault_error(&self, serial: u32) -> Error {
+        let mut faults = lock(&self.faults);
+        if faults.front().is_none_or(|(newest, _)| *newest < serial)
+            && let Err(error) = self.read_status(&mut faults)
+        {
+            return error;
+        }
+        match faults.iter().find(|(known, _)| *known == serial) {
+            Some((_, fault)) => Error::faulted(fault.clone()),
+            None => Error::new(ErrorKind::Fault, format!("fault {serial}, whose record is gone")),
+        }
+    }
+}

@@ -1,0 +1,310 @@
+//! Checks commands and turns them into packets, for a ring or for a command buffer.
+
+use std::sync::Arc;
+
+use uapi::hw::ADDRESS_SPACE_SIZE;
+use uapi::init;
+use uapi::packet::*;
+use zerocopy::{IntoBytes, transmute};
+
+use crate::command::{Operand, Place, Word, Work};
+use crate::context::Context;
+use crate::error::check_limit;
+use crate::{Buffer, Command, CommandBuffer, Dispatch, Error, Point, Result, Slot};
+
+pub const MAX_ARGUMENTS: usize = 256;
+pub const MAX_BINDINGS: usize = 255;
+pub const MAX_RECORDED_PACKETS: usize = 1 << 20;
+
+/// A queue's scratch memory holds the arguments, then the binding table.
+const TABLE_OFFSET: usize = MAX_ARGUMENTS * size_of::<u32>();
+pub const SCRATCH_BYTES: usize = TABLE_OFFSET + (MAX_BINDINGS + 1) * size_of::<u64>();
+/// Every call binds the queue's scratch memory here, and the user's slots behind it. That way two
+/// queues can run one command buffer at once.
+const SCRATCH_SLOT: u16 = 0;
+
+const WORDS_PER_PACKET: usize = 6;
+const BYTES_PER_PACKET: usize = WORDS_PER_PACKET * size_of::<u64>();
+
+/// Something that the device uses, held only to keep it alive.
+pub type Resource = Arc<dyn Send + Sync>;
+
+#[derive(Clone, Copy)]
+pub enum Destination {
+    Ring { scratch: u64, capacity: usize },
+    CommandBuffer,
+}
+
+/// What a command buffer asks of one binding.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct SlotUse {
+    size: usize,
+    is_written: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Access {
+    Read,
+    Write,
+}
+
+pub struct Encoder {
+    destination: Destination,
+    pub packets: Vec<Packet>,
+    /// Each with the number of packets after which the device is done with it.
+    pub resources: Vec<(usize, Resource)>,
+    pub slots: Vec<SlotUse>,
+}
+
+impl Encoder {
+    pub fn new(destination: Destination) -> Self {
+        const USUAL_SUBMISSION: usize = 64;
+        Self {
+            destination,
+            packets: Vec::with_capacity(USUAL_SUBMISSION),
+            resources: Vec::with_capacity(USUAL_SUBMISSION),
+            slots: Vec::new(),
+        }
+    }
+
+    pub fn clear(&mut self) {
+        self.packets.clear();
+        self.resources.clear();
+    }
+
+    pub fn end_submission(&mut self) -> &[Packet] {
+        if let Some(last) = self.packets.last_mut() {
+            last.header.flags |= PACKET_END;
+        }
+        &self.packets
+    }
+
+    /// Adds an `OP_WAIT` or an `OP_SIGNAL`.
+    pub fn fence(&mut self, context: &Context, opcode: u16, point: &Point) -> Result<()> {
+        point.check(context)?;
+        let (header, fence) = (Header::new(opcode, 0), point.fence.state.storage.address());
+        self.push(transmute!(init!(FencePacket { header, fence, value: point.value })))?;
+        self.resources.push((self.packets.len(), point.fence.state.clone()));
+        Ok(())
+    }
+
+    /// Adds a command, or after an error nothing.
+    pub fn command(&mut self, context: &Context, command: &Command) -> Result<()> {
+        let (packets, resources, slots) =
+            (self.packets.len(), self.resources.len(), self.slots.clone());
+        let outcome = self.work(context, command.0);
+        if outcome.is_err() {
+            self.packets.truncate(packets);
+            self.resources.truncate(resources);
+            self.slots = slots;
+        }
+        for (done_after, _) in &mut self.resources[resources..] {
+            *done_after = self.packets.len();
+        }
+        outcome
+    }
+
+    fn work(&mut self, context: &Context, work: Work) -> Result<()> {
+        match work {
+            Work::Copy { source, target } => self.copy(context, source, target),
+            Work::Fill { target, pattern } => self.fill(context, target, pattern),
+            Work::Write { target, data } => {
+                let target = self.target(context, target, data.len())?;
+                self.write(target, data)
+            }
+            Work::Dispatch(dispatch) => self.dispatch(context, dispatch),
+            Work::Call { commands, bindings } => self.call(context, commands, bindings),
+            Work::Timestamp { target } => {
+                self.report(context, OP_TIMESTAMP, target, size_of::<u64>())
+            }
+            Work::Sample { target } => {
+                self.report(context, OP_SAMPLE, target, size_of::<Counters>())
+            }
+        }
+    }
+
+    fn push(&mut self, packet: Packet) -> Result<()> {
+        let (limit, holder) = match self.destination {
+            Destination::Ring { capacity, .. } => (capacity, "the queue; split it, or record it"),
+            Destination::CommandBuffer => (MAX_RECORDED_PACKETS, "a command buffer; split it"),
+        };
+        if self.packets.len() == limit {
+            return Err(Error::exhausted(format!(
+                "the work needs more than the {limit} packets of {holder}"
+            )));
+        }
+        self.packets.push(packet);
+        Ok(())
+    }
+
+    /// [`Self::command`] says until when.
+    fn hold(&mut self, resource: Resource) {
+        self.resources.push((0, resource));
+    }
+
+    fn address(&mut self, context: &Context, operand: Operand, access: Access) -> Result<u64> {
+        match operand.0 {
+            Place::Buffer(buffer) => {
+                context.check_owns(&buffer.context, "buffer")?;
+                if access == Access::Write && buffer.is_read_only() {
+                    return Err(Error::invalid(format!("{buffer:?} is read-only to the device")));
+                }
+                self.hold(buffer.storage.clone());
+                Ok(buffer.address())
+            }
+            Place::Slot(slot) => self.slot_address(slot, access),
+        }
+    }
+
+    fn slot_address(&mut self, Slot { index, offset, size }: Slot, access: Access) -> Result<u64> {
+        if matches!(self.destination, Destination::Ring { .. }) {
+            return Err(Error::invalid("a slot only has a meaning in a command buffer"));
+        }
+        check_limit("bindings", index.saturating_add(1), MAX_BINDINGS)?;
+        let end = offset.saturating_add(size);
+        check_limit("bytes in a binding", end, ADDRESS_SPACE_SIZE as usize)?;
+
+        self.slots.resize(self.slots.len().max(index + 1), SlotUse::default());
+        self.slots[index].size = self.slots[index].size.max(end);
+        self.slots[index].is_written |= access == Access::Write;
+        Ok(slot_address(SCRATCH_SLOT + 1 + index as u16, offset as u32))
+    }
+
+    /// The address of memory to which `size` bytes are written.
+    fn target(&mut self, context: &Context, target: Operand, size: usize) -> Result<u64> {
+        if size > target.size() {
+            return Err(Error::invalid(format!(
+                "{size} bytes do not fit a target of {}",
+                target.size()
+            )));
+        }
+        self.address(context, target, Access::Write)
+    }
+
+    fn copy(&mut self, context: &Context, from: Operand, to: Operand) -> Result<()> {
+        if from.size() != to.size() {
+            let (from, to) = (from.size(), to.size());
+            return Err(Error::invalid(format!(
+                "cannot copy {from} bytes to {to}; slice the larger"
+            )));
+        }
+        let (header, size) = (Header::new(OP_COPY, 0), to.size() as u64);
+        let source = self.address(context, from, Access::Read)?;
+        let target = self.address(context, to, Access::Write)?;
+        if source.abs_diff(target) < size {
+            return Err(Error::invalid("the two ranges of a copy overlap"));
+        }
+        self.push(transmute!(init!(CopyPacket { header, target, source, size })))
+    }
+
+    fn fill(&mut self, context: &Context, target: Operand, pattern: &[u8]) -> Result<()> {
+        if !matches!(pattern.len(), 1 | 2 | 4 | 8) {
+            return Err(Error::invalid(format!(
+                "a pattern has 1, 2, 4 or 8 bytes, not {}",
+                pattern.len()
+            )));
+        }
+        let (header, size) = (Header::new(OP_FILL, 0), target.size() as u64);
+        let pattern =
+            u64::from_le_bytes(std::array::from_fn(|index| pattern[index % pattern.len()]));
+        let target = self.address(context, target, Access::Write)?;
+        self.push(transmute!(init!(FillPacket { header, target, pattern, size })))
+    }
+
+    fn write(&mut self, start: u64, bytes: &[u8]) -> Result<()> {
+        for (piece, target) in
+            bytes.chunks(BYTES_PER_PACKET).zip((start..).step_by(BYTES_PER_PACKET))
+        {
+            let mut packet =
+                init!(WritePacket { header: Header::new(OP_WRITE, piece.len() as u32), target });
+            packet.data[..piece.len()].copy_from_slice(piece);
+            self.push(transmute!(packet))?;
+        }
+        Ok(())
+    }
+
+    fn report(
+        &mut self,
+        context: &Context,
+        opcode: u16,
+        target: Operand,
+        size: usize,
+    ) -> Result<()> {
+        let (header, target) = (Header::new(opcode, 0), self.target(context, target, size)?);
+        self.push(transmute!(init!(ReportPacket { header, target })))
+    }
+
+    fn dispatch(&mut self, context: &Context, dispatch: Dispatch) -> Result<()> {
+        let Dispatch { executable, arguments, timeout } = dispatch;
+        context.check_owns(executable.context(), "executable")?;
+        check_limit("arguments", arguments.len(), MAX_ARGUMENTS)?;
+        self.hold(executable.program.clone());
+
+        let block = match self.destination {
+            Destination::Ring { scratch, .. } => scratch,
+            Destination::CommandBuffer => slot_address(SCRATCH_SLOT, 0),
+        };
+        let targets = (block..).step_by(WORDS_PER_PACKET * size_of::<u32>());
+        for (words, target) in arguments.chunks(WORDS_PER_PACKET).zip(targets) {
+            let header = Header::new(OP_WRITE_ADDRESSES, words.len() as u32);
+            let mut packet = init!(WriteAddressesPacket { header, target });
+            for (address, word) in packet.addresses.iter_mut().zip(words) {
+                *address = match word.0 {
+                    Word::Value(value) => value.into(),
+                    // Whether the program writes there is for the MMU to find out.
+                    Word::AddressOf(operand) => self.address(context, operand, Access::Read)?,
+                };
+            }
+            self.push(transmute!(packet))?;
+        }
+
+        let milliseconds = timeout.map(|timeout| timeout.as_nanos().div_ceil(1_000_000).max(1));
+        self.push(transmute!(init!(DispatchPacket {
+            header: Header::new(OP_DISPATCH, 0),
+            entry: executable.entry(),
+            argument: if arguments.is_empty() { 0 } else { block },
+            timeout_ms: milliseconds.and_then(|limit| limit.try_into().ok()).unwrap_or(0),
+        })))
+    }
+
+    fn call(
+        &mut self,
+        context: &Context,
+        commands: &CommandBuffer,
+        bindings: &[&Buffer],
+    ) -> Result<()> {
+        let Destination::Ring { scratch, .. } = self.destination else {
+            return Err(Error::invalid("a command buffer cannot call another"));
+        };
+        let recorded = &commands.recorded;
+        context.check_owns(&recorded.packets.context, "command buffer")?;
+        if bindings.len() < recorded.slots.len() {
+            let (needed, given) = (recorded.slots.len(), bindings.len());
+            return Err(Error::invalid(format!(
+                "the command buffer needs {needed} bindings, not {given}"
+            )));
+        }
+        self.hold(recorded.clone());
+
+        let mut table = [scratch; MAX_BINDINGS + 1];
+        for (index, (&buffer, usage)) in bindings.iter().zip(&recorded.slots).enumerate() {
+            if buffer.size() < usage.size {
+                let (needed, given) = (usage.size, buffer.size());
+                return Err(Error::invalid(format!(
+                    "binding {index} needs {needed} bytes, not {given}"
+                )));
+            }
+            let access = if usage.is_written { Access::Write } else { Access::Read };
+            table[index + 1] = self.address(context, buffer.into(), access)?;
+        }
+        let (table, table_address) =
+            (&table[..=recorded.slots.len()], scratch + TABLE_OFFSET as u64);
+        self.write(table_address, table.as_bytes())?;
+        self.push(transmute!(init!(CallPacket {
+            header: Header::new(OP_CALL, (recorded.packets.size() as u64 / PACKET_SIZE) as u32),
+            packets: recorded.packets.address(),
+            bindings: table_address,
+            binding_count: table.len() as u64,
+        })))
+    }
+}

@@ -1,0 +1,132 @@
+//! Reports of what stopped a context.
+
+use std::fmt;
+use std::time::Duration;
+
+use uapi::hw;
+
+/// What stopped a context, and where.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Fault {
+    /// What happened.
+    pub kind: FaultKind,
+    /// The warp that did it, unless it was a copy or a packet.
+    pub location: Option<Location>,
+}
+
+/// Where a warp stood.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Location {
+    /// Address of the instruction.
+    pub pc: u64,
+    /// The same as `name+0x18`, if a loaded executable has a symbol there.
+    pub symbol: Option<String>,
+    /// Index among the cores of all clusters.
+    pub core: u32,
+    /// Index within the core.
+    pub warp: u32,
+    /// Index within the warp, for a load or a store; otherwise 0.
+    pub lane: u32,
+}
+
+/// The cause of a [`Fault`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum FaultKind {
+    /// A read of this unmapped address.
+    BadRead(u64),
+    /// A write to this unmapped address.
+    BadWrite(u64),
+    /// A write to this address, which is read-only.
+    ReadOnly(u64),
+    /// A jump to this unmapped address.
+    BadFetch(u64),
+    /// An access or a jump to this address, which is not naturally aligned.
+    Misaligned(u64),
+    /// An access to this hole in the shared address space.
+    BadShared(u64),
+    /// An access to Gemmini, at this shared address, on a device that lacks it.
+    NoGemmini(u64),
+    /// This word is no instruction.
+    IllegalInstruction(u64),
+    /// A `split` found the divergence stack full, or a `join` found it empty.
+    Divergence,
+    /// Every live warp waits at a barrier.
+    Deadlock,
+    /// A warp reported this verdict, which is not zero.
+    Verdict(u32),
+    /// A dispatch ran for longer than this.
+    Watchdog(Duration),
+    /// The packet at this address is malformed.
+    BadPacket(u64),
+    /// The ring at this address was overwritten.
+    BadRing(u64),
+    /// The code of a fault that is newer than this library.
+    Unknown(u32),
+}
+
+impl Fault {
+    pub(crate) fn from_record(record: &hw::Fault, symbol: Option<String>) -> Self {
+        let hw::Fault { address, value, pc, .. } = *record;
+        let kind = match record.kind {
+            hw::FAULT_READ => FaultKind::BadRead(address),
+            hw::FAULT_WRITE => FaultKind::BadWrite(address),
+            hw::FAULT_READ_ONLY => FaultKind::ReadOnly(address),
+            hw::FAULT_FETCH => FaultKind::BadFetch(address),
+            hw::FAULT_MISALIGNED => FaultKind::Misaligned(address),
+            hw::FAULT_SHARED => FaultKind::BadShared(address),
+            hw::FAULT_GEMMINI => FaultKind::NoGemmini(address),
+            hw::FAULT_INSTRUCTION => FaultKind::IllegalInstruction(value),
+            hw::FAULT_DIVERGENCE => FaultKind::Divergence,
+            hw::FAULT_DEADLOCK => FaultKind::Deadlock,
+            hw::FAULT_VERDICT => FaultKind::Verdict(value as u32),
+            hw::FAULT_WATCHDOG => FaultKind::Watchdog(Duration::from_millis(value)),
+            hw::FAULT_PACKET => FaultKind::BadPacket(address),
+            hw::FAULT_RING => FaultKind::BadRing(address),
+            other => FaultKind::Unknown(other),
+        };
+        let [core, warp, lane] = [record.core, record.warp, record.lane].map(u32::from);
+        let location = Location { pc, symbol, core, warp, lane };
+        Self { kind, location: (record.core != hw::FAULT_NO_CORE).then_some(location) }
+    }
+}
+
+impl fmt::Display for FaultKind {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match *self {
+            Self::BadRead(address) => write!(f, "read of unmapped address {address:#x}"),
+            Self::BadWrite(address) => write!(f, "write to unmapped address {address:#x}"),
+            Self::ReadOnly(address) => write!(f, "write to read-only address {address:#x}"),
+            Self::BadFetch(address) => write!(f, "jump to unmapped address {address:#x}"),
+            Self::Misaligned(address) => write!(f, "misaligned address {address:#x}"),
+            Self::BadShared(address) => write!(f, "shared address {address:#x} holds nothing"),
+            Self::NoGemmini(address) => {
+                write!(f, "use of Gemmini (shared address {address:#x}), which this device lacks")
+            }
+            Self::IllegalInstruction(word) => write!(f, "illegal instruction {word:#018x}"),
+            Self::Divergence => f.write_str("splits nested too deep, or a join with no split"),
+            Self::Deadlock => f.write_str("deadlock: every live warp waits at a barrier"),
+            Self::Verdict(verdict) => write!(f, "failing verdict {verdict}"),
+            Self::Watchdog(limit) => write!(f, "still running after {limit:?}"),
+            Self::BadPacket(address) => write!(f, "malformed packet at {address:#x}"),
+            Self::BadRing(address) => write!(f, "the ring at {address:#x} was overwritten"),
+            Self::Unknown(code) => write!(f, "fault of unknown kind {code}"),
+        }
+    }
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}", self.kind)?;
+        if let Some(Location { pc, symbol, core, warp, .. }) = &self.location {
+            write!(f, ", at pc {pc:#x}")?;
+            if let Some(symbol) = symbol {
+                write!(f, " <{symbol}>")?;
+            }
+            write!(f, " on core {core}, warp {warp}")?;
+        }
+        Ok(())
+    }
+}

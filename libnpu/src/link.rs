@@ -1,0 +1,71 @@
+//! The open transport, and the check that this is still the process that opened it.
+
+use memmap2::{MmapMut, MmapRaw};
+
+use crate::error::errno_of;
+use crate::transport::{self, Transport};
+use crate::uri::Uri;
+use crate::{Capabilities, Error, ErrorKind, Result};
+
+/// A page that the kernel wipes in a child, which tells of a fork without a system call.
+struct ForkWitness(MmapRaw);
+
+impl ForkWitness {
+    fn new() -> std::io::Result<Self> {
+        let mut page = MmapMut::map_anon(1)?;
+        page[0] = 1;
+        let page = MmapRaw::from(page);
+        // SAFETY: the page is ours alone, and is only read through a raw pointer from here on.
+        let advised = unsafe { libc::madvise(page.as_mut_ptr().cast(), 1, libc::MADV_WIPEONFORK) };
+        if advised == 0 { Ok(Self(page)) } else { Err(std::io::Error::last_os_error()) }
+    }
+
+    #[inline]
+    fn has_forked(&self) -> bool {
+        // SAFETY: the page is mapped, in a child too, and no thread writes it.
+        unsafe { self.0.as_ptr().read_volatile() == 0 }
+    }
+}
+
+pub struct Link {
+    /// Only `drop` takes it.
+    transport: Option<Box<dyn Transport>>,
+    witness: ForkWitness,
+    pub uri: String,
+    pub capabilities: Capabilities,
+}
+
+impl Link {
+    pub fn open(uri: Uri) -> Result<Self> {
+        let witness =
+            ForkWitness::new().map_err(|error| Error::os("open a device", errno_of(error)))?;
+        let (uri, transport) = transport::open(uri)?;
+        let capabilities = Capabilities::from_info(&transport.info());
+        Ok(Self { transport: Some(transport), witness, uri: uri.to_string(), capabilities })
+    }
+
+    /// In a child the device's mappings are missing and our locks may be held for ever, so every
+    /// call and every drop must start here.
+    #[inline]
+    pub fn transport(&self) -> Result<&dyn Transport> {
+        self.transport.as_deref().filter(|_| !self.witness.has_forked()).ok_or_else(|| {
+            Error::new(
+                ErrorKind::Forked,
+                "this device was opened before a fork; open it again in the child",
+            )
+        })
+    }
+
+    #[inline]
+    pub fn check(&self) -> Result<()> {
+        self.transport().map(drop)
+    }
+}
+
+impl Drop for Link {
+    fn drop(&mut self) {
+        if self.witness.has_forked() {
+            std::mem::forget(self.transport.take());
+        }
+    }
+}

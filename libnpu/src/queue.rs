@@ -1,0 +1,217 @@
+//! Queues, which run submissions in order.
+
+use std::collections::VecDeque;
+use std::fmt;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use nix::errno::Errno;
+use uapi::hw;
+use uapi::packet::{OP_SIGNAL, OP_WAIT};
+
+use crate::context::Context;
+use crate::encoder::{Destination, Encoder, Resource, SCRATCH_BYTES};
+use crate::error::check_limit;
+use crate::memory::Storage;
+use crate::ring::Ring;
+use crate::wait::{Condition, Mode};
+use crate::{BufferOptions, Command, Device, Error, ErrorKind, Point, Result, lock};
+
+/// The size of a new queue.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct QueueOptions {
+    packets: usize,
+}
+
+impl Default for QueueOptions {
+    fn default() -> Self {
+        Self { packets: 1024 }
+    }
+}
+
+impl QueueOptions {
+    /// Room for 1024 packets.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Room for at least this many packets.
+    ///
+    /// A wait, a signal and a command take one each. A write takes one for every 48 bytes, and a
+    /// dispatch or a call one more for every 6 arguments or bindings.
+    #[must_use]
+    pub fn packets(self, packets: usize) -> Self {
+        Self { packets }
+    }
+}
+
+/// Runs submissions one after another. Different queues run at the same time.
+///
+/// Dropping it cancels the work that it has not done, and fails that work's fences.
+pub struct Queue {
+    context: Arc<Context>,
+    state: Arc<QueueState>,
+}
+
+pub struct QueueState {
+    pub ring: Ring,
+    /// Where the device builds arguments and binding tables. One will do, since it runs in order.
+    _scratch: Storage,
+    /// Never held across a sleep.
+    writer: Mutex<Writer>,
+}
+
+struct Writer {
+    encoder: Encoder,
+    /// What the device may still use, each with the head from which it no longer does.
+    in_flight: VecDeque<(u64, Resource)>,
+}
+
+impl Writer {
+    fn retire(&mut self, head: u64) {
+        while self.in_flight.pop_front_if(|(done_at, _)| *done_at <= head).is_some() {}
+    }
+}
+
+impl QueueState {
+    pub fn retire_finished(&self) {
+        lock(&self.writer).retire(self.ring.head().value());
+    }
+}
+
+/// Queues.
+impl Device {
+    /// Makes a queue of the default size.
+    pub fn create_queue(&self) -> Result<Queue> {
+        self.create_queue_with(QueueOptions::new())
+    }
+
+    /// Makes a queue of a chosen size.
+    pub fn create_queue_with(&self, options: QueueOptions) -> Result<Queue> {
+        let (context, limits) = (&self.context, self.capabilities().limits);
+        let transport = context.link.transport()?;
+        check_limit("packets in a queue", options.packets, limits.queue_packets)?;
+        let entries = (options.packets as u32).max(hw::MIN_RING_ENTRIES).next_power_of_two();
+
+        let scratch = context.allocate(SCRATCH_BYTES, BufferOptions::new())?;
+        let storage = context.allocate_ring(hw::ring_bytes(entries) as usize)?;
+        let number =
+            transport.create_queue(storage.handle(), entries).map_err(|errno| match errno {
+                Errno::EDQUOT => {
+                    Error::exhausted(format!("the limit of {} queues is reached", limits.queues))
+                }
+                _ => Error::os("create a queue", errno),
+            })?;
+
+        let capacity = entries as usize;
+        let writer = Writer {
+            encoder: Encoder::new(Destination::Ring { scratch: scratch.address(), capacity }),
+            // Enough for a ring full of copies, so that submitting need not allocate.
+            in_flight: VecDeque::with_capacity(2 * capacity),
+        };
+        let ring = Ring::new(storage, entries, number);
+        let state = Arc::new(QueueState { ring, _scratch: scratch, writer: Mutex::new(writer) });
+        context.change_queues(|queues| queues.push(state.clone()));
+        Ok(Queue { context: context.clone(), state })
+    }
+}
+
+impl Queue {
+    /// Has the device wait for `waits`, run `commands` and then signal `signals`.
+    ///
+    /// This blocks only while the queue is full. If a fence in `waits` fails, the commands are
+    /// skipped and `signals` fail with the same cause. After an error nothing has been submitted;
+    /// a context that has faulted gives that error until it is restarted.
+    pub fn submit(&self, waits: &[Point], commands: &[Command], signals: &[Point]) -> Result<()> {
+        self.submit_within(waits, commands, signals, Duration::MAX)
+    }
+
+    /// [`Self::submit`], but fails with [`ErrorKind::Timeout`] if the queue stays full that long.
+    pub fn submit_within(
+        &self,
+        waits: &[Point],
+        commands: &[Command],
+        signals: &[Point],
+        timeout: Duration,
+    ) -> Result<()> {
+        let mut full_since = None;
+        while let Some(needed_head) = self.submit_if_room(waits, commands, signals)? {
+            let remaining =
+                timeout.saturating_sub(full_since.get_or_insert_with(Instant::now).elapsed());
+            if remaining.is_zero() {
+                return Err(Error::new(ErrorKind::Timeout, "the queue is full"));
+            }
+            self.wait_for_head(needed_head, remaining)?;
+        }
+        Ok(())
+    }
+
+    /// Submits, or else returns the head at which there will be room.
+    fn submit_if_room(
+        &self,
+        waits: &[Point],
+        commands: &[Command],
+        signals: &[Point],
+    ) -> Result<Option<u64>> {
+        let (context, ring) = (&*self.context, &self.state.ring);
+        let transport = context.link.transport()?;
+        self.check_fault()?;
+
+        let writer = &mut *lock(&self.state.writer);
+        let (head, tail) = (ring.head().value(), ring.tail());
+        writer.retire(head);
+        let Writer { encoder, in_flight } = writer;
+        let outcome = (|| {
+            waits.iter().try_for_each(|point| encoder.fence(context, OP_WAIT, point))?;
+            commands.iter().try_for_each(|command| encoder.command(context, command))?;
+            signals.iter().try_for_each(|point| encoder.fence(context, OP_SIGNAL, point))?;
+
+            let needed_head =
+                (tail + encoder.packets.len() as u64).saturating_sub(ring.entries.into());
+            if head < needed_head {
+                return Ok(Some(needed_head));
+            }
+            in_flight.extend(
+                encoder.resources.drain(..).map(|(packets, held)| (tail + packets as u64, held)),
+            );
+            ring.push(encoder.end_submission(), transport);
+            Ok(None)
+        })();
+        encoder.clear();
+        outcome
+    }
+
+    /// Waits until everything submitted so far is done, or gives the context's fault.
+    pub fn wait_idle(&self, timeout: Duration) -> Result<()> {
+        self.wait_for_head(self.state.ring.tail(), timeout)?;
+        self.check_fault()?;
+        self.state.retire_finished();
+        Ok(())
+    }
+
+    fn wait_for_head(&self, head: u64, timeout: Duration) -> Result<()> {
+        let targets = std::iter::once((self.state.ring.head(), head));
+        Condition { context: &self.context, targets, mode: Mode::All }.wait(timeout).map(drop)
+    }
+
+    fn check_fault(&self) -> Result<()> {
+        self.state.ring.failure().map_or(Ok(()), |failure| Err(self.context.failure(failure)))
+    }
+}
+
+impl Drop for Queue {
+    fn drop(&mut self) {
+        if let Ok(transport) = self.context.link.transport() {
+            // It fails only if the device is gone, and then the work has stopped anyway.
+            let _ = transport.destroy_queue(self.state.ring.queue);
+            self.context
+                .change_queues(|queues| queues.retain(|queue| !Arc::ptr_eq(queue, &self.state)));
+        }
+    }
+}
+
+impl fmt::Debug for Queue {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "Queue({}, {} packets)", self.state.ring.queue, self.state.ring.entries)
+    }
+}

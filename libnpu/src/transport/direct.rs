@@ -1,0 +1,92 @@
+//! `radiance://direct`: a model of its own, on threads of this process.
+
+use std::os::fd::OwnedFd;
+
+use nix::errno::Errno;
+use sim::{Config, ConfigError, Driver, Region, Session};
+use uapi::ioctl::{CAP_PIN, ContextStatus, Info, Point};
+
+use super::{Placed, Placement, Transport};
+use crate::memory::View;
+use crate::{Error, Result};
+
+pub struct Direct(Session);
+
+impl Direct {
+    pub fn open([clusters, cores, watchdog_ms]: [Option<u32>; 3]) -> Result<Self> {
+        let default = Config::default();
+        let config = Config {
+            clusters: clusters.unwrap_or(default.clusters),
+            cores: cores.unwrap_or(default.cores),
+            watchdog_ms: watchdog_ms.unwrap_or(default.watchdog_ms),
+        };
+        let driver = Driver::start(config).map_err(|error| match error {
+            ConfigError::OutOfRange { .. } => Error::invalid(format!("bad device URI: {error}")),
+            ConfigError::Host(_) => Error::exhausted(error.to_string()),
+        })?;
+        driver.open().map(Self).map_err(|errno| Error::os("open the device model", errno))
+    }
+}
+
+impl Transport for Direct {
+    fn info(&self) -> Info {
+        let mut info = self.0.info();
+        info.capabilities |= CAP_PIN;
+        info
+    }
+
+    unsafe fn create_buffer(
+        &self,
+        size: usize,
+        placement: Placement,
+    ) -> Result<(Placed, View), Errno> {
+        let memory = View::anonymous(size)?;
+        // SAFETY: our caller keeps the view alive as `pin` requires.
+        Ok((unsafe { self.pin(&memory, placement) }?, memory))
+    }
+
+    unsafe fn pin(&self, memory: &View, placement: Placement) -> Result<Placed, Errno> {
+        // SAFETY: the view outlives the buffer, as our caller promises, and gives no references.
+        let region =
+            unsafe { Region::borrowed(memory.start(), memory.size(), memory.is_writable()) };
+        let placed = self.0.add_buffer(region, placement.flags, placement.address)?;
+        Ok(Placed { handle: placed.handle, address: placed.address, needs_sync: false })
+    }
+
+    fn destroy_buffer(&self, handle: u32) -> Result<(), Errno> {
+        self.0.destroy_buffer(handle)
+    }
+
+    fn create_queue(&self, handle: u32, entries: u32) -> Result<u32, Errno> {
+        self.0.create_queue(handle, entries)
+    }
+
+    fn destroy_queue(&self, queue: u32) -> Result<(), Errno> {
+        self.0.destroy_queue(queue)
+    }
+
+    fn doorbell(&self, queue: u32) {
+        self.0.doorbell(queue);
+    }
+
+    fn watch(&self, points: &[Point], flags: u32) -> Result<OwnedFd, Errno> {
+        self.0.watch(points, flags)
+    }
+
+    fn notify(&self) -> Result<(), Errno> {
+        self.0.notify();
+        Ok(())
+    }
+
+    fn status(&self) -> Result<ContextStatus, Errno> {
+        Ok(self.0.status())
+    }
+
+    fn restart(&self) -> Result<(), Errno> {
+        self.0.restart()
+    }
+
+    fn read_register(&self, offset: u32) -> Result<u32, Errno> {
+        Ok(self.0.read_register(offset))
+    }
+}

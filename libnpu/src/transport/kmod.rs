@@ -1,0 +1,264 @@
+//! `radiance://kmod`: a device behind `npu.ko`.
+
+use std::fs::File;
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use memmap2::{MmapOptions, MmapRaw};
+use nix::errno::Errno;
+use nix::time::{ClockId, clock_gettime};
+use uapi::hw::WINDOW_SIZE;
+use uapi::init;
+use uapi::ioctl::*;
+use uapi::request::*;
+use volatile_register::{RO, WO};
+use zerocopy::{FromBytes, IntoBytes};
+
+use super::{Placed, Placement, Transport, no_free_context};
+use crate::error::errno_of;
+use crate::memory::View;
+use crate::{Error, ErrorKind, Result, discovery};
+
+/// The device with the `wanted` index, or else the first; or what to do about its absence.
+pub fn choose(wanted: Option<u32>) -> Result<u32> {
+    let present = discovery::kernel_devices();
+    if let Some(&index) = present.iter().find(|&&index| wanted.is_none_or(|wanted| wanted == index))
+    {
+        return Ok(index);
+    }
+    let is_loaded = Path::new("/sys/module/npu").exists();
+    let message = match (wanted, discovery::unbound_pci_function()) {
+        (Some(wanted), _) if !present.is_empty() => {
+            format!("there is no kernel device {wanted}; choose one of {present:?}")
+        }
+        (_, Some(function)) if is_loaded => format!(
+            "the npu module has not taken the device at PCI {function}; `dmesg | grep npu` says why"
+        ),
+        (_, Some(function)) => format!(
+            "the device at PCI {function} has no driver: load the module with `sudo modprobe npu` \
+             or `sudo insmod npu.ko`"
+        ),
+        (_, None) if is_loaded => {
+            "the npu module has found no device; check `lspci`, or use radiance://direct".to_owned()
+        }
+        (_, None) => "the npu module is not loaded and no device is in sight; on a board run \
+                      `sudo modprobe npu`, or else use radiance://direct"
+            .to_owned(),
+    };
+    Err(Error::new(ErrorKind::NotFound, message))
+}
+
+fn explain_open_failure(node: &Path, errno: Errno) -> Error {
+    let shown = node.display();
+    match errno {
+        Errno::EACCES | Errno::EPERM => Error::new(
+            ErrorKind::PermissionDenied,
+            format!(
+                "no permission to open {shown}: join the group that owns it (see `ls -l {shown}`), \
+                 or run as root"
+            ),
+        ),
+        Errno::ENOENT => Error::new(
+            ErrorKind::NotFound,
+            format!("the device exists but {shown} does not; in a container, pass that node in"),
+        ),
+        Errno::ENXIO => Error::new(
+            ErrorKind::NotFound,
+            format!("no driver is behind {shown}: load the module with `sudo modprobe npu`"),
+        ),
+        Errno::EBUSY => no_free_context(node),
+        _ => Error::os(&format!("open {shown}"), errno),
+    }
+}
+
+/// A mapped window of the device's BAR.
+struct Window(MmapRaw);
+
+impl Window {
+    fn doorbell(file: &File) -> Result<Self, Errno> {
+        Self::options(MMAP_DOORBELL).map_raw(file).map(Self).map_err(errno_of)
+    }
+
+    fn registers(file: &File) -> Result<Self, Errno> {
+        Self::options(MMAP_REGISTERS).map_raw_read_only(file).map(Self).map_err(errno_of)
+    }
+
+    fn options(offset: u64) -> MmapOptions {
+        let mut options = MmapOptions::new();
+        options.offset(offset).len(WINDOW_SIZE as usize);
+        options
+    }
+
+    fn read(&self, offset: u32) -> Option<u32> {
+        let register =
+            (offset < WINDOW_SIZE && offset.is_multiple_of(4)).then_some(offset as usize)?;
+        // SAFETY: the register is aligned and within the mapping, and reading has no side effect.
+        Some(unsafe { &*self.0.as_ptr().add(register).cast::<RO<u32>>() }.read())
+    }
+
+    fn ring(&self, queue: u32) {
+        // SAFETY: only the writable doorbell window is rung, and the device takes any value.
+        unsafe { (*self.0.as_ptr().cast::<WO<u32>>()).write(queue) };
+    }
+}
+
+/// Makes a call, again if a signal interrupts it: every ioctl of ours allows that.
+///
+/// # Safety
+///
+/// `T` must be the argument of `request`, and any pointer in it valid as the header describes.
+unsafe fn ioctl<T: FromBytes + IntoBytes>(
+    file: &File,
+    request: u32,
+    argument: &mut T,
+) -> Result<i32, Errno> {
+    loop {
+        // SAFETY: the caller vouches for the argument, and any bytes are a valid `T`.
+        let outcome = unsafe { libc::ioctl(file.as_raw_fd(), request as _, &raw mut *argument) };
+        match Errno::result(outcome) {
+            Err(Errno::EINTR) => {}
+            outcome => return outcome,
+        }
+    }
+}
+
+/// An argument that holds no pointer, and so cannot make its call unsafe.
+trait PlainArgument: FromBytes + IntoBytes {}
+
+impl PlainArgument for Action {}
+impl PlainArgument for BufferCreate {}
+impl PlainArgument for BufferDestroy {}
+impl PlainArgument for BufferSync {}
+impl PlainArgument for ContextStatus {}
+impl PlainArgument for Info {}
+impl PlainArgument for QueueCreate {}
+impl PlainArgument for QueueDestroy {}
+
+fn call<const REQUEST: u32, T: PlainArgument>(file: &File, mut argument: T) -> Result<T, Errno> {
+    const { assert!((REQUEST >> 16) as usize & 0x1fff == size_of::<T>()) };
+    // SAFETY: the request has the argument's size, and the argument has no pointer.
+    unsafe { ioctl(file, REQUEST, &mut argument) }.map(|_| argument)
+}
+
+pub struct Kmod {
+    file: File,
+    info: Info,
+    doorbell: Window,
+}
+
+impl Kmod {
+    pub fn open(index: u32) -> Result<Self> {
+        let node = discovery::node_path(index);
+        let file = File::options().read(true).write(true).open(&node);
+        let file = file.map_err(|error| explain_open_failure(&node, errno_of(error)))?;
+        let info = call::<IOCTL_INFO, _>(&file, Info::default())
+            .map_err(|errno| Error::os(&format!("query {}", node.display()), errno))?;
+        if info.abi_major != ABI_MAJOR {
+            let message = format!(
+                "the npu module has ABI version {} and this library {ABI_MAJOR}; upgrade the older",
+                info.abi_major
+            );
+            return Err(Error::new(ErrorKind::Unsupported, message));
+        }
+        let doorbell =
+            Window::doorbell(&file).map_err(|errno| Error::os("map the doorbell", errno))?;
+        Ok(Self { file, info, doorbell })
+    }
+}
+
+fn placed(handle: u32, address: u64, properties: u32) -> Placed {
+    Placed { handle, address, needs_sync: properties & BUFFER_NEEDS_SYNC != 0 }
+}
+
+/// `Instant` reads the same clock, but does not show its value.
+fn monotonic_nanoseconds(deadline: Instant) -> Result<u64, Errno> {
+    let remaining = deadline.saturating_duration_since(Instant::now());
+    let now = Duration::from(clock_gettime(ClockId::CLOCK_MONOTONIC)?);
+    Ok(now.saturating_add(remaining).as_nanos().min(NO_DEADLINE.into()) as u64)
+}
+
+impl Transport for Kmod {
+    fn info(&self) -> Info {
+        self.info
+    }
+
+    unsafe fn create_buffer(
+        &self,
+        size: usize,
+        placement: Placement,
+    ) -> Result<(Placed, View), Errno> {
+        let Placement { flags, address } = placement;
+        let request = init!(BufferCreate { size: size as u64, flags, address });
+        let created = call::<IOCTL_BUFFER_CREATE, _>(&self.file, request)?;
+        let view = View::shared(&self.file, created.mmap_offset, size).inspect_err(|_| {
+            let _ = self.destroy_buffer(created.handle);
+        })?;
+        Ok((placed(created.handle, created.address, created.properties), view))
+    }
+
+    unsafe fn pin(&self, memory: &View, placement: Placement) -> Result<Placed, Errno> {
+        let Placement { flags, address } = placement;
+        let (pointer, size) = (memory.start().as_ptr() as u64, memory.size() as u64);
+        let mut request = init!(BufferPin { pointer, size, flags, address });
+        // SAFETY: the view gives no references, so the device may write it for as long as it lives.
+        unsafe { ioctl(&self.file, IOCTL_BUFFER_PIN, &mut request) }?;
+        Ok(placed(request.handle, request.address, request.properties))
+    }
+
+    fn destroy_buffer(&self, handle: u32) -> Result<(), Errno> {
+        call::<IOCTL_BUFFER_DESTROY, _>(&self.file, init!(BufferDestroy { handle })).map(drop)
+    }
+
+    fn sync(&self, handle: u32, direction: u32, offset: usize, size: usize) -> Result<(), Errno> {
+        let request =
+            init!(BufferSync { handle, direction, offset: offset as u64, size: size as u64 });
+        call::<IOCTL_BUFFER_SYNC, _>(&self.file, request).map(drop)
+    }
+
+    fn create_queue(&self, handle: u32, entries: u32) -> Result<u32, Errno> {
+        Ok(call::<IOCTL_QUEUE_CREATE, _>(&self.file, init!(QueueCreate { handle, entries }))?.queue)
+    }
+
+    fn destroy_queue(&self, queue: u32) -> Result<(), Errno> {
+        call::<IOCTL_QUEUE_DESTROY, _>(&self.file, init!(QueueDestroy { queue })).map(drop)
+    }
+
+    fn doorbell(&self, queue: u32) {
+        self.doorbell.ring(queue);
+    }
+
+    fn watch(&self, points: &[Point], flags: u32) -> Result<OwnedFd, Errno> {
+        let (points, count) = (points.as_ptr() as u64, points.len() as u32);
+        // SAFETY: the kernel only reads `count` points, during the call.
+        let watch = unsafe {
+            ioctl(&self.file, IOCTL_FENCE_WATCH, &mut init!(FenceWatch { points, count, flags }))
+        }?;
+        // SAFETY: the call returns a new descriptor, which nothing else owns.
+        Ok(unsafe { OwnedFd::from_raw_fd(watch) })
+    }
+
+    fn sleep(&self, points: &[Point], flags: u32, deadline: Option<Instant>) -> Result<(), Errno> {
+        let (points, count) = (points.as_ptr() as u64, points.len() as u32);
+        let deadline_ns = deadline.map_or(Ok(NO_DEADLINE), monotonic_nanoseconds)?;
+        let mut request = init!(FenceWait { points, count, flags, deadline_ns });
+        // SAFETY: the kernel only reads `count` points, during the call.
+        unsafe { ioctl(&self.file, IOCTL_FENCE_WAIT, &mut request) }.map(drop)
+    }
+
+    fn notify(&self) -> Result<(), Errno> {
+        call::<IOCTL_FENCE_NOTIFY, _>(&self.file, Action::default()).map(drop)
+    }
+
+    fn status(&self) -> Result<ContextStatus, Errno> {
+        call::<IOCTL_CONTEXT_STATUS, _>(&self.file, ContextStatus::default())
+    }
+
+    fn restart(&self) -> Result<(), Errno> {
+        call::<IOCTL_CONTEXT_RESTART, _>(&self.file, Action::default()).map(drop)
+    }
+
+    fn read_register(&self, offset: u32) -> Result<u32, Errno> {
+        Window::registers(&self.file)?.read(offset).ok_or(Errno::EINVAL)
+    }
+}

@@ -1,0 +1,141 @@
+//! The three ways to reach a device. Each supplies only what the ioctls supply, and fails with
+//! their errno; rings and fences are the same code on all of them.
+
+#[cfg(feature = "direct")]
+mod direct;
+#[cfg(feature = "kmod")]
+mod kmod;
+#[cfg(feature = "rpc")]
+mod rpc;
+
+use std::os::fd::{AsFd, OwnedFd};
+use std::time::Instant;
+
+use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, ppoll};
+use uapi::ioctl::{ContextStatus, Info, Point};
+
+use crate::memory::View;
+use crate::uri::Uri;
+use crate::{Error, ErrorKind, Result, discovery};
+
+/// The `BUFFER_*` flags of a new buffer, and its address if it is fixed.
+#[derive(Clone, Copy)]
+pub struct Placement {
+    pub flags: u32,
+    pub address: u64,
+}
+
+/// A buffer that the device can reach.
+#[derive(Clone, Copy)]
+pub struct Placed {
+    pub handle: u32,
+    pub address: u64,
+    pub needs_sync: bool,
+}
+
+pub trait Transport: Send + Sync {
+    fn info(&self) -> Info;
+
+    /// # Safety
+    ///
+    /// The view must live until [`Self::destroy_buffer`] returns or the transport is dropped.
+    unsafe fn create_buffer(
+        &self,
+        size: usize,
+        placement: Placement,
+    ) -> Result<(Placed, View), Errno>;
+
+    /// # Safety
+    ///
+    /// As for [`Self::create_buffer`].
+    unsafe fn pin(&self, _memory: &View, _placement: Placement) -> Result<Placed, Errno> {
+        Err(Errno::EOPNOTSUPP)
+    }
+
+    fn destroy_buffer(&self, handle: u32) -> Result<(), Errno>;
+
+    /// Called only for a buffer that needs it.
+    fn sync(
+        &self,
+        _handle: u32,
+        _direction: u32,
+        _offset: usize,
+        _size: usize,
+    ) -> Result<(), Errno> {
+        Err(Errno::EOPNOTSUPP)
+    }
+
+    fn create_queue(&self, handle: u32, entries: u32) -> Result<u32, Errno>;
+
+    fn destroy_queue(&self, queue: u32) -> Result<(), Errno>;
+
+    /// If the device is gone, the next wait will say so.
+    fn doorbell(&self, queue: u32);
+
+    fn watch(&self, points: &[Point], flags: u32) -> Result<OwnedFd, Errno>;
+
+    /// Sleeps until the wait may be over. The caller looks at the fences to find out.
+    fn sleep(&self, points: &[Point], flags: u32, deadline: Option<Instant>) -> Result<(), Errno> {
+        poll_readable(&self.watch(points, flags)?, deadline)
+    }
+
+    fn notify(&self) -> Result<(), Errno>;
+
+    fn status(&self) -> Result<ContextStatus, Errno>;
+
+    fn restart(&self) -> Result<(), Errno>;
+
+    fn read_register(&self, offset: u32) -> Result<u32, Errno>;
+}
+
+/// Fails with `ETIMEDOUT` if the descriptor is not readable by the deadline.
+pub fn poll_readable(descriptor: &OwnedFd, deadline: Option<Instant>) -> Result<(), Errno> {
+    let mut descriptors = [PollFd::new(descriptor.as_fd(), PollFlags::POLLIN)];
+    loop {
+        let remaining = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
+        match ppoll(&mut descriptors, remaining.map(Into::into), None) {
+            Err(Errno::EINTR) => {}
+            Ok(0) => return Err(Errno::ETIMEDOUT),
+            ready => return ready.map(drop),
+        }
+    }
+}
+
+/// Opens a context, and says exactly which device it is on.
+pub fn open(uri: Uri) -> Result<(Uri, Box<dyn Transport>)> {
+    match uri {
+        Uri::Automatic => {
+            let has_hardware = !discovery::kernel_devices().is_empty()
+                || discovery::unbound_pci_function().is_some();
+            let use_kernel = has_hardware || !cfg!(feature = "direct");
+            let opened =
+                open(if use_kernel { Uri::Kmod(None) } else { Uri::Direct(Default::default()) })?;
+            log::info!("radiance:// is {}", opened.0);
+            Ok(opened)
+        }
+        #[cfg(feature = "kmod")]
+        Uri::Kmod(index) => {
+            let index = kmod::choose(index)?;
+            Ok((Uri::Kmod(Some(index)), Box::new(kmod::Kmod::open(index)?)))
+        }
+        #[cfg(feature = "rpc")]
+        Uri::Rpc(socket) => {
+            let socket = socket.unwrap_or_else(discovery::default_socket_path);
+            let transport = rpc::Rpc::open(&socket)?;
+            Ok((Uri::Rpc(Some(socket)), Box::new(transport)))
+        }
+        #[cfg(feature = "direct")]
+        Uri::Direct(settings) => Ok((uri, Box::new(direct::Direct::open(settings)?))),
+        #[allow(unreachable_patterns, reason = "only a build without some transport gets here")]
+        _ => Err(Error::new(
+            ErrorKind::Unsupported,
+            format!("libnpu was built without {uri}; enable the Cargo feature of that name"),
+        )),
+    }
+}
+
+#[cfg(any(feature = "kmod", feature = "rpc"))]
+fn no_free_context(device: &std::path::Path) -> Error {
+    Error::exhausted(format!("all the contexts of {device:?} are in use; close another client"))
+}

@@ -1,0 +1,161 @@
+//! Device URIs.
+
+use std::ffi::OsString;
+use std::fmt::{self, Write};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::PathBuf;
+
+use crate::{Error, Result};
+
+const SCHEME: &str = "radiance://";
+const FORMS: &str = "use radiance://, radiance://kmod[/N], radiance://rpc[?socket=PATH] or \
+                     radiance://direct";
+/// The parameters of `radiance://direct`, in the order of [`Uri::Direct`]'s values.
+const MODEL_PARAMETERS: [&str; 3] = ["clusters", "cores", "watchdog_ms"];
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Uri {
+    Automatic,
+    Kmod(Option<u32>),
+    Rpc(Option<PathBuf>),
+    Direct([Option<u32>; MODEL_PARAMETERS.len()]),
+}
+
+impl Uri {
+    pub fn parse(text: &str) -> Result<Self> {
+        Self::parse_parts(text)
+            .map_err(|problem| Error::invalid(format!("bad device URI {text:?}: {problem}")))
+    }
+
+    fn parse_parts(text: &str) -> Result<Self, String> {
+        let rest = text.strip_prefix(SCHEME).ok_or(FORMS)?;
+        let (path, query) = rest.split_once('?').unwrap_or((rest, ""));
+        let path = path.strip_suffix('/').unwrap_or(path);
+        match path.split_once('/').unwrap_or((path, "")) {
+            ("", "") => parameters(query, []).map(|[]| Self::Automatic),
+            ("kmod", index) => {
+                let [] = parameters(query, [])?;
+                Ok(Self::Kmod((!index.is_empty()).then(|| number(index)).transpose()?))
+            }
+            ("rpc", "") => {
+                let [socket] = parameters(query, ["socket"])?;
+                Ok(Self::Rpc(socket.map(unescape).transpose()?))
+            }
+            ("direct", "") => {
+                let mut values = [None; MODEL_PARAMETERS.len()];
+                for (value, text) in values.iter_mut().zip(parameters(query, MODEL_PARAMETERS)?) {
+                    *value = text.map(number).transpose()?;
+                }
+                Ok(Self::Direct(values))
+            }
+            _ => Err(FORMS.to_owned()),
+        }
+    }
+}
+
+/// The values of the parameters `names`, which are the only ones allowed.
+fn parameters<'a, const N: usize>(
+    query: &'a str,
+    names: [&str; N],
+) -> Result<[Option<&'a str>; N], String> {
+    let mut values = [None; N];
+    for pair in query.split('&').filter(|pair| !pair.is_empty()) {
+        let (name, value) = pair.split_once('=').unwrap_or((pair, ""));
+        let Some(index) = names.iter().position(|known| *known == name) else {
+            let known = if N == 0 { "none".to_owned() } else { names.join(", ") };
+            return Err(format!("unknown parameter {name:?}; this device takes {known}"));
+        };
+        if value.is_empty() || values[index].replace(value).is_some() {
+            return Err(format!("give {name} exactly one value"));
+        }
+    }
+    Ok(values)
+}
+
+fn number(text: &str) -> Result<u32, String> {
+    text.parse().map_err(|_| format!("{text:?} is not a whole number from 0 to {}", u32::MAX))
+}
+
+fn unescape(text: &str) -> Result<PathBuf, String> {
+    let mut parts = text.split('%');
+    let mut bytes = parts.next().unwrap_or_default().as_bytes().to_vec();
+    for part in parts {
+        let digits = part.split_at_checked(2).filter(|(digits, _)| !digits.starts_with('+'));
+        let escape =
+            digits.and_then(|(digits, rest)| Some((u8::from_str_radix(digits, 16).ok()?, rest)));
+        let (byte, rest) =
+            escape.ok_or("% must be followed by two hexadecimal digits; write it as %25")?;
+        bytes.push(byte);
+        bytes.extend(rest.as_bytes());
+    }
+    Ok(OsString::from_vec(bytes).into())
+}
+
+impl fmt::Display for Uri {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(SCHEME)?;
+        match self {
+            Self::Automatic => Ok(()),
+            Self::Kmod(None) => f.write_str("kmod"),
+            Self::Kmod(Some(index)) => write!(f, "kmod/{index}"),
+            Self::Rpc(None) => f.write_str("rpc"),
+            Self::Rpc(Some(socket)) => {
+                f.write_str("rpc?socket=")?;
+                socket.as_os_str().as_bytes().iter().try_for_each(|&byte| match byte {
+                    b'/' | b'-' | b'.' | b'_' | b'~' => f.write_char(byte.into()),
+                    _ if byte.is_ascii_alphanumeric() => f.write_char(byte.into()),
+                    _ => write!(f, "%{byte:02X}"),
+                })
+            }
+            Self::Direct(values) => {
+                f.write_str("direct")?;
+                let given =
+                    MODEL_PARAMETERS.iter().zip(values).filter_map(|(n, v)| Some((n, (*v)?)));
+                given.enumerate().try_for_each(|(index, (name, value))| {
+                    write!(f, "{}{name}={value}", if index == 0 { '?' } else { '&' })
+                })
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_form_reads_and_prints() {
+        for (text, uri) in [
+            ("radiance://", Uri::Automatic),
+            ("radiance://kmod", Uri::Kmod(None)),
+            ("radiance://kmod/1", Uri::Kmod(Some(1))),
+            ("radiance://rpc", Uri::Rpc(None)),
+            ("radiance://rpc?socket=/a%20b/%26%25", Uri::Rpc(Some("/a b/&%".into()))),
+            ("radiance://direct", Uri::Direct([None; 3])),
+            ("radiance://direct?clusters=2&watchdog_ms=0", Uri::Direct([Some(2), None, Some(0)])),
+        ] {
+            assert_eq!(Uri::parse(text).unwrap(), uri);
+            assert_eq!(uri.to_string(), text);
+        }
+    }
+
+    #[test]
+    fn each_mistake_is_named() {
+        for (text, cause) in [
+            ("", "use radiance://"),
+            ("/dev/npu0", "use radiance://"),
+            ("radiance://gpu", "use radiance://"),
+            ("radiance://direct/1", "use radiance://"),
+            ("radiance://kmod/one", "\"one\" is not a whole number"),
+            ("radiance://kmod?socket=x", "unknown parameter \"socket\"; this device takes none"),
+            ("radiance://rpc?path=x", "this device takes socket"),
+            ("radiance://rpc?socket=", "give socket exactly one value"),
+            ("radiance://rpc?socket=a&socket=b", "give socket exactly one value"),
+            ("radiance://rpc?socket=100%", "write it as %25"),
+            ("radiance://rpc?socket=%é", "write it as %25"),
+        ] {
+            let message = Uri::parse(text).unwrap_err().to_string();
+            assert!(message.contains(cause), "{message}");
+        }
+    }
+}

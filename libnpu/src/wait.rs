@@ -1,0 +1,193 @@
+//! Host waits: read, spin briefly, then sleep until an interrupt.
+
+use std::fmt::Write;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::time::{Duration, Instant};
+
+use nix::errno::Errno;
+use uapi::hw::FENCE_FAILED;
+use uapi::ioctl::WAIT_ANY;
+
+use crate::context::Context;
+use crate::error::check_limit;
+use crate::timeline::Timeline;
+use crate::transport::poll_readable;
+use crate::{Device, Error, ErrorKind, Fence, Point, Result};
+
+/// About what a sleep and a wake-up cost.
+const SPIN: Duration = Duration::from_micros(50);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    All,
+    Any,
+}
+
+/// Values on timelines, and whether one or all of them are wanted.
+pub struct Condition<'a, T> {
+    pub context: &'a Context,
+    pub targets: T,
+    pub mode: Mode,
+}
+
+impl<'a, T: Iterator<Item = (Timeline<'a>, u64)> + Clone> Condition<'a, T> {
+    /// If it is met, the index of the first target that is reached.
+    fn evaluate(&self) -> Result<Option<usize>> {
+        let (mut first_reached, mut all_reached) = (None, true);
+        for (index, (timeline, wanted)) in self.targets.clone().enumerate() {
+            match timeline.value() {
+                failed @ FENCE_FAILED.. => return Err(self.context.failure(failed)),
+                value if value >= wanted => first_reached = first_reached.or(Some(index)),
+                _ => all_reached = false,
+            }
+        }
+        Ok(match self.mode {
+            Mode::All => all_reached.then_some(0),
+            Mode::Any => first_reached,
+        })
+    }
+
+    /// The points and the flags for the driver.
+    fn request(&self) -> (Vec<uapi::ioctl::Point>, u32) {
+        let points = self.targets.clone().map(|(timeline, value)| timeline.point(value));
+        (points.collect(), if self.mode == Mode::Any { WAIT_ANY } else { 0 })
+    }
+
+    pub fn wait(&self, timeout: Duration) -> Result<usize> {
+        let transport = self.context.link.transport()?;
+        if let Some(index) = self.evaluate()? {
+            return Ok(index);
+        }
+        if timeout.is_zero() {
+            return Err(Error::new(ErrorKind::Timeout, "the work is not done yet"));
+        }
+
+        let start = Instant::now();
+        while start.elapsed() < SPIN.min(timeout) {
+            if let Some(index) = self.evaluate()? {
+                return Ok(index);
+            }
+            std::hint::spin_loop();
+        }
+
+        let (points, flags) = self.request();
+        loop {
+            let slept = transport.sleep(&points, flags, start.checked_add(timeout));
+            match (self.evaluate()?, slept) {
+                (Some(index), _) => return Ok(index),
+                (None, Ok(())) => {}
+                (None, Err(Errno::ETIMEDOUT)) => return Err(self.timed_out(timeout)),
+                (None, Err(errno)) => return Err(self.refused("wait for a fence", errno)),
+            }
+        }
+    }
+
+    /// The state of the rings tells a device that has stopped from work that was never submitted.
+    fn timed_out(&self, timeout: Duration) -> Error {
+        let mut message = format!("timed out after {timeout:?}");
+        if let Some((timeline, wanted)) =
+            self.targets.clone().find(|(line, wanted)| line.value() < *wanted)
+        {
+            let _ = write!(message, " at value {} of {wanted}", timeline.value());
+        }
+        for queue in self.context.queues().iter() {
+            let _ = write!(message, "; {}", queue.ring);
+        }
+        Error::new(ErrorKind::Timeout, message)
+    }
+
+    fn refused(&self, action: &str, errno: Errno) -> Error {
+        if errno != Errno::EDQUOT {
+            return Error::os(action, errno);
+        }
+        let limit = self.context.link.capabilities.limits.watches;
+        Error::exhausted(format!("cannot {action}: the limit of {limit} watches is reached"))
+    }
+}
+
+fn condition<'a>(
+    context: &'a Context,
+    points: &'a [Point<'a>],
+    mode: Mode,
+) -> Result<Condition<'a, impl Iterator<Item = (Timeline<'a>, u64)> + Clone>> {
+    context.link.check()?;
+    if points.is_empty() {
+        return Err(Error::invalid("a wait needs at least one point"));
+    }
+    check_limit("points in a wait", points.len(), context.link.capabilities.limits.wait_points)?;
+    points.iter().try_for_each(|point| point.check(context))?;
+    let targets = points.iter().map(|point| (point.fence.timeline(), point.value));
+    Ok(Condition { context, targets, mode })
+}
+
+pub fn wait_for_points(
+    context: &Context,
+    points: &[Point],
+    mode: Mode,
+    timeout: Duration,
+) -> Result<usize> {
+    condition(context, points, mode)?.wait(timeout)
+}
+
+/// Waits for several fences. Each ends with an error as soon as one of its fences fails.
+impl Device {
+    /// Waits until every point is reached.
+    pub fn wait_all(&self, points: &[Point], timeout: Duration) -> Result<()> {
+        wait_for_points(&self.context, points, Mode::All, timeout).map(drop)
+    }
+
+    /// Waits until a point is reached, and returns the index of the first that is.
+    pub fn wait_any(&self, points: &[Point], timeout: Duration) -> Result<usize> {
+        wait_for_points(&self.context, points, Mode::Any, timeout)
+    }
+
+    /// [`Self::wait_all`] as a descriptor for an event loop.
+    pub fn watch_all(&self, points: &[Point]) -> Result<Watch> {
+        self.watch(points, Mode::All)
+    }
+
+    /// [`Self::wait_any`] as a descriptor for an event loop.
+    pub fn watch_any(&self, points: &[Point]) -> Result<Watch> {
+        self.watch(points, Mode::Any)
+    }
+
+    fn watch(&self, points: &[Point], mode: Mode) -> Result<Watch> {
+        let condition = condition(&self.context, points, mode)?;
+        let (request, flags) = condition.request();
+        let descriptor = self.context.link.transport()?.watch(&request, flags);
+        let descriptor = descriptor.map_err(|errno| condition.refused("watch a fence", errno))?;
+        let points = points.iter().map(|point| (point.fence.clone(), point.value)).collect();
+        Ok(Watch { descriptor, device: self.clone(), points, mode })
+    }
+}
+
+/// A descriptor that is readable from the moment at which a wait would have ended. Only poll it:
+/// there is nothing to read. Dropping it cancels the wait.
+#[derive(Debug)]
+pub struct Watch {
+    descriptor: OwnedFd,
+    device: Device,
+    points: Vec<(Fence, u64)>,
+    mode: Mode,
+}
+
+impl Watch {
+    /// Whether the points are reached; or the error with which the wait has ended.
+    pub fn is_reached(&self) -> Result<bool> {
+        let context = &*self.device.context;
+        context.link.check()?;
+        let targets = self.points.iter().map(|(fence, value)| (fence.timeline(), *value));
+        let is_reached = Condition { context, targets, mode: self.mode }.evaluate()?.is_some();
+        if !is_reached && poll_readable(&self.descriptor, Some(Instant::now())).is_ok() {
+            // A lost device ends a watch too.
+            context.status()?;
+        }
+        Ok(is_reached)
+    }
+}
+
+impl AsFd for Watch {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.descriptor.as_fd()
+    }
+}
