@@ -5,12 +5,14 @@
  * of the process that opened it; calls from any other fail with EPERM.
  *
  * A struct may grow at its end. The driver takes its size from the request
- * number: missing fields count as zero, and fields that the driver does not
- * know must be zero on input (or E2BIG) and are zero on output. Reserved
- * fields and unknown flags must be zero (or EINVAL).
+ * number: fields added since the caller was built count as zero, and fields
+ * that the driver does not know must be zero on input (or E2BIG) and are zero
+ * on output. Reserved fields and unknown flags must be zero (or EINVAL). An
+ * unknown handle or queue gives ENOENT.
  *
- * Any call fails with ENODEV once the device is gone, and with ECONNRESET once
- * a reset of the device has lost the context.
+ * Calls fail with ENODEV once the device is gone, and with ECONNRESET once a
+ * reset of the device has lost the context; such a context can still destroy
+ * its buffers and queues. open() fails with EBUSY if no context is free.
  */
 #ifndef _UAPI_NPU_IOCTL_H
 #define _UAPI_NPU_IOCTL_H
@@ -144,7 +146,8 @@ struct npu_buffer_pin {
  * @reserved: zero
  *
  * On return the device no longer touches the memory, even if a dispatch is
- * running. Host mappings stay valid. EBUSY means that it holds a queue's ring.
+ * running. Host mappings stay valid, and waits for fences in it end with
+ * ENOENT. EBUSY means that it holds a queue's ring.
  */
 struct npu_buffer_destroy {
 	__u32 handle;

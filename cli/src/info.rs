@@ -1,0 +1,121 @@
+//! `npu info`.
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use libnpu::{Capabilities, Device, Geometry, Limits, list_devices};
+use serde_json::{Value, json};
+
+use crate::Common;
+use crate::output::{self, count, size};
+
+pub fn main(common: &Common) -> Result<ExitCode> {
+    let device = common.open()?;
+    if common.json {
+        output::json(&as_json(&device))?;
+    } else {
+        output::lines(as_rows(&device).iter().map(|(name, value)| format!("{name:<15}{value}")))?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn data_types(capabilities: &Capabilities) -> Vec<String> {
+    capabilities.data_types.iter_names().map(|(name, _)| name.to_lowercase()).collect()
+}
+
+pub fn describe_geometry(Geometry { clusters, cores, warps, lanes, .. }: Geometry) -> String {
+    [(clusters, "cluster"), (cores, "core"), (warps, "warp"), (lanes, "lane")]
+        .map(|(number, noun)| count(number, noun))
+        .join(" x ")
+}
+
+fn as_rows(device: &Device) -> Vec<(&'static str, String)> {
+    let capabilities = device.capabilities();
+    let Capabilities { geometry, limits, hardware_version: (major, minor), .. } = capabilities;
+    let yes_or_no = |present| if present { "yes" } else { "no" }.to_owned();
+    let mut rows = vec![
+        ("device", output::device_name(device)),
+        ("hardware", format!("version {major}.{minor}, {}-bit DMA", capabilities.dma_bits)),
+        ("geometry", describe_geometry(*geometry)),
+        ("registers", format!("{} a core", geometry.registers)),
+        ("shared memory", format!("{} a cluster", size(geometry.shared_memory.into()))),
+        ("data types", data_types(capabilities).join(", ")),
+        ("Gemmini", yes_or_no(capabilities.gemmini)),
+        ("address space", format!("{} a context", size(capabilities.address_space))),
+        ("pinning", yes_or_no(capabilities.pinning)),
+        (
+            "watchdog",
+            capabilities.watchdog.map_or("off".into(), |limit| format!("{limit:?} a dispatch")),
+        ),
+        (
+            "limits",
+            format!(
+                "{} contexts, each with {} queues and {} watches",
+                limits.contexts, limits.queues, limits.watches
+            ),
+        ),
+        (
+            "",
+            format!(
+                "{} packets a queue, {} a command buffer",
+                limits.queue_packets, limits.command_buffer_packets
+            ),
+        ),
+        (
+            "",
+            format!(
+                "{} arguments, {} bindings, {} points a wait",
+                limits.arguments, limits.bindings, limits.wait_points
+            ),
+        ),
+        ("", format!("{} MiB a buffer", limits.buffer_bytes >> 20)),
+    ];
+    for (index, entry) in list_devices().into_iter().enumerate() {
+        rows.push((
+            if index == 0 { "available" } else { "" },
+            format!("{}: {}", entry.uri, entry.description),
+        ));
+    }
+    rows
+}
+
+fn as_json(device: &Device) -> Value {
+    let capabilities = device.capabilities();
+    let Capabilities { geometry, limits, hardware_version: (major, minor), .. } = capabilities;
+    let Limits { contexts, queues, queue_packets, command_buffer_packets, buffer_bytes, .. } =
+        limits;
+    let available = list_devices().into_iter();
+    json!({
+        "device": device.uri(),
+        "emulated": capabilities.emulated,
+        "hardware_version": format!("{major}.{minor}"),
+        "dma_bits": capabilities.dma_bits,
+        "geometry": {
+            "clusters": geometry.clusters,
+            "cores": geometry.cores,
+            "warps": geometry.warps,
+            "lanes": geometry.lanes,
+            "registers": geometry.registers,
+            "shared_memory_bytes": geometry.shared_memory,
+        },
+        "data_types": data_types(capabilities),
+        "gemmini": capabilities.gemmini,
+        "address_space_bytes": capabilities.address_space,
+        "pinning": capabilities.pinning,
+        "watchdog_ms": capabilities.watchdog.map(|limit| limit.as_millis() as u64),
+        "limits": {
+            "contexts": contexts,
+            "queues": queues,
+            "queue_packets": queue_packets,
+            "command_buffer_packets": command_buffer_packets,
+            "buffer_bytes": buffer_bytes,
+            "arguments": limits.arguments,
+            "bindings": limits.bindings,
+            "wait_points": limits.wait_points,
+            "watches": limits.watches,
+        },
+        "available": available
+            .map(|entry| json!({ "uri": entry.uri, "description": entry.description }))
+            .collect::<Value>(),
+    })
+}

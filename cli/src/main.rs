@@ -1,0 +1,87 @@
+//! The `npu` command.
+
+mod disasm;
+mod info;
+mod input;
+mod output;
+mod regs;
+mod run;
+mod selftest;
+mod serve;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use libnpu::{Device, ErrorKind};
+
+/// The program or the device failed.
+const FAILED: u8 = 1;
+/// The request was at fault. The argument parser uses this status too.
+const BAD_INPUT: u8 = 2;
+
+/// Inspect, test, run programs on and emulate a Radiance device.
+#[derive(Parser)]
+#[command(version)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    common: Common,
+}
+
+#[derive(clap::Args)]
+struct Common {
+    /// radiance://kmod[/N], radiance://rpc[?socket=PATH] or radiance://direct
+    ///
+    /// The default is NPU_DEVICE, or else radiance://, which takes a kernel device if one exists
+    /// and otherwise the embedded model.
+    #[arg(long, global = true, value_name = "URI", verbatim_doc_comment)]
+    device: Option<String>,
+    /// Print the report as JSON
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+impl Common {
+    fn open(&self) -> libnpu::Result<Device> {
+        self.device.as_deref().map_or_else(Device::open_default, Device::open)
+    }
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Show what a device can do, and which others there are
+    Info,
+    /// Read and decode the registers
+    Regs,
+    /// Test a device layer by layer
+    Selftest,
+    /// Run a Muon program, GPU-only or fused
+    Run(run::Arguments),
+    /// Print a Muon program's instructions
+    Disasm(disasm::Arguments),
+    /// Serve the device model to other processes, or to QEMU
+    Sim(serve::Arguments),
+}
+
+fn main() -> ExitCode {
+    env_logger::init_from_env(env_logger::Env::new().default_filter_or("warn"));
+    let Arguments { command, common } = Arguments::parse();
+    let outcome = match command {
+        Command::Info => info::main(&common),
+        Command::Regs => regs::main(&common),
+        Command::Selftest => selftest::main(&common),
+        Command::Run(arguments) => run::main(&common, &arguments),
+        Command::Disasm(arguments) => disasm::main(&common, &arguments),
+        Command::Sim(arguments) => serve::main(&common, &arguments),
+    };
+    outcome.unwrap_or_else(|error| {
+        eprintln!("npu: {error:#}");
+        let kind = error.downcast_ref::<libnpu::Error>().map(libnpu::Error::kind);
+        let device_failed = matches!(
+            kind,
+            Some(ErrorKind::DeviceLost | ErrorKind::Timeout | ErrorKind::Fault | ErrorKind::Os)
+        );
+        ExitCode::from(if device_failed { FAILED } else { BAD_INPUT })
+    })
+}

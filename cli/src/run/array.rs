@@ -1,0 +1,244 @@
+//! A variable's bytes, from and to raw and `.npy` files.
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use half::bf16;
+use npyz::{DType, Endianness, NpyHeader, Order, TypeChar, WriterBuilder};
+
+use super::variable::Variable;
+use crate::input::{self, Contents};
+
+const NPY_MAGIC: &[u8] = b"\x93NUMPY";
+/// NumPy's own limit.
+const MAX_HEADER: usize = 10_000;
+/// The widest conversion is from float64 to bfloat16.
+const MAX_SHRINKAGE: usize = 4;
+
+/// An element type: its name here, NumPy's letter for it, and its bytes on the device.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Element(&'static str, char, usize);
+
+const U8: Element = Element("u8", 'u', 1);
+const BF16: Element = Element("bf16", 'f', 2);
+const F32: Element = Element("f32", 'f', 4);
+const F64: Element = Element("f64", 'f', 8);
+/// `BF16` is last, so that a file's two-byte floats are taken for IEEE ones.
+const ELEMENTS: [Element; 12] = [
+    U8,
+    Element("i8", 'i', 1),
+    Element("u16", 'u', 2),
+    Element("i16", 'i', 2),
+    Element("u32", 'u', 4),
+    Element("i32", 'i', 4),
+    Element("u64", 'u', 8),
+    Element("i64", 'i', 8),
+    Element("f16", 'f', 2),
+    F32,
+    F64,
+    BF16,
+];
+
+impl Element {
+    pub fn named(name: &str) -> Result<Self> {
+        let known = || ELEMENTS.map(|element| element.0).join(", ");
+        let element = ELEMENTS.into_iter().find(|element| element.0 == name);
+        element.ok_or_else(|| anyhow!("unknown type {name:?}; use one of {}", known()))
+    }
+
+    /// The type of a file's elements, and whether they are big-endian.
+    fn of(dtype: &DType) -> Option<(Self, bool)> {
+        let DType::Plain(plain) = dtype else { return None };
+        let element = match (plain.type_char(), plain.size_field() as usize) {
+            (TypeChar::Bool, 1) => U8,
+            // How NumPy saves the bfloat16 of the ml_dtypes package.
+            (TypeChar::RawData, 2) => BF16,
+            (letter, size) => ELEMENTS
+                .into_iter()
+                .find(|element| letter.to_str().starts_with(element.1) && element.2 == size)?,
+        };
+        Some((element, plain.endianness() == Endianness::Big))
+    }
+}
+
+/// How a variable's bytes make an array.
+#[derive(Clone)]
+pub struct Layout {
+    element: Element,
+    shape: Vec<u64>,
+}
+
+/// Exactly `size` bytes for a variable, and their layout if the file has one.
+pub fn read(variable: &Variable, size: usize) -> Result<(Vec<u8>, Option<Layout>)> {
+    let Variable { place, path, .. } = variable;
+    let mismatch = |has: String, remedy: &str| {
+        anyhow!("{path:?} has {has}, but {place} has {size} bytes; {remedy}")
+    };
+    let file = match input::read(path, (MAX_SHRINKAGE * size + MAX_HEADER + 16) as u64)? {
+        Contents::Whole(file) => file,
+        Contents::TooLong(length) => {
+            let has =
+                length.map_or("too many bytes".to_owned(), |length| format!("{length} bytes"));
+            return Err(mismatch(has, "make them match"));
+        }
+    };
+    if !file.starts_with(NPY_MAGIC) {
+        ensure!(!variable.is_named_npy(), "{path:?} is not a NumPy array; save it with numpy.save");
+        ensure!(file.len() == size, mismatch(format!("{} bytes", file.len()), "make them match"));
+        return Ok((file, None));
+    }
+
+    let (bytes, layout) = from_npy(&file, variable.element).with_context(|| format!("{path:?}"))?;
+    if bytes.len() != size {
+        let Layout { element, shape } = layout;
+        let suits_bf16 = matches!(element, F32 | F64) && bytes.len() / element.2 * BF16.2 == size;
+        let remedy = if suits_bf16 {
+            "if that holds bfloat16, add :bf16 to it"
+        } else {
+            "change the shape or the type"
+        };
+        return Err(mismatch(
+            format!("{} bytes ({}, shape {shape:?})", bytes.len(), element.0),
+            remedy,
+        ));
+    }
+    Ok((bytes, Some(layout)))
+}
+
+fn read_header(file: &mut &[u8]) -> Result<NpyHeader> {
+    // The parser's time grows exponentially with nesting, and it multiplies sizes unchecked.
+    let length_bytes = if file.get(NPY_MAGIC.len()) == Some(&1) { 2 } else { 4 };
+    let (length, rest) = file
+        .get(NPY_MAGIC.len() + 2..)
+        .and_then(|rest| rest.split_at_checked(length_bytes))
+        .unzip();
+    let length =
+        length.map(|bytes| bytes.iter().rev().fold(0, |sum, &byte| sum << 8 | usize::from(byte)));
+    let text = rest
+        .zip(length.filter(|&length| length <= MAX_HEADER))
+        .and_then(|(rest, length)| rest.get(..length));
+    let text = String::from_utf8_lossy(
+        text.context("its header is cut short or too long; save it again")?,
+    );
+    ensure!(
+        text.matches(['(', '[', '{']).count() <= 2,
+        "it is not an array of plain numbers; convert it with astype"
+    );
+    let numbers = text.split(|c: char| !c.is_ascii_digit()).filter(|digits| !digits.is_empty());
+    let magnitude: f64 =
+        numbers.map(|digits| digits.parse().unwrap_or(f64::MAX).max(1.0)).product();
+    ensure!(magnitude < 2_f64.powi(60), "its shape is impossibly large; save it again");
+
+    NpyHeader::from_reader(file).map_err(|_| anyhow!("its header is malformed; save it again"))
+}
+
+/// The elements in C order and little-endian, as the `wanted` type.
+fn from_npy(mut file: &[u8], wanted: Option<Element>) -> Result<(Vec<u8>, Layout)> {
+    let header = read_header(&mut file)?;
+    let dtype = header.dtype();
+    let (stored, is_big_endian) = Element::of(&dtype).with_context(|| {
+        format!("the device has no use for type {}; convert it with astype", dtype.descr())
+    })?;
+    let (shape, width) = (header.shape().to_vec(), stored.2);
+    let expected = header.len().saturating_mul(width as u64);
+    ensure!(
+        file.len() as u64 == expected,
+        "it holds {} of {expected} bytes of data; save it again",
+        file.len()
+    );
+
+    let mut bytes =
+        if header.order() == Order::C { file.to_vec() } else { to_c_order(file, &header, width) };
+    if is_big_endian {
+        bytes.chunks_mut(width).for_each(<[u8]>::reverse);
+    }
+    let element = wanted.unwrap_or(stored);
+    let bytes = match (stored, element) {
+        _ if stored == element => bytes,
+        (F32, BF16) => bytes
+            .as_chunks()
+            .0
+            .iter()
+            .flat_map(|&x| bf16::from_f32(f32::from_le_bytes(x)).to_le_bytes())
+            .collect(),
+        (F64, BF16) => bytes
+            .as_chunks()
+            .0
+            .iter()
+            .flat_map(|&x| bf16::from_f64(f64::from_le_bytes(x)).to_le_bytes())
+            .collect(),
+        (F64, F32) => bytes
+            .as_chunks()
+            .0
+            .iter()
+            .flat_map(|&x| (f64::from_le_bytes(x) as f32).to_le_bytes())
+            .collect(),
+        _ => bail!(
+            "it holds {}, not {}; convert it with astype, or drop the type",
+            stored.0,
+            element.0
+        ),
+    };
+    Ok((bytes, Layout { element, shape }))
+}
+
+fn to_c_order(data: &[u8], header: &NpyHeader, width: usize) -> Vec<u8> {
+    let axes = || header.shape().iter().zip(header.strides()).rev();
+    let element = |mut index: u64| {
+        let mut source = 0;
+        for (length, stride) in axes() {
+            source += index % length * stride;
+            index /= length;
+        }
+        &data[source as usize * width..][..width]
+    };
+    (0..header.len()).flat_map(element).copied().collect()
+}
+
+impl Layout {
+    /// `None` for a raw file. An array has the layout with which its variable was set, unless it
+    /// names another type; failing both, it is flat bytes.
+    pub fn for_output(
+        variable: &Variable,
+        size: usize,
+        as_set: Option<&Self>,
+    ) -> Result<Option<Self>> {
+        if !variable.is_named_npy() {
+            return Ok(None);
+        }
+        if let Some(layout) =
+            as_set.filter(|layout| variable.element.is_none_or(|named| named == layout.element))
+        {
+            return Ok(Some(layout.clone()));
+        }
+        let element @ Element(name, _, width) = variable.element.unwrap_or(U8);
+        ensure!(
+            size.is_multiple_of(width),
+            "{} has {size} bytes, which is no whole number of {name}",
+            variable.place
+        );
+        Ok(Some(Self { element, shape: vec![(size / width) as u64] }))
+    }
+
+    pub fn to_npy(&self, bytes: &[u8]) -> Result<Vec<u8>> {
+        let Element(_, letter, width) = if self.element == BF16 { F32 } else { self.element };
+        let order = if width == 1 { '|' } else { '<' };
+        let dtype = DType::new_scalar(format!("{order}{letter}{width}").parse()?);
+        let mut file = Vec::new();
+        npyz::WriteOptions::new_header_only()
+            .dtype(dtype)
+            .shape(&self.shape)
+            .writer(&mut file)
+            .write_header_only()?;
+        if self.element == BF16 {
+            file.extend(
+                bytes
+                    .as_chunks()
+                    .0
+                    .iter()
+                    .flat_map(|&x| bf16::from_le_bytes(x).to_f32().to_le_bytes()),
+            );
+        } else {
+            file.extend(bytes);
+        }
+        Ok(file)
+    }
+}

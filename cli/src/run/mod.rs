@@ -1,0 +1,148 @@
+//! `npu run`.
+
+mod array;
+mod report;
+mod variable;
+
+use std::fs::File;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use libnpu::{Buffer, Command, Counters, Device, Dispatch, Executable};
+
+use self::array::Layout;
+use self::report::Outcome;
+use self::variable::Variable;
+use crate::{Common, input};
+
+#[derive(clap::Args)]
+#[command(after_help = "\
+SYMBOL is a variable's name, or ADDRESS+BYTES for a file without symbols. After it may come :TYPE,
+one of u8, i8, u16, i16, u32, i32, u64, i64, f16, bf16, f32 and f64. FILE is raw bytes or .npy.
+NumPy has no bfloat16, so :bf16 converts from and to float32.
+
+Exit status: 0 for a pass or a finish with no verdict, 1 for a failing verdict, a fault or a
+timeout, 2 for bad input.")]
+pub struct Arguments {
+    /// A GPU-only or fused ELF file
+    file: PathBuf,
+    /// Fill a variable from a file before the run
+    #[arg(long, value_name = "SYMBOL=FILE")]
+    set: Vec<std::ffi::OsString>,
+    /// Save a variable to a file after the run, even one that fails
+    #[arg(long, value_name = "SYMBOL=FILE")]
+    get: Vec<std::ffi::OsString>,
+    /// Stop the program after this long [default: the device's watchdog]
+    #[arg(long, value_name = "SECONDS", allow_negative_numbers = true)]
+    timeout: Option<String>,
+}
+
+pub fn main(common: &Common, arguments: &Arguments) -> Result<ExitCode> {
+    let timeout = arguments.timeout.as_deref().map(parse_timeout).transpose()?;
+    let inputs = Variable::parse_all("--set", &arguments.set)?;
+    let outputs = Variable::parse_all("--get", &arguments.get)?;
+    let (file, _) = input::read_program(&arguments.file)?;
+
+    let device = open_for(common, timeout)?;
+    let program = device.load(&file)?;
+    let mut layouts = Vec::new();
+    for input in &inputs {
+        let memory = input.find(&program)?;
+        let (bytes, layout) = array::read(input, memory.size())?;
+        memory.write(0, &bytes)?;
+        layouts.extend(layout.map(|layout| (&input.place, layout)));
+    }
+    let mut saves = Vec::new();
+    for output in &outputs {
+        let memory = output.find(&program)?;
+        let as_set =
+            layouts.iter().find(|(place, _)| **place == output.place).map(|(_, layout)| layout);
+        saves.push((output, Layout::for_output(output, memory.size(), as_set)?, memory));
+    }
+    check_writable(&outputs)?;
+
+    let outcome = execute(&device, &program, timeout)?;
+    let status = report::print(common, &device, &outcome)?;
+    for (output, layout, memory) in saves {
+        save(output, layout.as_ref(), &memory)?;
+    }
+    Ok(status)
+}
+
+fn parse_timeout(text: &str) -> Result<Duration> {
+    const LONGEST: f64 = (u32::MAX / 1000) as f64;
+    let seconds = text.parse().ok().filter(|seconds| (0.001..=LONGEST).contains(seconds));
+    let seconds = seconds
+        .with_context(|| format!("--timeout {text:?}: give seconds, from 0.001 to {LONGEST}"))?;
+    Ok(Duration::from_millis((seconds * 1000.0).round() as u64))
+}
+
+/// Opens a device whose watchdog allows for `timeout`.
+fn open_for(common: &Common, timeout: Option<Duration>) -> Result<Device> {
+    let device = common.open()?;
+    let Some((timeout, watchdog)) =
+        timeout.zip(device.capabilities().watchdog).filter(|(t, w)| t > w)
+    else {
+        return Ok(device);
+    };
+    let (uri, milliseconds) = (device.uri(), timeout.as_millis());
+    let remedy = match uri {
+        _ if uri.starts_with("radiance://kmod") => {
+            format!("write {milliseconds} to /sys/module/npu/parameters/watchdog_ms")
+        }
+        _ if uri.starts_with("radiance://rpc") => {
+            format!("use `npu sim --watchdog-ms {milliseconds}`")
+        }
+        _ if uri.contains("watchdog_ms=") => "drop watchdog_ms from the URI".to_owned(),
+        // Nobody shares an embedded model, so there is nobody for its watchdog to protect.
+        _ => {
+            let separator = if uri.contains('?') { '&' } else { '?' };
+            return Ok(Device::open(&format!("{uri}{separator}watchdog_ms={milliseconds}"))?);
+        }
+    };
+    bail!("a timeout of {timeout:?} is longer than the device's watchdog of {watchdog:?}; {remedy}")
+}
+
+/// Finds out before a long run, without harming a file that exists or leaving one that did not.
+fn check_writable(outputs: &[Variable]) -> Result<()> {
+    for (index, Variable { path, .. }) in outputs.iter().enumerate() {
+        ensure!(
+            outputs[..index].iter().all(|other| other.path != *path),
+            "--get names {path:?} twice"
+        );
+        let opened = match path.metadata() {
+            // Opening a pipe only to close it would end its reader's input.
+            Ok(metadata) if !metadata.is_file() && !metadata.is_dir() => Ok(()),
+            _ if path.symlink_metadata().is_ok() => {
+                File::options().append(true).create(true).open(path).map(drop)
+            }
+            _ => File::create_new(path).and_then(|_| std::fs::remove_file(path)),
+        };
+        opened.with_context(|| format!("cannot write {path:?}"))?;
+    }
+    Ok(())
+}
+
+fn execute(device: &Device, program: &Executable, timeout: Option<Duration>) -> Result<Outcome> {
+    let (queue, sample) = (device.create_queue()?, device.allocate(Counters::SIZE)?);
+    let dispatch = Dispatch::new(program);
+    let dispatch = timeout.map_or(dispatch, |timeout| dispatch.timeout(timeout));
+    queue.submit(&[], &[Command::dispatch(dispatch), Command::sample(&sample)], &[])?;
+    // The device times the program, so waiting behind another client does not count.
+    match queue.wait_idle(Duration::MAX) {
+        Ok(()) => Ok(Outcome::Finished(Box::new(Counters::read(&sample)?))),
+        Err(error) => Ok(Outcome::Stopped(error.fault().cloned().ok_or(error)?)),
+    }
+}
+
+fn save(output: &Variable, layout: Option<&Layout>, memory: &Buffer) -> Result<()> {
+    let bytes = memory.to_vec()?;
+    let contents = match layout {
+        Some(layout) => layout.to_npy(&bytes)?,
+        None => bytes,
+    };
+    std::fs::write(&output.path, contents)
+        .with_context(|| format!("cannot write {:?}", output.path))
+}

@@ -1,0 +1,70 @@
+//! `npu sim`.
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Result, ensure};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use serde_json::json;
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::iterator::Signals;
+use sim::{Config, RpcServer, VfioServer};
+
+use crate::{Common, output};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Serve radiance://rpc on this socket [default: that of plain radiance://rpc]
+    #[arg(long, value_name = "PATH")]
+    socket: Option<PathBuf>,
+    /// Serve a PCI device to QEMU's vfio-user-pci on this socket instead
+    #[arg(long, value_name = "PATH", conflicts_with_all = ["socket", "watchdog_ms"])]
+    vfio_user: Option<PathBuf>,
+    /// Clusters of cores, from 1 to 4
+    #[arg(long, value_name = "N", default_value_t = Config::default().clusters)]
+    clusters: u32,
+    /// Cores in a cluster, 1 or 2
+    #[arg(long, value_name = "N", default_value_t = Config::default().cores)]
+    cores: u32,
+    /// Longest run of one dispatch; 0 for no limit
+    #[arg(long, value_name = "MS", default_value_t = Config::default().watchdog_ms)]
+    watchdog_ms: u32,
+}
+
+pub fn main(common: &Common, arguments: &Arguments) -> Result<ExitCode> {
+    ensure!(
+        common.device.is_none(),
+        "`npu sim` is a device, and uses none; choose its socket with --socket"
+    );
+    let &Arguments { clusters, cores, watchdog_ms, .. } = arguments;
+    let config = Config { clusters, cores, watchdog_ms };
+    // Each watch of each client takes a descriptor here.
+    let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
+    let signals = Signals::new([SIGINT, SIGTERM, SIGHUP])?;
+
+    if let Some(path) = &arguments.vfio_user {
+        let mut server = VfioServer::bind(path, config)?;
+        announce(common, "vfio-user", path, signals)?;
+        return Err(server.serve().into());
+    }
+    let path = arguments.socket.clone().unwrap_or_else(libnpu::default_socket_path);
+    let server = RpcServer::bind(&path, config)?;
+    announce(common, "rpc", &path, signals)?;
+    Err(server.serve().into())
+}
+
+/// Says that clients may connect, and sees to it that a signal removes the socket.
+fn announce(common: &Common, protocol: &str, socket: &Path, mut signals: Signals) -> Result<()> {
+    let path = socket.to_owned();
+    std::thread::spawn(move || {
+        signals.forever().next();
+        let _ = std::fs::remove_file(path);
+        std::process::exit(0);
+    });
+    output::lines([if common.json {
+        json!({ "protocol": protocol, "socket": socket.to_string_lossy() }).to_string()
+    } else {
+        format!("serving an emulated device over {protocol} on {socket:?}")
+    }])
+}

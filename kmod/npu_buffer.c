@@ -1,0 +1,307 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/* Buffers: memory with a handle and a place in a context's address space. */
+
+#include <linux/dma-mapping.h>
+#include <linux/highmem.h>
+#include <linux/mm.h>
+#include <linux/overflow.h>
+#include <linux/slab.h>
+
+#include "npu_buffer.h"
+#include "npu_context.h"
+#include "npu_fence.h"
+#include "npu_mmap.h"
+#include "npu_queue.h"
+
+struct npu_buffer *npu_buffer_find(struct npu_context *ctx, u32 handle)
+{
+	lockdep_assert_held(&ctx->lock);
+
+	return xa_load(&ctx->handles, handle);
+}
+
+static struct npu_buffer *npu_buffer_alloc(struct npu_context *ctx, u32 flags, u64 address,
+					   u64 size)
+{
+	struct npu_buffer *buffer;
+
+	if (!size || !IS_ALIGNED(size, NPU_PAGE_SIZE))
+		return ERR_PTR(npu_reject(ctx, -EINVAL, "buffer: size"));
+	if (size > NPU_ADDRESS_SPACE_SIZE)
+		return ERR_PTR(npu_reject(ctx, -ENOSPC, "buffer: size"));
+	if (!!address != !!(flags & NPU_BUFFER_FIXED) || !IS_ALIGNED(address, NPU_PAGE_SIZE) ||
+	    address > NPU_ADDRESS_SPACE_SIZE - size)
+		return ERR_PTR(npu_reject(ctx, -EINVAL, "buffer: address"));
+
+	buffer = kzalloc(sizeof(*buffer), GFP_KERNEL_ACCOUNT);
+	if (!buffer)
+		return ERR_PTR(-ENOMEM);
+	buffer->ctx = ctx;
+	buffer->flags = flags;
+	buffer->address = address;
+	buffer->size = size;
+	buffer->pages.read_only = flags & NPU_BUFFER_READ_ONLY;
+	kref_init(&buffer->refs);
+	return buffer;
+}
+
+static void npu_buffer_free(struct npu_buffer *buffer)
+{
+	npu_pages_release(&buffer->pages);
+	kfree(buffer);
+}
+
+static int npu_buffer_alloc_coherent(struct npu_buffer *buffer)
+{
+	struct npu_context *ctx = buffer->ctx;
+	size_t size = PAGE_ALIGN(buffer->size);
+
+	if (size > NPU_MAX_COHERENT_BUFFER || size > NPU_MAX_COHERENT_TOTAL - ctx->coherent_bytes)
+		return npu_reject(ctx, -EDQUOT, "buffer: too much coherent memory");
+
+	buffer->coherent = dma_alloc_coherent(ctx->ndev->dev, size, &buffer->coherent_dma,
+					      GFP_KERNEL | __GFP_NOWARN);
+	if (!buffer->coherent)
+		return -ENOMEM;
+	ctx->coherent_bytes += size;
+	return 0;
+}
+
+static void npu_buffer_free_coherent(struct npu_buffer *buffer)
+{
+	struct npu_context *ctx = buffer->ctx;
+	size_t size = PAGE_ALIGN(buffer->size);
+
+	if (!buffer->coherent)
+		return;
+	dma_free_coherent(ctx->ndev->dev, size, buffer->coherent, buffer->coherent_dma);
+	buffer->coherent = NULL;
+	ctx->coherent_bytes -= size;
+}
+
+static void npu_buffer_release(struct kref *refs)
+{
+	struct npu_buffer *buffer = container_of(refs, struct npu_buffer, refs);
+
+	list_del(&buffer->link);
+	npu_buffer_free_coherent(buffer);
+	npu_buffer_free(buffer);
+}
+
+void npu_buffer_put(struct npu_buffer *buffer)
+{
+	lockdep_assert_held(&buffer->ctx->lock);
+
+	kref_put(&buffer->refs, npu_buffer_release);
+}
+
+static void npu_buffer_write_entries(struct npu_buffer *buffer)
+{
+	const struct npu_pages *set = &buffer->pages;
+	struct npu_mmu *mmu = &buffer->ctx->mmu;
+	unsigned int i;
+
+	if (buffer->coherent)
+		npu_mmu_map(mmu, buffer->address, buffer->size, buffer->coherent_dma,
+			    set->read_only);
+	for (i = 0; i < set->extent_count; i++)
+		npu_mmu_map(mmu, buffer->address + set->extents[i].offset, set->extents[i].size,
+			    set->extents[i].dma, set->read_only);
+}
+
+/* Gives the buffer a handle and shows it to the device. The caller holds the lock. */
+static int npu_buffer_publish(struct npu_buffer *buffer)
+{
+	struct npu_context *ctx = buffer->ctx;
+	struct device *dev = ctx->ndev->dev;
+	int ret;
+
+	ret = npu_mmu_reserve(&ctx->mmu, &buffer->address, buffer->size);
+	if (ret)
+		return ret;
+
+	if (buffer->flags & NPU_BUFFER_COHERENT)
+		ret = npu_buffer_alloc_coherent(buffer);
+	else
+		ret = npu_pages_map(&buffer->pages, dev, buffer->size);
+	if (ret)
+		goto err_release_range;
+
+	ret = xa_alloc_cyclic(&ctx->handles, &buffer->handle, buffer, xa_limit_32b,
+			      &ctx->next_handle, GFP_KERNEL);
+	if (ret < 0)
+		goto err_unmap;
+
+	/* Last, so that no error path has to take memory back from the device. */
+	npu_buffer_write_entries(buffer);
+	list_add(&buffer->link, &ctx->buffers);
+	return 0;
+
+err_unmap:
+	npu_pages_unmap(&buffer->pages, dev);
+	npu_buffer_free_coherent(buffer);
+err_release_range:
+	npu_mmu_release(&ctx->mmu, buffer->address, buffer->size);
+	return ret;
+}
+
+/* On success the buffer belongs to its handle, and another thread may destroy it. */
+static int npu_buffer_add(struct npu_buffer *buffer, u32 *handle, u64 *address, u32 *properties)
+{
+	struct npu_context *ctx = buffer->ctx;
+	int ret;
+
+	ret = npu_context_lock(ctx);
+	if (ret)
+		return ret;
+	ret = npu_buffer_publish(buffer);
+	if (!ret) {
+		*handle = buffer->handle;
+		*address = buffer->address;
+		*properties = buffer->pages.needs_sync ? NPU_BUFFER_NEEDS_SYNC : 0;
+	}
+	mutex_unlock(&ctx->lock);
+	return ret;
+}
+
+int npu_ioctl_buffer_create(struct npu_context *ctx, union npu_ioctl_arg *arg)
+{
+	struct npu_buffer_create *args = &arg->buffer_create;
+	struct npu_buffer *buffer;
+	int ret = 0;
+
+	if (args->reserved ||
+	    args->flags & ~(NPU_BUFFER_READ_ONLY | NPU_BUFFER_FIXED | NPU_BUFFER_COHERENT))
+		return npu_reject(ctx, -EINVAL, "create: flags or reserved");
+
+	buffer = npu_buffer_alloc(ctx, args->flags, args->address, args->size);
+	if (IS_ERR(buffer))
+		return PTR_ERR(buffer);
+
+	if (!(args->flags & NPU_BUFFER_COHERENT))
+		ret = npu_pages_alloc(&buffer->pages, ctx->ndev->dev, args->size);
+	if (!ret)
+		ret = npu_buffer_add(buffer, &args->handle, &args->address, &args->properties);
+	if (ret) {
+		npu_buffer_free(buffer);
+		return ret;
+	}
+
+	args->mmap_offset = npu_mmap_offset(args->handle);
+	return 0;
+}
+
+int npu_ioctl_buffer_pin(struct npu_context *ctx, union npu_ioctl_arg *arg)
+{
+	struct npu_buffer_pin *args = &arg->buffer_pin;
+	struct npu_buffer *buffer;
+	u64 end;
+	int ret;
+
+	if (args->reserved || args->flags & ~(NPU_BUFFER_READ_ONLY | NPU_BUFFER_FIXED))
+		return npu_reject(ctx, -EINVAL, "pin: flags or reserved");
+	if (!PAGE_ALIGNED(args->pointer | args->size) ||
+	    check_add_overflow(args->pointer, args->size, &end))
+		return npu_reject(ctx, -EINVAL, "pin: pointer or size");
+
+	buffer = npu_buffer_alloc(ctx, args->flags, args->address, args->size);
+	if (IS_ERR(buffer))
+		return PTR_ERR(buffer);
+
+	/* A pin can stall for as long as its memory's owner likes, so no lock is held. */
+	ret = npu_pages_pin(&buffer->pages, args->pointer, args->size);
+	if (!ret)
+		ret = npu_buffer_add(buffer, &args->handle, &args->address, &args->properties);
+	if (ret)
+		npu_buffer_free(buffer);
+	return ret;
+}
+
+/* The device must no longer be able to reach the buffer. */
+static void npu_buffer_drop_handle(struct npu_buffer *buffer)
+{
+	struct npu_context *ctx = buffer->ctx;
+
+	xa_erase(&ctx->handles, buffer->handle);
+	npu_pages_unmap(&buffer->pages, ctx->ndev->dev);
+	npu_buffer_put(buffer);
+}
+
+int npu_ioctl_buffer_destroy(struct npu_context *ctx, union npu_ioctl_arg *arg)
+{
+	struct npu_buffer *buffer;
+	int ret = 0;
+
+	if (arg->buffer_destroy.reserved)
+		return npu_reject(ctx, -EINVAL, "destroy: reserved");
+
+	mutex_lock(&ctx->lock);
+	buffer = npu_buffer_find(ctx, arg->buffer_destroy.handle);
+	if (!buffer) {
+		ret = ctx->detached ? -ENODEV : npu_reject(ctx, -ENOENT, "destroy: handle");
+	} else if (npu_queue_uses(ctx, buffer)) {
+		ret = npu_reject(ctx, -EBUSY, "destroy: buffer holds a ring");
+	} else {
+		npu_fence_forget_buffer(ctx, buffer);
+		npu_mmu_release(&ctx->mmu, buffer->address, buffer->size);
+		/* If this fails, the device has let go of the whole context. */
+		npu_context_command(ctx, NPU_COMMAND_INVALIDATE, 0);
+		npu_buffer_drop_handle(buffer);
+	}
+	mutex_unlock(&ctx->lock);
+	return ret;
+}
+
+int npu_ioctl_buffer_sync(struct npu_context *ctx, union npu_ioctl_arg *arg)
+{
+	const struct npu_buffer_sync *args = &arg->buffer_sync;
+	struct npu_buffer *buffer;
+	int ret;
+
+	if (args->direction != NPU_SYNC_FOR_HOST && args->direction != NPU_SYNC_FOR_DEVICE)
+		return npu_reject(ctx, -EINVAL, "sync: direction");
+
+	ret = npu_context_lock(ctx);
+	if (ret)
+		return ret;
+	buffer = npu_buffer_find(ctx, args->handle);
+	if (!buffer)
+		ret = npu_reject(ctx, -ENOENT, "sync: handle");
+	else if (args->offset > buffer->size || args->size > buffer->size - args->offset)
+		ret = npu_reject(ctx, -EINVAL, "sync: offset or size");
+	else if (buffer->pages.needs_sync)
+		npu_pages_sync(&buffer->pages, ctx->ndev->dev, args->offset, args->size,
+			       args->direction == NPU_SYNC_FOR_DEVICE);
+	mutex_unlock(&ctx->lock);
+	return ret;
+}
+
+/*
+ * Coherent memory cannot outlive its device, but a mapping of it can. That gets
+ * ordinary pages with the same contents, or SIGBUS if there are none to be had.
+ */
+static void npu_buffer_preserve(struct npu_buffer *buffer)
+{
+	struct npu_pages *set = &buffer->pages;
+	unsigned long i;
+
+	npu_pages_alloc(set, buffer->ctx->ndev->dev, buffer->size);
+	for (i = 0; i < set->count; i++)
+		memcpy_to_page(set->pages[i], 0, buffer->coherent + i * PAGE_SIZE, PAGE_SIZE);
+	npu_buffer_free_coherent(buffer);
+}
+
+/* The context has stopped. Only buffers that are mapped remain, as plain pages. */
+void npu_buffer_detach_all(struct npu_context *ctx)
+{
+	struct npu_buffer *buffer;
+	unsigned long handle;
+
+	xa_for_each(&ctx->handles, handle, buffer) {
+		npu_buffer_drop_handle(buffer);
+		cond_resched();
+	}
+	list_for_each_entry(buffer, &ctx->buffers, link)
+		if (buffer->coherent)
+			npu_buffer_preserve(buffer);
+}

@@ -1,0 +1,44 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
+#ifndef NPU_BUFFER_H
+#define NPU_BUFFER_H
+
+#include <linux/kref.h>
+#include <linux/sizes.h>
+
+#include "npu_drv.h"
+#include "npu_pages.h"
+
+/* No cgroup is charged for coherent memory, so it is rationed. */
+#define NPU_MAX_COHERENT_BUFFER	SZ_4M
+#define NPU_MAX_COHERENT_TOTAL	SZ_64M
+
+struct npu_context;
+
+/* Under its context's lock, from the moment at which it has a handle. */
+struct npu_buffer {
+	struct npu_context *ctx;
+	struct list_head link;
+	/* The handle's, and one for each host mapping. */
+	struct kref refs;
+	u32 handle;
+	/* NPU_BUFFER_* */
+	u32 flags;
+	u64 address;
+	u64 size;
+
+	/* Coherent memory. After a removal, @pages holds a copy instead. */
+	void *coherent;
+	dma_addr_t coherent_dma;
+	struct npu_pages pages;
+};
+
+struct npu_buffer *npu_buffer_find(struct npu_context *ctx, u32 handle);
+void npu_buffer_put(struct npu_buffer *buffer);
+void npu_buffer_detach_all(struct npu_context *ctx);
+
+int npu_ioctl_buffer_create(struct npu_context *ctx, union npu_ioctl_arg *arg);
+int npu_ioctl_buffer_pin(struct npu_context *ctx, union npu_ioctl_arg *arg);
+int npu_ioctl_buffer_destroy(struct npu_context *ctx, union npu_ioctl_arg *arg);
+int npu_ioctl_buffer_sync(struct npu_context *ctx, union npu_ioctl_arg *arg);
+
+#endif /* NPU_BUFFER_H */

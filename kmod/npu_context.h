@@ -1,0 +1,80 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
+#ifndef NPU_CONTEXT_H
+#define NPU_CONTEXT_H
+
+#include <linux/fs.h>
+#include <linux/mmu_notifier.h>
+#include <linux/workqueue.h>
+#include <linux/xarray.h>
+
+#include "npu_device.h"
+#include "npu_drv.h"
+#include "npu_mmu.h"
+
+/* One open file. Its mappings and watches hold a reference to that file. */
+struct npu_context {
+	struct npu_device *ndev;
+	struct file *file;
+	unsigned int id;
+	unsigned int resets;
+	u32 watchdog_ms;
+
+	/* The only address space that may use the file. */
+	struct mm_struct *mm;
+	struct mmu_notifier exit_notifier;
+	/* Its own, so that zapping its mappings touches nobody else's. */
+	struct address_space mapping;
+	/* Stands in for the doorbell and the registers after a removal. */
+	struct page *dummy_page;
+
+	/* Under ndev->irq_lock. */
+	u64 events_seen;
+	u64 interrupts;
+
+	struct work_struct event_work;
+	struct delayed_work recheck_work;
+
+	/* Protects the rest. It is never held while user memory is touched. */
+	struct mutex lock;
+	/* The device has been told to forget this context. */
+	bool stopped;
+	/* It holds no DMA resource any more, not even the descriptor. */
+	bool detached;
+	struct npu_context_descriptor *descriptor;
+	struct npu_mmu mmu;
+
+	struct xarray handles;
+	u32 next_handle;
+	/* Also those whose handle is gone while they are still mapped. */
+	struct list_head buffers;
+	u64 coherent_bytes;
+	struct npu_buffer *rings[NPU_MAX_QUEUES];
+
+	struct list_head waiters;
+	unsigned int watches;
+	u64 late_wakeups;
+};
+
+/* A caller's mistake earns an errno, and a line at debug level. */
+static inline int npu_reject(const struct npu_context *ctx, int error, const char *reason)
+{
+	dev_dbg(ctx->ndev->dev, "context %u: %s\n", ctx->id, reason);
+	return error;
+}
+
+int npu_context_open(struct npu_device *ndev, struct file *file);
+void npu_context_close(struct npu_context *ctx);
+void npu_context_unplug(struct npu_context *ctx);
+
+int npu_context_check(const struct npu_context *ctx);
+int npu_context_lock(struct npu_context *ctx);
+int npu_context_command(struct npu_context *ctx, u8 operation, u8 queue);
+
+void npu_context_interrupt(struct npu_context *ctx);
+void npu_context_wake(struct npu_context *ctx);
+
+int npu_ioctl_info(struct npu_context *ctx, union npu_ioctl_arg *arg);
+int npu_ioctl_context_status(struct npu_context *ctx, union npu_ioctl_arg *arg);
+int npu_ioctl_context_restart(struct npu_context *ctx, union npu_ioctl_arg *arg);
+
+#endif /* NPU_CONTEXT_H */

@@ -1,0 +1,304 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/* The device on any bus: its registers, commands, interrupt and reset. */
+
+#include <linux/dma-mapping.h>
+#include <linux/dmapool.h>
+#include <linux/interrupt.h>
+#include <linux/io.h>
+#include <linux/iopoll.h>
+#include <linux/slab.h>
+
+#include "npu_context.h"
+#include "npu_device.h"
+#include "npu_drv.h"
+
+/* Fifty times what the hardware may take, which allows for an emulator. */
+#define NPU_COMMAND_TIMEOUT_US	(5 * USEC_PER_SEC)
+#define NPU_COMMAND_POLL_US	20
+
+/* What a read returns once the device is gone. */
+#define NPU_ABSENT		U32_MAX
+
+static u32 npu_read(const struct npu_device *ndev, u32 reg)
+{
+	return readl(ndev->regs + reg);
+}
+
+static void npu_write(const struct npu_device *ndev, u32 reg, u32 value)
+{
+	writel(value, ndev->regs + reg);
+}
+
+/* Writes a register that makes the device busy, and waits for the outcome. */
+static int npu_device_run(struct npu_device *ndev, u32 reg, u32 value)
+{
+	u32 status;
+	int ret;
+
+	npu_write(ndev, reg, value);
+	ret = readl_poll_timeout(ndev->regs + NPU_REG_STATUS, status,
+				 status == NPU_ABSENT || !(status & NPU_STATUS_BUSY),
+				 NPU_COMMAND_POLL_US, NPU_COMMAND_TIMEOUT_US);
+	if (ret)
+		return ret;
+	if (status == NPU_ABSENT)
+		return -ENODEV;
+	return status & NPU_STATUS_ERROR ? -EIO : 0;
+}
+
+/* Whatever this returns, the device has stopped using memory. */
+static int npu_device_reset(struct npu_device *ndev)
+{
+	int ret = npu_device_run(ndev, NPU_REG_RESET, NPU_RESET_DEVICE);
+
+	if (ret)
+		ndev->bus.stop_dma(ndev->dev);
+	return ret;
+}
+
+static void npu_device_enable(struct npu_device *ndev)
+{
+	npu_write(ndev, NPU_REG_CONTEXT_TABLE_LO, lower_32_bits(ndev->table_dma));
+	npu_write(ndev, NPU_REG_CONTEXT_TABLE_HI, upper_32_bits(ndev->table_dma));
+	npu_write(ndev, NPU_REG_IRQ_ENABLE, NPU_IRQ_EVENT);
+}
+
+static void npu_device_for_each_context(struct npu_device *ndev,
+					void (*action)(struct npu_context *ctx))
+{
+	unsigned long flags;
+	unsigned int id;
+
+	spin_lock_irqsave(&ndev->irq_lock, flags);
+	for (id = 0; id < ndev->info.max_contexts; id++)
+		if (ndev->contexts[id])
+			action(ndev->contexts[id]);
+	spin_unlock_irqrestore(&ndev->irq_lock, flags);
+}
+
+static void npu_device_recover(struct npu_device *ndev)
+{
+	int ret;
+
+	lockdep_assert_held(&ndev->command_lock);
+
+	ret = npu_device_reset(ndev);
+	if (ret) {
+		dev_err(ndev->dev, "reset failed (%pe), giving up on the device\n", ERR_PTR(ret));
+		WRITE_ONCE(ndev->halted, true);
+	} else {
+		npu_device_enable(ndev);
+		WRITE_ONCE(ndev->resets, ndev->resets + 1);
+	}
+	npu_device_for_each_context(ndev, npu_context_wake);
+}
+
+/**
+ * npu_device_check() - say whether the device still knows a context
+ * @ndev: the device
+ * @resets: the value of @ndev->resets when the context started
+ *
+ * Return: 0, -ENODEV or -ECONNRESET.
+ */
+int npu_device_check(const struct npu_device *ndev, unsigned int resets)
+{
+	if (READ_ONCE(ndev->halted))
+		return -ENODEV;
+	return READ_ONCE(ndev->resets) == resets ? 0 : -ECONNRESET;
+}
+
+/**
+ * npu_device_command() - have the device run a command for a context
+ * @ndev: the device
+ * @resets: the value of @ndev->resets when the context started
+ * @command: the value for NPU_REG_COMMAND
+ *
+ * The driver only gives valid commands, so a device that refuses or ignores
+ * one is reset. The wait cannot be interrupted, since callers free memory next.
+ *
+ * Return: 0, or an error from npu_device_check(), which means that the device
+ * no longer uses any of the context's memory.
+ */
+int npu_device_command(struct npu_device *ndev, unsigned int resets, u32 command)
+{
+	int ret;
+
+	mutex_lock(&ndev->command_lock);
+	ret = npu_device_check(ndev, resets);
+	if (ret)
+		goto out_unlock;
+
+	ret = npu_device_run(ndev, NPU_REG_COMMAND, command);
+	if (ret) {
+		dev_err(ndev->dev, "command %#x failed (%pe), resetting\n", command, ERR_PTR(ret));
+		npu_device_recover(ndev);
+		ret = npu_device_check(ndev, resets);
+	}
+out_unlock:
+	mutex_unlock(&ndev->command_lock);
+	return ret;
+}
+
+static irqreturn_t npu_device_irq(int irq, void *data)
+{
+	struct npu_device *ndev = data;
+	u32 status = npu_read(ndev, NPU_REG_IRQ_STATUS);
+
+	if (!status || status == NPU_ABSENT)
+		return IRQ_NONE;
+
+	/*
+	 * The read makes the acknowledgement land before we look for events.
+	 * Landing later, it could cancel the interrupt of one that we missed.
+	 */
+	npu_write(ndev, NPU_REG_IRQ_STATUS, status);
+	npu_read(ndev, NPU_REG_IRQ_STATUS);
+
+	npu_device_for_each_context(ndev, npu_context_interrupt);
+	return IRQ_HANDLED;
+}
+
+static int npu_device_identify(struct npu_device *ndev)
+{
+	u32 identity = npu_read(ndev, NPU_REG_IDENTITY);
+	struct npu_info *info = &ndev->info;
+	struct device *dev = ndev->dev;
+
+	if (identity != NPU_IDENTITY)
+		return dev_err_probe(dev, -ENODEV, "identity is %#010x, not %#010x\n",
+				     identity, NPU_IDENTITY);
+
+	info->hw_version = npu_read(ndev, NPU_REG_VERSION);
+	if (upper_16_bits(info->hw_version) != NPU_HW_VERSION_MAJOR)
+		return dev_err_probe(dev, -ENODEV, "hardware version is %u, not %u\n",
+				     upper_16_bits(info->hw_version), NPU_HW_VERSION_MAJOR);
+
+	info->features = npu_read(ndev, NPU_REG_FEATURES);
+	info->clusters = npu_read(ndev, NPU_REG_CLUSTERS);
+	info->cores = npu_read(ndev, NPU_REG_CORES);
+	info->warps = npu_read(ndev, NPU_REG_WARPS);
+	info->lanes = npu_read(ndev, NPU_REG_LANES);
+	info->registers = npu_read(ndev, NPU_REG_REGISTERS);
+	info->shared_bytes = npu_read(ndev, NPU_REG_SHARED_BYTES);
+	info->dma_bits = npu_read(ndev, NPU_REG_DMA_BITS);
+	info->max_contexts = min_t(u32, npu_read(ndev, NPU_REG_CONTEXTS), NPU_MAX_CONTEXTS);
+	info->max_queues = min_t(u32, npu_read(ndev, NPU_REG_QUEUES), NPU_MAX_QUEUES);
+
+	if (info->dma_bits < 32 || info->dma_bits > 64)
+		return dev_err_probe(dev, -ENODEV, "claims %u address bits\n", info->dma_bits);
+	if (!info->max_contexts || !info->max_queues)
+		return dev_err_probe(dev, -ENODEV, "claims no contexts or no queues\n");
+	if (resource_size(ndev->bus.window) / NPU_WINDOW_SIZE <= info->max_contexts)
+		return dev_err_probe(dev, -ENODEV, "%pR has no room for %u doorbells\n",
+				     ndev->bus.window, info->max_contexts);
+	return 0;
+}
+
+/* What this takes is released after npu_device_remove(). */
+static int npu_device_init(struct npu_device *ndev)
+{
+	const struct resource *window = ndev->bus.window;
+	struct device *dev = ndev->dev;
+	int ret;
+
+	if (resource_type(window) != IORESOURCE_MEM || resource_size(window) < NPU_WINDOW_SIZE ||
+	    !IS_ALIGNED(window->start, NPU_WINDOW_SIZE))
+		return dev_err_probe(dev, -ENODEV, "%pR cannot hold the registers\n", window);
+	ndev->window_start = window->start;
+	ndev->regs = devm_ioremap_resource(dev, window);
+	if (IS_ERR(ndev->regs))
+		return PTR_ERR(ndev->regs);
+
+	ret = npu_device_identify(ndev);
+	if (ret)
+		return ret;
+	ret = npu_device_reset(ndev);
+	if (ret)
+		return dev_err_probe(dev, ret, "does not come out of reset\n");
+
+	ret = dma_set_mask_and_coherent(dev, DMA_BIT_MASK(ndev->info.dma_bits));
+	if (ret)
+		return dev_err_probe(dev, ret, "no %u-bit DMA\n", ndev->info.dma_bits);
+	/* A bounce buffer, too, must start on a device page. */
+	dma_set_min_align_mask(dev, NPU_PAGE_SIZE - 1);
+
+	ndev->table = dmam_alloc_coherent(dev, ndev->info.max_contexts * sizeof(*ndev->table),
+					  &ndev->table_dma, GFP_KERNEL);
+	ndev->leaf_pool = dmam_pool_create("npu-leaves", dev, NPU_PAGE_SIZE, NPU_PAGE_SIZE, 0);
+	return ndev->table && ndev->leaf_pool ? 0 : -ENOMEM;
+}
+
+static void npu_device_release(struct device *node)
+{
+	struct npu_device *ndev = container_of(node, struct npu_device, node);
+
+	put_device(ndev->dev);
+	kfree(ndev);
+}
+
+struct npu_device *npu_device_add(struct device *dev, const struct npu_bus *bus)
+{
+	struct npu_device *ndev;
+	int ret;
+
+	ndev = kzalloc(sizeof(*ndev), GFP_KERNEL);
+	if (!ndev)
+		return ERR_PTR(-ENOMEM);
+
+	device_initialize(&ndev->node);
+	ndev->node.release = npu_device_release;
+	ndev->dev = get_device(dev);
+	ndev->bus = *bus;
+	mutex_init(&ndev->command_lock);
+	mutex_init(&ndev->contexts_lock);
+	spin_lock_init(&ndev->irq_lock);
+
+	ret = npu_device_init(ndev);
+	if (ret)
+		goto err_put;
+	ret = request_irq(bus->irq, npu_device_irq, IRQF_SHARED, NPU_NAME, ndev);
+	if (ret) {
+		dev_err_probe(dev, ret, "cannot get interrupt %d\n", bus->irq);
+		goto err_put;
+	}
+	npu_device_enable(ndev);
+	ret = npu_node_add(ndev);
+	if (ret)
+		goto err_halt;
+	return ndev;
+
+err_halt:
+	npu_device_halt(ndev);
+	free_irq(bus->irq, ndev);
+err_put:
+	put_device(&ndev->node);
+	return ERR_PTR(ret);
+}
+
+/* Stops the device for good. */
+void npu_device_halt(struct npu_device *ndev)
+{
+	mutex_lock(&ndev->command_lock);
+	if (!ndev->halted)
+		npu_device_reset(ndev);
+	WRITE_ONCE(ndev->halted, true);
+	mutex_unlock(&ndev->command_lock);
+}
+
+/* Files, mappings and waiters may all outlive this, and it waits for none. */
+void npu_device_remove(struct npu_device *ndev)
+{
+	unsigned int id;
+
+	npu_node_del(ndev);
+	npu_device_halt(ndev);
+	free_irq(ndev->bus.irq, ndev);
+
+	mutex_lock(&ndev->contexts_lock);
+	for (id = 0; id < ndev->info.max_contexts; id++)
+		if (ndev->contexts[id])
+			npu_context_unplug(ndev->contexts[id]);
+	mutex_unlock(&ndev->contexts_lock);
+
+	put_device(&ndev->node);
+}

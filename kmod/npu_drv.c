@@ -1,0 +1,186 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/* The module, and /dev/npuN with its table of ioctls. */
+
+#include <linux/fs.h>
+#include <linux/idr.h>
+#include <linux/module.h>
+#include <linux/nospec.h>
+#include <linux/uaccess.h>
+
+#include "npu_buffer.h"
+#include "npu_context.h"
+#include "npu_device.h"
+#include "npu_drv.h"
+#include "npu_fence.h"
+#include "npu_mmap.h"
+#include "npu_queue.h"
+
+#define NPU_MAX_DEVICES 256
+
+static dev_t npu_first_devt;
+static DEFINE_IDA(npu_minors);
+
+static struct class npu_class = {
+	.name = NPU_NAME,
+};
+
+struct npu_ioctl {
+	unsigned int cmd;
+	/* The argument's size when the call was introduced. */
+	unsigned int min_size;
+	int (*handler)(struct npu_context *ctx, union npu_ioctl_arg *arg);
+};
+
+#define NPU_IOCTL(name, type, last_field, function)			\
+	[_IOC_NR(NPU_IOCTL_##name)] = {					\
+		.cmd = NPU_IOCTL_##name,				\
+		.min_size = offsetofend(struct type, last_field),	\
+		.handler = function,					\
+	}
+
+static const struct npu_ioctl npu_ioctls[] = {
+	NPU_IOCTL(INFO, npu_info, address_space, npu_ioctl_info),
+	NPU_IOCTL(BUFFER_CREATE, npu_buffer_create, mmap_offset, npu_ioctl_buffer_create),
+	NPU_IOCTL(BUFFER_PIN, npu_buffer_pin, pointer, npu_ioctl_buffer_pin),
+	NPU_IOCTL(BUFFER_DESTROY, npu_buffer_destroy, reserved, npu_ioctl_buffer_destroy),
+	NPU_IOCTL(BUFFER_SYNC, npu_buffer_sync, size, npu_ioctl_buffer_sync),
+	NPU_IOCTL(QUEUE_CREATE, npu_queue_create, queue, npu_ioctl_queue_create),
+	NPU_IOCTL(QUEUE_DESTROY, npu_queue_destroy, reserved, npu_ioctl_queue_destroy),
+	NPU_IOCTL(FENCE_WAIT, npu_fence_wait, deadline_ns, npu_ioctl_fence_wait),
+	NPU_IOCTL(FENCE_WATCH, npu_fence_watch, flags, npu_ioctl_fence_watch),
+	NPU_IOCTL(FENCE_NOTIFY, npu_action, reserved, npu_ioctl_fence_notify),
+	NPU_IOCTL(CONTEXT_STATUS, npu_context_status, late_wakeups, npu_ioctl_context_status),
+	NPU_IOCTL(CONTEXT_RESTART, npu_action, reserved, npu_ioctl_context_restart),
+};
+
+static int npu_copy_out(void __user *to, size_t user_size, const void *from, size_t size)
+{
+	if (copy_to_user(to, from, min(size, user_size)))
+		return -EFAULT;
+	if (user_size > size && clear_user(to + size, user_size - size))
+		return -EFAULT;
+	return 0;
+}
+
+static long npu_ioctl(struct file *file, unsigned int cmd, unsigned long pointer)
+{
+	struct npu_context *ctx = file->private_data;
+	void __user *user = (void __user *)pointer;
+	const struct npu_ioctl *ioctl;
+	union npu_ioctl_arg arg;
+	int ret;
+
+	if (_IOC_NR(cmd) >= ARRAY_SIZE(npu_ioctls))
+		return -ENOTTY;
+	ioctl = &npu_ioctls[array_index_nospec(_IOC_NR(cmd), ARRAY_SIZE(npu_ioctls))];
+	if ((cmd ^ ioctl->cmd) & ~IOCSIZE_MASK)
+		return -ENOTTY;
+	if (current->mm != ctx->mm)
+		return npu_reject(ctx, -EPERM, "call from another address space");
+	if (_IOC_SIZE(cmd) < ioctl->min_size)
+		return npu_reject(ctx, -EINVAL, "argument too short");
+
+	memset(&arg, 0, sizeof(arg));
+	if (cmd & IOC_IN) {
+		ret = copy_struct_from_user(&arg, _IOC_SIZE(ioctl->cmd), user, _IOC_SIZE(cmd));
+		if (ret)
+			return ret;
+	}
+
+	ret = ioctl->handler(ctx, &arg);
+	if (!ret && (cmd & IOC_OUT))
+		ret = npu_copy_out(user, _IOC_SIZE(cmd), &arg, _IOC_SIZE(ioctl->cmd));
+	return ret;
+}
+
+static int npu_open(struct inode *inode, struct file *file)
+{
+	return npu_context_open(container_of(inode->i_cdev, struct npu_device, cdev), file);
+}
+
+static int npu_release(struct inode *inode, struct file *file)
+{
+	npu_context_close(file->private_data);
+	return 0;
+}
+
+static const struct file_operations npu_fops = {
+	.owner = THIS_MODULE,
+	.open = npu_open,
+	.release = npu_release,
+	.unlocked_ioctl = npu_ioctl,
+	.compat_ioctl = compat_ptr_ioctl,
+	.mmap = npu_mmap,
+};
+
+int npu_node_add(struct npu_device *ndev)
+{
+	int minor, ret;
+
+	minor = ida_alloc_max(&npu_minors, NPU_MAX_DEVICES - 1, GFP_KERNEL);
+	if (minor < 0)
+		return minor;
+
+	ndev->node.class = &npu_class;
+	ndev->node.parent = ndev->dev;
+	ndev->node.devt = MKDEV(MAJOR(npu_first_devt), minor);
+	ret = dev_set_name(&ndev->node, NPU_NAME "%d", minor);
+	if (ret)
+		goto err_free_minor;
+
+	cdev_init(&ndev->cdev, &npu_fops);
+	ndev->cdev.owner = THIS_MODULE;
+	ret = cdev_device_add(&ndev->cdev, &ndev->node);
+	if (ret)
+		goto err_free_minor;
+	return 0;
+
+err_free_minor:
+	ida_free(&npu_minors, minor);
+	return ret;
+}
+
+void npu_node_del(struct npu_device *ndev)
+{
+	cdev_device_del(&ndev->cdev, &ndev->node);
+	ida_free(&npu_minors, MINOR(ndev->node.devt));
+}
+
+static int __init npu_init(void)
+{
+	int ret;
+
+	/* Fences and page table entries are read and written in one piece. */
+	BUILD_BUG_ON(BITS_PER_LONG < 64);
+	/* A host page must not reach into a neighbour's doorbell window. */
+	BUILD_BUG_ON(PAGE_SIZE > NPU_WINDOW_SIZE);
+
+	ret = alloc_chrdev_region(&npu_first_devt, 0, NPU_MAX_DEVICES, NPU_NAME);
+	if (ret)
+		return ret;
+	ret = class_register(&npu_class);
+	if (ret)
+		goto err_unregister_region;
+	ret = npu_pci_register();
+	if (ret)
+		goto err_unregister_class;
+	return 0;
+
+err_unregister_class:
+	class_unregister(&npu_class);
+err_unregister_region:
+	unregister_chrdev_region(npu_first_devt, NPU_MAX_DEVICES);
+	return ret;
+}
+module_init(npu_init);
+
+static void __exit npu_exit(void)
+{
+	npu_pci_unregister();
+	class_unregister(&npu_class);
+	unregister_chrdev_region(npu_first_devt, NPU_MAX_DEVICES);
+}
+module_exit(npu_exit);
+
+MODULE_DESCRIPTION("Driver for the Radiance accelerator");
+MODULE_LICENSE("GPL");

@@ -1,0 +1,23 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
+#ifndef NPU_FENCE_H
+#define NPU_FENCE_H
+
+#include "npu_drv.h"
+
+#define NPU_MAX_WAIT_POINTS	256
+#define NPU_MAX_WATCHES		256
+
+struct npu_buffer;
+struct npu_context;
+
+void npu_fence_init(struct npu_context *ctx);
+void npu_fence_fini(struct npu_context *ctx);
+
+unsigned int npu_fence_rescan(struct npu_context *ctx);
+void npu_fence_forget_buffer(struct npu_context *ctx, const struct npu_buffer *buffer);
+
+int npu_ioctl_fence_wait(struct npu_context *ctx, union npu_ioctl_arg *arg);
+int npu_ioctl_fence_watch(struct npu_context *ctx, union npu_ioctl_arg *arg);
+int npu_ioctl_fence_notify(struct npu_context *ctx, union npu_ioctl_arg *arg);
+
+#endif /* NPU_FENCE_H */

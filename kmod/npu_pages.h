@@ -1,0 +1,40 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
+#ifndef NPU_PAGES_H
+#define NPU_PAGES_H
+
+#include <linux/dma-direction.h>
+#include <linux/types.h>
+
+struct device;
+
+/* Physically contiguous pages with one DMA mapping. */
+struct npu_extent {
+	u32 offset;
+	u32 size;
+	dma_addr_t dma;
+};
+
+/* Cached memory, allocated or pinned, and its streaming DMA mappings. */
+struct npu_pages {
+	struct page **pages;
+	unsigned long count;
+	/* Whom the pages are charged to, if they are pinned. */
+	struct mm_struct *pinner;
+	bool read_only;
+
+	/* In the order of their offsets, while the pages are mapped. */
+	struct npu_extent *extents;
+	unsigned int extent_count;
+	bool needs_sync;
+};
+
+int npu_pages_alloc(struct npu_pages *set, struct device *dev, size_t size);
+int npu_pages_pin(struct npu_pages *set, unsigned long start, size_t size);
+void npu_pages_release(struct npu_pages *set);
+
+int npu_pages_map(struct npu_pages *set, struct device *dev, size_t size);
+void npu_pages_unmap(struct npu_pages *set, struct device *dev);
+void npu_pages_sync(struct npu_pages *set, struct device *dev, size_t offset, size_t size,
+		    bool for_device);
+
+#endif /* NPU_PAGES_H */

@@ -1,0 +1,80 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/* The PCI front end. */
+
+#include <linux/module.h>
+#include <linux/pci.h>
+
+#include "npu_device.h"
+#include "npu_drv.h"
+
+#define NPU_BAR 0
+
+static void npu_pci_stop_dma(struct device *dev)
+{
+	struct pci_dev *pdev = to_pci_dev(dev);
+
+	pci_clear_master(pdev);
+	pci_wait_for_pending_transaction(pdev);
+}
+
+static int npu_pci_probe(struct pci_dev *pdev, const struct pci_device_id *id)
+{
+	struct npu_bus bus = {
+		.window = &pdev->resource[NPU_BAR],
+		.stop_dma = npu_pci_stop_dma,
+	};
+	struct npu_device *ndev;
+	int ret;
+
+	ret = pcim_enable_device(pdev);
+	if (ret)
+		return dev_err_probe(&pdev->dev, ret, "cannot enable the device\n");
+
+	/* The vector goes when the device is disabled. */
+	ret = pci_alloc_irq_vectors(pdev, 1, 1, PCI_IRQ_ALL_TYPES);
+	if (ret < 0)
+		return dev_err_probe(&pdev->dev, ret, "no MSI-X, MSI or INTx interrupt\n");
+	bus.irq = pci_irq_vector(pdev, 0);
+
+	pci_set_master(pdev);
+	ndev = npu_device_add(&pdev->dev, &bus);
+	if (IS_ERR(ndev))
+		return PTR_ERR(ndev);
+
+	pci_set_drvdata(pdev, ndev);
+	return 0;
+}
+
+static void npu_pci_remove(struct pci_dev *pdev)
+{
+	npu_device_remove(pci_get_drvdata(pdev));
+}
+
+static void npu_pci_shutdown(struct pci_dev *pdev)
+{
+	npu_device_halt(pci_get_drvdata(pdev));
+}
+
+static const struct pci_device_id npu_pci_ids[] = {
+	{ PCI_DEVICE(NPU_PCI_VENDOR_ID, NPU_PCI_DEVICE_ID) },
+	{ }
+};
+MODULE_DEVICE_TABLE(pci, npu_pci_ids);
+
+static struct pci_driver npu_pci_driver = {
+	.name = NPU_NAME,
+	.id_table = npu_pci_ids,
+	.probe = npu_pci_probe,
+	.remove = npu_pci_remove,
+	.shutdown = npu_pci_shutdown,
+};
+
+int npu_pci_register(void)
+{
+	return pci_register_driver(&npu_pci_driver);
+}
+
+void npu_pci_unregister(void)
+{
+	pci_unregister_driver(&npu_pci_driver);
+}

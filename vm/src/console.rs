@@ -1,0 +1,61 @@
+//! Reads the guest kernel's console, whose lines start with their level, such as `<4>`.
+
+const STARTED: &str = "npu-vm: started";
+const STATUS: &str = "npu-vm: status ";
+
+/// Warnings that any module from outside the kernel's tree earns, or that only say that an
+/// emulated processor is slow.
+const HARMLESS: &[&str] = &[
+    "loading out-of-tree module taints kernel",
+    "module verification failed",
+    "hrtimer: interrupt took",
+    "clocksource:",
+    "TSC found unstable",
+    "hogged CPU for",
+];
+
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Verdict<'a> {
+    /// The command's, if it ended.
+    pub status: Option<u8>,
+    /// All at warning level or worse since just before the module was loaded.
+    pub warnings: Vec<&'a str>,
+}
+
+pub fn judge(console: &str) -> Verdict<'_> {
+    let mut verdict = Verdict::default();
+    for line in console.lines().skip_while(|line| !line.contains(STARTED)).skip(1) {
+        let priority =
+            line.strip_prefix('<').and_then(|rest| rest.split_once('>')?.0.parse::<u32>().ok());
+        if let Some((_, status)) = line.split_once(STATUS) {
+            verdict.status = status.trim().parse().ok();
+            break;
+        } else if priority.is_some_and(|priority| priority % 8 <= 4)
+            && !HARMLESS.iter().any(|text| line.contains(text))
+        {
+            verdict.warnings.push(line);
+        }
+    }
+    verdict
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_warnings_during_the_run_count() {
+        let console = "<4>[0.1] firmware bug\n<12>[1.0] npu-vm: started\n\
+            <4>[1.1] npu: loading out-of-tree module taints kernel.\n<6>[1.2] chatter\n\
+            <4>[1.3] WARNING: CPU: 0\n<3>[1.4] npu: reset failed\n\
+            <12>[2.0] npu-vm: status 3\r\n<0>[2.1] reboot: Restarting system\n";
+        let warnings = vec!["<4>[1.3] WARNING: CPU: 0", "<3>[1.4] npu: reset failed"];
+        assert_eq!(judge(console), Verdict { status: Some(3), warnings });
+    }
+
+    #[test]
+    fn a_panic_leaves_no_status() {
+        let verdict = judge("<12>[1.0] npu-vm: started\n<0>[1.5] Kernel panic\n");
+        assert_eq!((verdict.status, verdict.warnings.len()), (None, 1));
+    }
+}

@@ -1,0 +1,190 @@
+//! Debian packages, unpacked into the cache with no installation and no privilege.
+
+use std::fs::{self, File};
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::process::{Running, text_of};
+
+const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
+const LIBRARIES: &str = "usr/lib/x86_64-linux-gnu";
+
+/// Packages to unpack with all that they depend on.
+#[derive(Hash)]
+pub struct Recipe<'a> {
+    pub name: &'a str,
+    /// Where several have a package, the last wins.
+    pub suites: &'a [&'a str],
+    pub packages: &'a [&'a str],
+}
+
+/// An unpacked [`Recipe`].
+pub struct Root(pub PathBuf);
+
+fn cache_folder() -> Result<PathBuf> {
+    let variable =
+        |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+    let folder = variable("NPU_CACHE_DIR")
+        .or_else(|| Some(variable("XDG_CACHE_HOME")?.join("npu")))
+        .or_else(|| Some(std::env::home_dir()?.join(".cache/npu")));
+    Ok(std::path::absolute(folder.context("no home folder; set NPU_CACHE_DIR")?)?)
+}
+
+/// The mirror that this machine's apt uses for Debian's main archive.
+fn mirror() -> Result<String> {
+    if let Ok(mirror) = std::env::var("NPU_DEBIAN_MIRROR") {
+        return Ok(mirror);
+    }
+    let release = fs::read_to_string("/etc/os-release").unwrap_or_default();
+    ensure!(release.lines().any(|line| line == "ID=debian"), "this host is not Debian");
+    let format = "$(RELEASE) $(COMPONENT) $(REPO_URI)";
+    let sources = text_of(Command::new("apt-get").args([
+        "indextargets",
+        "--no-release-info",
+        "--format",
+        format,
+    ]))?;
+    let main_archive = sources.lines().find_map(|line| {
+        let [suite, "main", uri] = line.split(' ').collect::<Vec<_>>()[..] else { return None };
+        let is_ours =
+            release.lines().any(|line| line.strip_prefix("VERSION_CODENAME=") == Some(suite));
+        let is_alias = ["oldstable", "stable", "testing", "unstable", "sid"].contains(&suite);
+        // Other vendors name their suites after Debian's too.
+        ((is_ours || is_alias) && (uri.ends_with("/debian/") || uri.starts_with("mirror")))
+            .then_some(uri)
+    });
+    Ok(main_archive
+        .context("apt has no source for Debian's main archive; set NPU_DEBIAN_MIRROR")?
+        .to_owned())
+}
+
+impl Recipe<'_> {
+    /// Downloads the packages, unless they are in the cache.
+    pub fn unpacked(&self) -> Result<Root> {
+        let (cache, mut hasher) = (cache_folder()?, DefaultHasher::new());
+        self.hash(&mut hasher);
+        let root = cache.join(format!("{}-{:08x}", self.name, hasher.finish() as u32));
+        fs::create_dir_all(&cache).with_context(|| format!("cannot create {cache:?}"))?;
+
+        let lock = File::create(cache.join("lock"))?;
+        lock.lock()?;
+        if !root.exists() {
+            let mirror = mirror()?;
+            ensure!(Path::new(KEYRING).exists(), "install debian-archive-keyring");
+            eprintln!("vm: fetching {} into {}", self.name, cache.display());
+            // Whatever an interrupted download has left here is simply started again.
+            let work = cache.join("partial");
+            let _ = fs::remove_dir_all(&work);
+            unpack(&self.download(&mirror, &work)?, &work.join("root"))?;
+            fs::rename(work.join("root"), &root)?;
+            fs::remove_dir_all(&work)?;
+        }
+        Ok(Root(root))
+    }
+
+    /// Runs apt with a state of its own, and returns the folder with the packages.
+    fn download(&self, mirror: &str, work: &Path) -> Result<PathBuf> {
+        for folder in ["lists/partial", "archives/partial", "empty"] {
+            fs::create_dir_all(work.join(folder))?;
+        }
+        let sources = self
+            .suites
+            .iter()
+            .map(|suite| format!("deb [arch=amd64 signed-by={KEYRING}] {mirror} {suite} main\n"));
+        fs::write(work.join("sources.list"), sources.collect::<String>())?;
+        fs::write(work.join("status"), "")?;
+        // The host's hooks would act on the host's own state.
+        let hooks = ["Pre-Invoke", "Post-Invoke", "Post-Invoke-Success"];
+        fs::write(
+            work.join("apt.conf"),
+            hooks.map(|hook| format!("#clear APT::Update::{hook};\n")).concat(),
+        )?;
+
+        let apt = || {
+            let mut apt = Command::new("apt-get");
+            apt.arg("-c").arg(work.join("apt.conf")).args(["-q", "-y", "-o", "Acquire::Retries=3"]);
+            for (setting, path) in [
+                ("Etc::SourceList", "sources.list"),
+                ("Etc::SourceParts", "empty"),
+                ("Etc::Preferences", "status"),
+                ("Etc::PreferencesParts", "empty"),
+                ("State", ""),
+                ("State::Lists", "lists"),
+                ("State::status", "status"),
+                ("Cache", ""),
+            ] {
+                apt.arg("-o").arg(format!("Dir::{setting}={}", work.join(path).display()));
+            }
+            apt.arg("-o")
+                .arg(format!("APT::Default-Release={}", self.suites.last().unwrap_or(&"")));
+            apt
+        };
+        text_of(apt().args(["update", "--error-on=any"]))?;
+        text_of(
+            apt()
+                .args(["install", "--download-only", "--no-install-recommends"])
+                .args(self.packages),
+        )?;
+        Ok(work.join("archives"))
+    }
+}
+
+fn unpack(archives: &Path, root: &Path) -> Result<()> {
+    for merged in ["bin", "sbin", "lib", "lib64"] {
+        fs::create_dir_all(root.join("usr").join(merged))?;
+        symlink(Path::new("usr").join(merged), root.join(merged))?;
+    }
+    for entry in fs::read_dir(archives)? {
+        let package = entry?.path();
+        if package.extension().is_some_and(|extension| extension == "deb") {
+            let mut reader = Running::start(
+                Command::new("dpkg-deb").arg("--fsys-tarfile").arg(&package).stdout(Stdio::piped()),
+            )?;
+            let archive = reader.0.stdout.take().context("dpkg-deb has no output")?;
+            let flags = [
+                "-x",
+                "--keep-directory-symlink",
+                "--no-same-owner",
+                "--exclude=./usr/share/doc",
+                "-C",
+            ];
+            crate::process::capture(Command::new("tar").args(flags).arg(root).stdin(archive))?;
+            ensure!(reader.0.wait()?.success(), "cannot unpack {package:?}");
+        }
+    }
+    // What base-files and the packages' own scripts would have made.
+    for mount_point in ["build", "dev", "proc", "tmp"] {
+        fs::create_dir_all(root.join(mount_point))?;
+    }
+    Ok(symlink("mawk", root.join("usr/bin/awk"))?)
+}
+
+impl Root {
+    /// Runs one of its programs on the host, with its own libraries.
+    pub fn command(&self, program: &str) -> Command {
+        let mut command = Command::new(self.0.join(LIBRARIES).join("ld-linux-x86-64.so.2"));
+        command
+            .arg("--library-path")
+            .arg(self.0.join(LIBRARIES))
+            .arg(self.0.join("usr/bin").join(program));
+        command
+    }
+
+    /// Runs `program` with this as its root, and `build` as its current folder.
+    pub fn enter(&self, build: &Path, program: &str) -> Command {
+        let mut command = self.command("bwrap");
+        command.env_clear().env("PATH", "/usr/bin").env("LC_ALL", "C");
+        command.arg("--ro-bind").arg(&self.0).arg("/").arg("--bind").arg(build).arg("/build");
+        command.args(["--dev", "/dev", "--proc", "/proc", "--tmpfs", "/tmp", "--unshare-pid"]);
+        command.args(["--die-with-parent", "--chdir", "/build", program]);
+        command
+    }
+
+    pub fn libraries(&self) -> PathBuf {
+        self.0.join(LIBRARIES)
+    }
+}

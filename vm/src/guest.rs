@@ -1,0 +1,327 @@
+//! One boot of a guest.
+
+use std::ffi::{OsStr, OsString};
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader, IsTerminal, Write};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use serde_json::json;
+use signal_hook::consts::{SIGHUP, SIGINT, SIGPIPE, SIGTERM};
+
+use crate::kernel::Kernel;
+use crate::process::Running;
+use crate::qemu::Qemu;
+use crate::{console, initramfs};
+
+/// As for `timeout(1)`.
+const TIMED_OUT: u8 = 124;
+const POLL_PERIOD: Duration = Duration::from_millis(20);
+const KERNEL_ARGUMENTS: &str =
+    "console=ttyS0 console_msg_format=syslog panic=-1 oops=panic mitigations=off no_timer_check";
+
+/// The guest's shape, and what it runs.
+#[derive(clap::Args)]
+pub struct Settings {
+    /// Use hardware virtualisation instead of software emulation
+    #[arg(long)]
+    kvm: bool,
+    /// Processors
+    #[arg(long, value_name = "N", default_value_t = 2, value_parser = clap::value_parser!(u32).range(1..=64))]
+    cpus: u32,
+    /// Memory
+    #[arg(long, value_name = "MIB", default_value_t = 1024, value_parser = clap::value_parser!(u32).range(256..))]
+    memory: u32,
+    /// Devices to attach
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(0..=8))]
+    devices: u32,
+    /// Clusters in each device
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    clusters: u32,
+    /// More arguments for the kernel, such as swiotlb=force
+    #[arg(long, value_name = "ARGUMENTS", default_value = "", hide_default_value = true)]
+    append: String,
+    /// Parameters for the module, such as watchdog_ms=60000
+    #[arg(long, value_name = "PARAMETERS", default_value = "", hide_default_value = true)]
+    module_options: String,
+    /// Leave the module unloaded; it is /run/npu/npu.ko
+    #[arg(long)]
+    no_load: bool,
+    /// End the guest after this long, with status 124
+    #[arg(long, value_name = "SECONDS")]
+    timeout: Option<u64>,
+    /// Print the kernel's whole log at the end
+    #[arg(long, short)]
+    verbose: bool,
+    /// What to run in the current folder [default: a shell]
+    #[arg(last = true)]
+    command: Vec<OsString>,
+}
+
+/// What a boot needs from the host.
+pub struct Parts {
+    /// The emulator.
+    pub qemu: Qemu,
+    /// The guest's kernel.
+    pub kernel: Kernel,
+    /// A static busybox, if the kernel came with none.
+    pub busybox: Option<PathBuf>,
+    /// `npu.ko`.
+    pub module: Vec<u8>,
+    /// The folder with `npu`.
+    pub tools: PathBuf,
+}
+
+impl Settings {
+    fn is_interactive(&self) -> bool {
+        self.command.is_empty() && io::stdin().is_terminal()
+    }
+
+    /// Boots, passes on the command's output, and returns its exit status.
+    pub fn run(&self, parts: Parts) -> Result<u8> {
+        let signal = Arc::new(AtomicUsize::new(0));
+        for number in [SIGINT, SIGTERM, SIGHUP] {
+            signal_hook::flag::register_usize(number, signal.clone(), number as usize)?;
+        }
+        let folder = std::env::current_dir()?;
+        ensure!(
+            folder.parent().is_some(),
+            "the guest may write the current folder, so it cannot be /"
+        );
+        let temporary = tempfile::Builder::new().prefix("npu-vm-").tempdir()?;
+        let work = temporary.path();
+
+        let mut streams = Streams::create(&work.join("control"))?;
+        let mut qemu = self.qemu_command(&parts, &folder, work);
+        let _models = (0..self.devices)
+            .map(|index| self.attach_model(&mut qemu, &parts, work, index))
+            .collect::<Result<Vec<_>>>()?;
+        self.write_initramfs(parts, &folder, work)?;
+
+        let (mut qemu, start) = (Running::start(&mut qemu)?, Instant::now());
+        let interrupted = loop {
+            let has_ended = qemu.0.try_wait()?.is_some();
+            match (streams.forward(), signal.load(Ordering::Relaxed)) {
+                (Err(error), _) if error.kind() == io::ErrorKind::BrokenPipe => {
+                    break Some(128 + SIGPIPE as u8);
+                }
+                (forwarded, 0) => forwarded?,
+                (_, number) => break Some(128 + number as u8),
+            }
+            if has_ended {
+                break None;
+            }
+            if let Some(limit) = self.timeout.filter(|&limit| start.elapsed().as_secs() >= limit) {
+                eprintln!("vm: timed out after {limit} s");
+                break Some(TIMED_OUT);
+            }
+            std::thread::sleep(POLL_PERIOD);
+        };
+        drop(qemu);
+        self.conclude(work, interrupted)
+    }
+
+    fn conclude(&self, work: &Path, interrupted: Option<u8>) -> Result<u8> {
+        let read = |name| {
+            String::from_utf8_lossy(&fs::read(work.join(name)).unwrap_or_default()).into_owned()
+        };
+        let (log, complaints) = (read("console"), read("qemu-errors"));
+        if self.verbose {
+            eprint!("{log}{complaints}");
+        }
+        let console::Verdict { status, warnings } = console::judge(&log);
+        ensure!(warnings.is_empty(), "the guest's kernel warned:\n{}", warnings.join("\n"));
+        match interrupted.or(status) {
+            Some(status) => Ok(status),
+            None => bail!("the guest ended before its command did:\n{complaints}{log}"),
+        }
+    }
+
+    fn qemu_command(&self, parts: &Parts, folder: &Path, work: &Path) -> Command {
+        let mut qemu = parts.qemu.command();
+        qemu.args(if self.kvm {
+            ["-accel", "kvm", "-cpu", "host"]
+        } else {
+            ["-accel", "tcg", "-cpu", "Nehalem"]
+        });
+        qemu.args([
+            "-nodefaults",
+            "-no-user-config",
+            "-nic",
+            "none",
+            "-display",
+            "none",
+            "-no-reboot",
+        ]);
+        // The model maps the guest's memory, so that has to be a shared file.
+        qemu.args([
+            "-M",
+            "q35,memory-backend=ram",
+            "-smp",
+            &self.cpus.to_string(),
+            "-m",
+            &self.memory.to_string(),
+        ]);
+        qemu.args([
+            "-object",
+            &format!("memory-backend-memfd,id=ram,size={}M,share=on", self.memory),
+        ]);
+        qemu.arg("-kernel").arg(&parts.kernel.image).arg("-initrd").arg(work.join("initramfs"));
+        let level = if self.verbose { 8 } else { 5 };
+        qemu.args(["-append", &format!("{KERNEL_ARGUMENTS} loglevel={level} {}", self.append)]);
+
+        qemu.arg("-chardev")
+            .arg(with_path("file,id=console", &work.join("console")))
+            .args(["-serial", "chardev:console"]);
+        if self.is_interactive() {
+            qemu.args(["-chardev", "stdio,id=terminal,signal=off", "-serial", "chardev:terminal"]);
+        } else {
+            qemu.stdin(Stdio::null());
+        }
+        if let Ok(complaints) = File::create(work.join("qemu-errors")) {
+            qemu.stderr(complaints);
+        }
+        for (tag, path) in [
+            ("host,readonly=on", Path::new("/")),
+            ("folder", folder),
+            ("control", &work.join("control")),
+        ] {
+            qemu.arg("-virtfs").arg(with_path(
+                &format!("local,security_model=none,multidevs=remap,mount_tag={tag}"),
+                path,
+            ));
+        }
+        qemu
+    }
+
+    /// Starts a model, and gives it a slot in the guest.
+    fn attach_model(
+        &self,
+        qemu: &mut Command,
+        parts: &Parts,
+        work: &Path,
+        index: u32,
+    ) -> Result<Running> {
+        let socket = work.join(format!("npu{index}"));
+        let mut command = Command::new(parts.tools.join("npu"));
+        command.args(["sim", "--clusters", &self.clusters.to_string(), "--vfio-user"]).arg(&socket);
+        let mut model = Running::start(command.stdin(Stdio::null()).stdout(Stdio::piped()))?;
+        let announcement =
+            model.0.stdout.take().and_then(|output| BufReader::new(output).lines().next());
+        announcement.context("the device model did not start")??;
+
+        let (port, socket) =
+            (format!("port{index}"), socket.to_str().context("TMPDIR is not UTF-8")?);
+        qemu.args(["-device", &format!("pcie-root-port,id={port},chassis={}", index + 1)]);
+        let address = json!({ "type": "unix", "path": socket });
+        let device = json!({ "driver": "vfio-user-pci", "id": format!("npu{index}"), "bus": port, "socket": address });
+        qemu.args(["-device", &device.to_string()]);
+        Ok(model)
+    }
+
+    fn write_initramfs(&self, parts: Parts, folder: &Path, work: &Path) -> Result<()> {
+        let yes_or_no = |is_so| OsStr::new(if is_so { "yes" } else { "no" });
+        let settings = [
+            export("FOLDER", folder.as_os_str()),
+            export("LOAD", yes_or_no(!self.no_load)),
+            export("MODULE_OPTIONS", self.module_options.as_ref()),
+            export("TERMINAL", yes_or_no(self.is_interactive())),
+        ];
+        let files = [
+            ("settings", settings.concat()),
+            ("command", self.script(&parts.tools, folder)),
+            ("npu.ko", parts.module),
+        ];
+        let busybox = parts
+            .busybox
+            .or(parts.kernel.busybox)
+            .context("give a static busybox with --busybox")?;
+        let files = files.map(|(name, contents)| (name.to_owned(), contents)).into();
+        initramfs::write(&work.join("initramfs"), &busybox, parts.kernel.modules.as_deref(), files)
+    }
+
+    /// The shell script that becomes the command.
+    fn script(&self, tools: &Path, folder: &Path) -> Vec<u8> {
+        let mut path = OsString::from(tools);
+        path.extend([
+            ":".into(),
+            std::env::var_os("PATH").unwrap_or_default(),
+            ":/run/npu/bin".into(),
+        ]);
+        let mut script =
+            [b"unset FOLDER LOAD MODULE_OPTIONS TERMINAL\n".to_vec(), export("PATH", &path)]
+                .concat();
+        for (name, value) in std::env::vars_os() {
+            let name = name
+                .to_str()
+                .filter(|name| name.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'_'));
+            let is_passed = |name: &&str| {
+                ["HOME", "LANG", "TERM"].contains(name)
+                    || name.starts_with("NPU_")
+                    || name.starts_with("RUST_")
+            };
+            script.extend(
+                name.filter(is_passed).map(|name| export(name, &value)).unwrap_or_default(),
+            );
+        }
+        // Through the host's `env`, since busybox's shell prefers its own programs to the PATH.
+        script.extend([b"cd ", &*quote(folder.as_os_str()), b" && exec /usr/bin/env --"].concat());
+        let shell = [OsString::from("sh")];
+        for word in if self.command.is_empty() { &shell[..] } else { &self.command } {
+            script.extend([b" ", &*quote(word)].concat());
+        }
+        script
+    }
+}
+
+/// One shell word that means exactly `text`.
+fn quote(text: &OsStr) -> Vec<u8> {
+    let pieces: Vec<_> = text.as_bytes().split(|&byte| byte == b'\'').collect();
+    [b"'", &*pieces.join(&b"'\\''"[..]), b"'"].concat()
+}
+
+fn export(name: &str, value: &OsStr) -> Vec<u8> {
+    [b"export ", name.as_bytes(), b"=", &quote(value), b"\n"].concat()
+}
+
+/// Adds a path to QEMU options, in which a comma is written twice.
+fn with_path(options: &str, path: &Path) -> OsString {
+    let pieces: Vec<_> = path.as_os_str().as_bytes().split(|&byte| byte == b',').collect();
+    OsString::from_vec([options.as_bytes(), b",path=", &pieces.join(&b",,"[..])].concat())
+}
+
+/// The command's input and output, as files that both sides follow. A write to a shared file is
+/// done when it returns, so nothing is lost when the guest stops.
+struct Streams {
+    output: File,
+    errors: File,
+}
+
+impl Streams {
+    fn create(control: &Path) -> Result<Self> {
+        fs::create_dir(control)?;
+        let (mut input, ended) =
+            (File::create(control.join("input"))?, control.join("input-ended"));
+        std::thread::spawn(move || {
+            // A terminal is the shell's, or else nobody's.
+            if !io::stdin().is_terminal() {
+                let _ = io::copy(&mut io::stdin(), &mut input);
+            }
+            let _ = File::create(ended);
+        });
+        let create =
+            |name| File::create(control.join(name)).and_then(|_| File::open(control.join(name)));
+        Ok(Self { output: create("output")?, errors: create("errors")? })
+    }
+
+    fn forward(&mut self) -> io::Result<()> {
+        io::copy(&mut self.output, &mut io::stdout())?;
+        io::stdout().flush()?;
+        io::copy(&mut self.errors, &mut io::stderr()).map(drop)
+    }
+}

@@ -1,0 +1,77 @@
+#!/bin/busybox sh
+# shellcheck shell=dash
+# The guest's first process. Its root is the host's, read-only under a layer in memory.
+
+/bin/busybox --install -s /bin
+set -e
+# shellcheck source=/dev/null
+. /settings
+
+mkdir -p /proc /sys /dev /host /layer /control /new
+mount -t proc proc /proc
+mount -t devtmpfs dev /dev
+for module in /modules/*.ko; do
+    [ ! -e "$module" ] || insmod "$module"
+done
+
+nine_p=trans=virtio,version=9p2000.L,msize=512000
+mount -t 9p -o "$nine_p,ro,cache=loose" host /host
+mount -t 9p -o "$nine_p" control /control
+mount -t tmpfs layer /layer
+mkdir /layer/upper /layer/work
+mount -t overlay -o lowerdir=/host,upperdir=/layer/upper,workdir=/layer/work root /new
+
+mount -t proc proc /new/proc
+mount -t sysfs sys /new/sys
+mount -t devtmpfs dev /new/dev
+mount -t tmpfs run /new/run
+mkdir -p /dev/pts /dev/shm /new/run/npu "/new$FOLDER"
+mount -t devpts pts /new/dev/pts
+mount -t tmpfs shm /new/dev/shm
+mount -t 9p -o "$nine_p,cache=mmap" folder "/new$FOLDER"
+ln -s /proc/self/fd /dev/fd
+ln -s fd/0 /dev/stdin
+ln -s fd/1 /dev/stdout
+ln -s fd/2 /dev/stderr
+mkdir /new/run/npu/bin
+cp /bin/busybox /npu.ko /command /new/run/npu
+chroot /new /run/npu/busybox --install -s /run/npu/bin
+
+echo "<4>npu-vm: started" >/dev/kmsg
+# shellcheck disable=SC2086 # The options are several words.
+[ "$LOAD" = no ] || insmod /npu.ko $MODULE_OPTIONS
+
+follow_input() {
+    while [ ! -e /control/input-ended ]; do
+        cat
+        sleep 0.3
+    done
+    cat
+}
+
+set +e
+if [ "$TERMINAL" = yes ]; then
+    setsid -c chroot /new /run/npu/bin/sh /run/npu/command <>/dev/ttyS1 >&0 2>&0
+    status=$?
+    killall5 -9
+else
+    mkfifo /input /output /errors
+    follow_input </control/input >/input &
+    cat /output >>/control/output &
+    output=$!
+    cat /errors >>/control/errors &
+    errors=$!
+    chroot /new /run/npu/bin/sh /run/npu/command </input >/output 2>/errors
+    status=$?
+    # What the command has left running would keep the pipes open.
+    killall5 -9 -o $output -o $errors
+fi
+wait
+
+# Unloading is where the kernel complains about leaks.
+if [ -e /new/sys/module/npu ]; then
+    rmmod npu || { sleep 2 && rmmod npu; } || echo "<3>npu: the module cannot be unloaded" >/dev/kmsg
+fi
+sync
+echo "<4>npu-vm: status $status" >/dev/kmsg
+reboot -f

@@ -1,0 +1,169 @@
+//! A guest kernel, and the module built for it.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::debian::{Recipe, Root};
+use crate::process::capture;
+use crate::{checkout, tools_folder};
+
+/// Debian's kernels: their series, and the suite that has each.
+pub const SERIES: [(&str, &str); 2] = [("6.12", "trixie"), ("6.1", "bookworm")];
+
+const PACKAGES: &[&str] = &[
+    "linux-image-amd64",
+    "linux-headers-amd64",
+    "bubblewrap",
+    "busybox-static",
+    "coreutils",
+    "dash",
+    "diffutils",
+    "findutils",
+    "grep",
+    "make",
+    "mawk",
+    "perl",
+    "sed",
+    "sparse",
+];
+
+/// A kernel to boot and to build for.
+pub struct Kernel {
+    pub(crate) image: PathBuf,
+    /// Its own modules, of which the guest needs a few unless they are built in.
+    pub(crate) modules: Option<PathBuf>,
+    /// The one that came with it.
+    pub(crate) busybox: Option<PathBuf>,
+    release: String,
+    /// Within `toolchain`, if there is one.
+    headers: PathBuf,
+    /// The compiler that built it; otherwise the host's is used.
+    toolchain: Option<Root>,
+}
+
+impl Kernel {
+    /// Debian's kernel of one of the [`SERIES`].
+    pub fn debian(series: &str) -> Result<Self> {
+        let (_, suite) =
+            SERIES.iter().find(|(known, _)| *known == series).context("no such series")?;
+        let root =
+            Recipe { name: &format!("linux-{series}"), suites: &[suite], packages: PACKAGES }
+                .unpacked()?;
+        let releases = fs::read_dir(root.0.join("usr/lib/modules"))?.next();
+        let release = releases
+            .context("the kernel package has no modules")??
+            .file_name()
+            .to_string_lossy()
+            .into_owned();
+        Ok(Self {
+            image: root.0.join(format!("boot/vmlinuz-{release}")),
+            modules: Some(root.0.join("usr/lib/modules").join(&release)),
+            busybox: Some(root.0.join("usr/bin/busybox")),
+            headers: format!("/usr/src/linux-headers-{release}").into(),
+            release,
+            toolchain: Some(root),
+        })
+    }
+
+    /// A kernel that the user supplies. Its modules are looked for where it would install them.
+    pub fn custom(image: &Path, headers: &Path, modules: Option<&Path>) -> Result<Self> {
+        File::open(image).with_context(|| format!("cannot read the kernel image {image:?}"))?;
+        let defines = fs::read_to_string(headers.join("include/generated/utsrelease.h"));
+        let release = defines.ok().and_then(|defines| Some(defines.split('"').nth(1)?.to_owned()));
+        let release = release.with_context(|| {
+            format!("{headers:?} is not a built kernel tree or a headers package")
+        })?;
+        if let Some(modules) = modules {
+            ensure!(modules.is_dir(), "{modules:?} is not a folder of kernel modules");
+        }
+        let installed =
+            Some(Path::new("/lib/modules").join(&release)).filter(|folder| folder.is_dir());
+        Ok(Self {
+            image: image.to_owned(),
+            modules: modules.map(Path::to_owned).or(installed),
+            busybox: None,
+            headers: fs::canonicalize(headers)?,
+            release,
+            toolchain: None,
+        })
+    }
+
+    /// Runs `make -C kmod` on a copy of the folder, and returns its warnings.
+    fn make(&self, build: &Path, arguments: &[&str]) -> Result<String> {
+        let mut make = match &self.toolchain {
+            Some(root) => root.enter(build, "make"),
+            None => Command::new("make"),
+        };
+        let jobs = std::thread::available_parallelism().map_or(1, usize::from);
+        make.current_dir(build).args(["-s", "-C", "kmod", &format!("-j{jobs}")]).args(arguments);
+        let (_, errors) = capture(make.arg(format!("KDIR={}", self.headers.display())))?;
+        // Distributions ship no vmlinux with their headers.
+        let warnings = errors.lines().filter(|line| !line.starts_with("Skipping BTF generation"));
+        Ok(warnings.flat_map(|line| [line, "\n"]).collect())
+    }
+
+    /// Builds `npu.ko` if its source has changed, and returns it.
+    pub fn build_module(&self) -> Result<Vec<u8>> {
+        let build = tools_folder()?.join("kmod").join(&self.release);
+        fs::create_dir_all(&build)?;
+        let lock = File::create(build.join("lock"))?;
+        lock.lock()?;
+
+        let module = build.join("kmod/npu.ko");
+        if copy_sources(&checkout().join("kmod"), &build.join("kmod"))? {
+            let _ = fs::remove_file(&module);
+        }
+        // A tree of the user's own may have been rebuilt meanwhile, which only make can tell.
+        if !module.exists() || self.toolchain.is_none() {
+            eprintln!("vm: building npu.ko for Linux {}", self.release);
+            eprint!("{}", self.make(&build, &[])?);
+        }
+        Ok(fs::read(module)?)
+    }
+
+    /// Builds the module afresh with extra warnings and sparse, and returns all that they report.
+    pub fn lint_build(&self) -> Result<String> {
+        let build = tempfile::tempdir()?;
+        copy_sources(&checkout().join("kmod"), &build.path().join("kmod"))?;
+        self.make(build.path(), &["W=1", "C=1"])
+    }
+
+    /// Runs this kernel's checkpatch on the module's source, and fails if it has any complaint.
+    pub fn checkpatch(&self) -> Result<()> {
+        let root = self.toolchain.as_ref().context("checkpatch comes with Debian's kernels")?;
+        let build = tempfile::tempdir()?;
+        copy_sources(&checkout().join("kmod"), build.path())?;
+        let script = format!(
+            "perl {}/scripts/checkpatch.pl --no-tree --quiet --strict --show-types --file \
+             $(find . -name '*.[ch]')",
+            self.headers.display()
+        );
+        capture(root.enter(build.path(), "sh").args(["-c", &script])).map(drop)
+    }
+}
+
+/// Copies the files that differ, so that make sees only real changes. Says whether any did.
+fn copy_sources(from: &Path, to: &Path) -> Result<bool> {
+    fs::create_dir_all(to)?;
+    let mut changed = false;
+    for entry in fs::read_dir(from)? {
+        let entry = entry?;
+        let (name, copy) =
+            (entry.file_name().to_string_lossy().into_owned(), to.join(entry.file_name()));
+        let is_source =
+            ["Makefile", "Kbuild", ".c", ".h", ".conf"].iter().any(|end| name.ends_with(end));
+        if entry.file_type()?.is_dir() {
+            changed |= copy_sources(&entry.path(), &copy)?;
+        } else if is_source && !name.ends_with(".mod.c") {
+            let contents = fs::read(entry.path())?;
+            if fs::read(&copy).ok().as_ref() != Some(&contents) {
+                fs::write(copy, contents)?;
+                changed = true;
+            }
+        }
+    }
+    Ok(changed)
+}

@@ -1,0 +1,26 @@
+//! Builds the kernel module and boots it in QEMU, with the device model attached.
+//!
+//! Nothing is installed on the host, and the module is never loaded there: QEMU, kernels and their
+//! compilers are Debian packages, unpacked into a cache folder.
+
+mod console;
+mod debian;
+pub mod guest;
+mod initramfs;
+pub mod kernel;
+mod process;
+pub mod qemu;
+
+use std::path::{Path, PathBuf};
+
+/// The top of the source tree.
+fn checkout() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("this crate lies in the checkout")
+}
+
+/// The folder in which Cargo has built this program, and `npu` beside it.
+pub fn tools_folder() -> std::io::Result<PathBuf> {
+    let mut program = std::env::current_exe()?;
+    program.pop();
+    Ok(program)
+}
