@@ -29,5 +29,5 @@ build_tools() {
     command -v cargo >/dev/null || die "install Rust 1.95 or later, for example with rustup"
     need cc build-essential
     [ -x "$tools/npu" ] || echo "building the tools; the first time takes a few minutes" >&2
-    (cd "$checkout" && cargo build --quiet --release --locked --bins) || die "the tools do not build"
+    (cd "$checkout" && cargo build --quiet --release --locked --bins --examples) || die "the tools do not build"
 }

@@ -32,6 +32,13 @@ fn a_fused_file_gives_the_same_segments_and_no_symbols() {
 }
 
 #[test]
+fn a_segment_that_lays_out_shared_memory_is_not_loaded() {
+    let mut image = program();
+    image.segments.insert(0, Segment { memory_size: 40, ..Segment::new(0, vec![], false) });
+    assert_eq!(reread(&image).unwrap(), program());
+}
+
+#[test]
 fn every_truncation_is_refused() {
     for kind in [ImageKind::GpuOnly, ImageKind::Fused] {
         let file = Image { kind, ..program() }.to_elf().unwrap();

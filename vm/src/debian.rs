@@ -177,7 +177,7 @@ impl Root {
     /// Runs `program` with this as its root, and `build` as its current folder.
     pub fn enter(&self, build: &Path, program: &str) -> Command {
         let mut command = self.command("bwrap");
-        command.env_clear().env("PATH", "/usr/bin").env("LC_ALL", "C");
+        command.env_clear().env("PATH", "/usr/bin").env("HOME", "/tmp").env("LC_ALL", "C");
         command.arg("--ro-bind").arg(&self.0).arg("/").arg("--bind").arg(build).arg("/build");
         command.args(["--dev", "/dev", "--proc", "/proc", "--tmpfs", "/tmp", "--unshare-pid"]);
         command.args(["--die-with-parent", "--chdir", "/build", program]);

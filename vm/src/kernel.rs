@@ -130,19 +130,30 @@ impl Kernel {
         copy_sources(&checkout().join("kmod"), &build.path().join("kmod"))?;
         self.make(build.path(), &["W=1", "C=1"])
     }
+}
 
-    /// Runs this kernel's checkpatch on the module's source, and fails if it has any complaint.
-    pub fn checkpatch(&self) -> Result<()> {
-        let root = self.toolchain.as_ref().context("checkpatch comes with Debian's kernels")?;
-        let build = tempfile::tempdir()?;
-        copy_sources(&checkout().join("kmod"), build.path())?;
-        let script = format!(
-            "perl {}/scripts/checkpatch.pl --no-tree --quiet --strict --show-types --file \
-             $(find . -name '*.[ch]')",
-            self.headers.display()
-        );
-        capture(root.enter(build.path(), "sh").args(["-c", &script])).map(drop)
+/// Runs the kernel's checkpatch on the module's source, and fails if it has any complaint.
+pub fn checkpatch() -> Result<()> {
+    // Only the source package has the script.
+    let packages =
+        &["linux-source-6.12", "bubblewrap", "dash", "diffutils", "findutils", "perl", "tar"];
+    let root = Recipe { name: "linux-source", suites: &["trixie"], packages }.unpacked()?;
+    let scripts = root.0.join("checkpatch");
+    if !scripts.exists() {
+        let partial = tempfile::tempdir_in(&root.0)?;
+        let mut tar = root.enter(partial.path(), "tar");
+        tar.args(["-xf", "/usr/src/linux-source-6.12.tar.xz", "--strip-components=2"]);
+        let files = ["checkpatch.pl", "const_structs.checkpatch", "spelling.txt"];
+        tar.arg("--no-same-owner")
+            .args(files.map(|file| format!("linux-source-6.12/scripts/{file}")));
+        capture(&mut tar)?;
+        fs::rename(partial.keep(), scripts)?;
     }
+
+    let build = tempfile::tempdir()?;
+    copy_sources(&checkout().join("kmod"), build.path())?;
+    let script = "perl /checkpatch/checkpatch.pl $(find . -name '*.[ch]')";
+    capture(root.enter(build.path(), "sh").args(["-c", script])).map(drop)
 }
 
 /// Copies the files that differ, so that make sees only real changes. Says whether any did.

@@ -13,6 +13,16 @@ fn tie_to_us(command: &mut Command) -> &mut Command {
     unsafe { command.pre_exec(|| Ok(set_pdeathsig(Signal::SIGKILL)?)) }
 }
 
+/// The program and its last arguments, which tell more than the sandbox's options before them.
+fn short_name(command: &Command) -> String {
+    let skipped = command.get_args().len().saturating_sub(4);
+    let last: Vec<_> =
+        command.get_args().skip(skipped).map(|word| word.to_string_lossy()).collect();
+    let program = command.get_program().to_string_lossy();
+    let dots = if skipped > 0 { " ..." } else { "" };
+    format!("`{}{dots} {}`", program.rsplit('/').next().unwrap_or_default(), last.join(" "))
+}
+
 /// What a command printed: its standard output, and its standard error.
 pub fn capture(command: &mut Command) -> Result<(Vec<u8>, String)> {
     let output = tie_to_us(command)
@@ -21,7 +31,8 @@ pub fn capture(command: &mut Command) -> Result<(Vec<u8>, String)> {
     let errors = String::from_utf8_lossy(&output.stderr).into_owned();
     ensure!(
         output.status.success(),
-        "{command:?} failed:\n{}{errors}",
+        "{} failed:\n{}{errors}",
+        short_name(command),
         String::from_utf8_lossy(&output.stdout)
     );
     Ok((output.stdout, errors))

@@ -122,12 +122,16 @@ fn read_header(file: &mut &[u8]) -> Result<NpyHeader> {
         text.matches(['(', '[', '{']).count() <= 2,
         "it is not an array of plain numbers; convert it with astype"
     );
-    let numbers = text.split(|c: char| !c.is_ascii_digit()).filter(|digits| !digits.is_empty());
-    let magnitude: f64 =
-        numbers.map(|digits| digits.parse().unwrap_or(f64::MAX).max(1.0)).product();
+    let malformed = || anyhow!("its header is malformed; save it again");
+    let shape = text.split(['(', '[']).nth(1).and_then(|rest| rest.split([')', ']']).next());
+    let lengths = shape.ok_or_else(malformed)?.split(',').map(str::trim);
+    let lengths =
+        lengths.filter(|length| !length.is_empty()).map(|length| length.parse::<u64>().ok());
+    let magnitude: Option<f64> = lengths.map(|length| Some(length?.max(1) as f64)).product();
+    let magnitude = magnitude.ok_or_else(malformed)?;
     ensure!(magnitude < 2_f64.powi(60), "its shape is impossibly large; save it again");
 
-    NpyHeader::from_reader(file).map_err(|_| anyhow!("its header is malformed; save it again"))
+    NpyHeader::from_reader(file).map_err(|_| malformed())
 }
 
 /// The elements in C order and little-endian, as the `wanted` type.

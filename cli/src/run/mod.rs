@@ -34,6 +34,9 @@ pub struct Arguments {
     /// Save a variable to a file after the run, even one that fails
     #[arg(long, value_name = "SYMBOL=FILE")]
     get: Vec<std::ffi::OsString>,
+    /// Give the program zeroed memory outside its image and its stacks
+    #[arg(long, value_name = "ADDRESS+BYTES")]
+    map: Vec<String>,
     /// Stop the program after this long [default: the device's watchdog]
     #[arg(long, value_name = "SECONDS", allow_negative_numbers = true)]
     timeout: Option<String>,
@@ -47,16 +50,21 @@ pub fn main(common: &Common, arguments: &Arguments) -> Result<ExitCode> {
 
     let device = open_for(common, timeout)?;
     let program = device.load(&file)?;
+    let extras = arguments
+        .map
+        .iter()
+        .map(|text| variable::map(&device, text).with_context(|| format!("--map {text:?}")));
+    let extras = extras.collect::<Result<Vec<_>>>()?;
     let mut layouts = Vec::new();
     for input in &inputs {
-        let memory = input.find(&program)?;
+        let memory = input.find(&program, &extras)?;
         let (bytes, layout) = array::read(input, memory.size())?;
         memory.write(0, &bytes)?;
         layouts.extend(layout.map(|layout| (&input.place, layout)));
     }
     let mut saves = Vec::new();
     for output in &outputs {
-        let memory = output.find(&program)?;
+        let memory = output.find(&program, &extras)?;
         let as_set =
             layouts.iter().find(|(place, _)| **place == output.place).map(|(_, layout)| layout);
         saves.push((output, Layout::for_output(output, memory.size(), as_set)?, memory));

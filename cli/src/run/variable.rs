@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use libnpu::{Buffer, Executable};
+use libnpu::{Buffer, BufferOptions, Device, Executable};
 
 use super::array::Element;
 
@@ -53,27 +53,42 @@ impl Variable {
         };
 
         let place = if name.starts_with(|first: char| first.is_ascii_digit()) {
-            let range =
-                name.split_once('+').and_then(|(address, size)| number(address).zip(number(size)));
-            let (address, size) =
-                range.context("write a range as ADDRESS+BYTES, such as 0x10003000+4096")?;
-            Place::Range { address, size: size as usize }
+            range(name).map(|(address, size)| Place::Range { address, size })?
         } else {
             Place::Symbol(name.to_owned())
         };
         Ok(Self { place, element, path: OsStr::from_bytes(&bytes[equals + 1..]).into() })
     }
 
-    pub fn find(&self, program: &Executable) -> libnpu::Result<Buffer> {
-        match &self.place {
-            Place::Symbol(name) => program.symbol(name),
-            Place::Range { address, size } => program.memory(*address, *size),
+    /// Its memory, in the program or in one of the `extras` from [`map`].
+    pub fn find(&self, program: &Executable, extras: &[Buffer]) -> libnpu::Result<Buffer> {
+        match self.place {
+            Place::Symbol(ref name) => program.symbol(name),
+            Place::Range { address, size } => {
+                let in_extra = extras.iter().find_map(|extra| {
+                    let offset = address.checked_sub(extra.address())? as usize;
+                    extra.slice(offset..offset.checked_add(size)?).ok()
+                });
+                in_extra.map_or_else(|| program.memory(address, size), Ok)
+            }
         }
     }
 
     pub fn is_named_npy(&self) -> bool {
         self.path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("npy"))
     }
+}
+
+/// Allocates the `ADDRESS+BYTES` of `--map`.
+pub fn map(device: &Device, text: &str) -> Result<Buffer> {
+    let (address, size) = range(text)?;
+    Ok(device.allocate_with(size, BufferOptions::new().at(address))?)
+}
+
+fn range(text: &str) -> Result<(u64, usize)> {
+    let (address, size) = text.split_once('+').unwrap_or_default();
+    let range = number(address).zip(number(size).map(|size| size as usize));
+    range.context("write a range as ADDRESS+BYTES, such as 0x10003000+4096")
 }
 
 fn number(text: &str) -> Option<u64> {

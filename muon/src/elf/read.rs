@@ -5,7 +5,7 @@ use object::read::elf::{FileHeader, ProgramHeader, Sym};
 use object::{Endianness, FileKind};
 
 use super::{ElfError, FUSED_OFFSET, MAX_FILE_SIZE};
-use crate::chip::{IMAGE, RESET_PC};
+use crate::chip::{IMAGE, RESET_PC, shared};
 use crate::image::{Image, ImageKind, Segment, Symbol, SymbolKind, Symbols};
 use crate::instruction::Instruction;
 
@@ -70,6 +70,11 @@ fn parse<H: FileHeader<Endian = Endianness>>(
     if !loads.iter().find(|load| load.is_code).is_some_and(|load| looks_like_muon(load.data)) {
         return Err(ElfError::PlainRv32);
     }
+    // Variables in shared memory get a segment that only gives them their addresses.
+    let shared_end = u64::from(shared::MEMORY_BYTES);
+    loads.retain(|load| {
+        !load.data.is_empty() || load.address.saturating_add(load.memory_size) > shared_end
+    });
     let segments = place(&loads)?;
 
     // The section table comes last in a file, so this also finds most truncation.

@@ -1,0 +1,93 @@
+//! The `npu` command as a user runs it.
+
+mod data;
+mod reports;
+mod run;
+
+use std::path::PathBuf;
+use std::process::Command;
+
+use serde_json::Value;
+
+/// A folder in which to run the command.
+struct Desk(tempfile::TempDir);
+
+#[derive(Debug)]
+struct Ran {
+    status: i32,
+    output: String,
+    errors: String,
+}
+
+impl Desk {
+    fn new() -> Self {
+        Self(tempfile::tempdir().unwrap())
+    }
+
+    /// One with `source` assembled into the file `program`.
+    fn with_program(source: &str) -> Self {
+        let desk = Self::new();
+        desk.write("program", muon::assemble(source).unwrap().to_elf().unwrap());
+        desk
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
+        std::fs::write(self.path(name), contents).unwrap();
+    }
+
+    fn read(&self, name: &str) -> Vec<u8> {
+        std::fs::read(self.path(name)).unwrap()
+    }
+
+    fn command(&self, words: &str) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_npu"));
+        command
+            .current_dir(&self.0)
+            .env("NPU_DEVICE", "radiance://direct")
+            .env("XDG_RUNTIME_DIR", self.0.path());
+        command.args(words.split(' '));
+        command
+    }
+
+    fn npu(&self, words: &str) -> Ran {
+        Ran::from(&mut self.command(words))
+    }
+
+    /// Checks for status 2 and for one line, which has all the `parts`.
+    #[track_caller]
+    fn assert_refuses(&self, words: &str, parts: &[&str]) {
+        let ran = self.npu(words);
+        let is_one_line = ran.errors.lines().count() == 1 && ran.output.is_empty();
+        assert!(
+            ran.status == 2 && is_one_line && parts.iter().all(|part| ran.errors.contains(part)),
+            "{words}: {ran:?}"
+        );
+    }
+}
+
+impl From<&mut Command> for Ran {
+    fn from(command: &mut Command) -> Self {
+        let (output, text) = (command.output().unwrap(), |bytes| String::from_utf8(bytes).unwrap());
+        Self {
+            status: output.status.code().unwrap(),
+            output: text(output.stdout),
+            errors: text(output.stderr),
+        }
+    }
+}
+
+impl Ran {
+    #[track_caller]
+    fn succeeded(self) -> Self {
+        assert_eq!((self.status, &*self.errors), (0, ""), "{self:?}");
+        self
+    }
+
+    fn json(&self) -> Value {
+        serde_json::from_str(&self.output).unwrap()
+    }
+}

@@ -1,0 +1,146 @@
+//! How `npu run` ends, and which files it refuses.
+
+use muon::{Image, ImageKind, Segment};
+use serde_json::json;
+
+use crate::Desk;
+
+#[test]
+fn each_ending_has_its_words_and_its_status() {
+    for (code, status, result, detail) in [
+        ("tohost zero", 0, "pass", "finished after 4 warp instructions"),
+        ("tmc zero", 0, "no verdict", "finished after 4 warp instructions"),
+        (
+            "tohost a1",
+            1,
+            "fail",
+            "failing verdict 7, at pc 0x10000008 <main> on core 0, warp 0 (case or error count 3)",
+        ),
+        (
+            "sw a1, 64(zero)",
+            1,
+            "fault",
+            "write to unmapped address 0x40, at pc 0x10000008 <main> on core 0, warp 0",
+        ),
+        (
+            ".quad 0x2f",
+            1,
+            "fault",
+            "illegal instruction 0x000000000000002f, at pc 0x10000008 <main> on core 0, warp 0",
+        ),
+        (
+            "j main",
+            1,
+            "timeout",
+            "still running after 500ms, at pc 0x10000008 <main> on core 0, warp 0",
+        ),
+    ] {
+        let desk = Desk::with_program(&format!("li a1, 7; main: {code}"));
+        let ran = desk.npu("run program --timeout 0.5");
+        assert_eq!(
+            (ran.status, ran.output),
+            (status, format!("{result} on radiance://direct (emulated): {detail}\n"))
+        );
+
+        let report = desk.npu("run program --timeout 0.5 --json").json();
+        assert_eq!((&report["result"], &report["detail"]), (&json!(result), &json!(detail)));
+        assert_eq!(
+            report["location"]["symbol"],
+            if status == 0 { json!(null) } else { json!("main") }
+        );
+    }
+}
+
+#[test]
+fn a_long_timeout_raises_the_embedded_models_watchdog() {
+    let report = Desk::with_program("tohost zero")
+        .npu("run program --timeout 600 --json")
+        .succeeded()
+        .json();
+    assert_eq!(report["device"], "radiance://direct?watchdog_ms=600000");
+}
+
+#[test]
+fn a_fused_file_is_reached_by_address_and_may_be_given_more_memory() {
+    let desk = Desk::new();
+    let image =
+        muon::assemble("lw t0, x(zero); sw t0, 0x40000004(zero); tohost zero; .data; x: .word 0")
+            .unwrap();
+    desk.write("fused", Image { kind: ImageKind::Fused, ..image }.to_elf().unwrap());
+    desk.write("in", b"abcd");
+    assert_eq!(desk.npu("run fused").status, 1);
+    desk.npu("run fused --map 0x40000000+8 --set 0x10001000+4=in --get 0x40000004+4=out")
+        .succeeded();
+    assert_eq!(desk.read("out"), b"abcd");
+    desk.assert_refuses("run fused --set x=in", &["a fused file has none"]);
+    desk.assert_refuses("run fused --map 0x10000000+8", &["--map", "overlaps"]);
+}
+
+#[test]
+fn each_bad_file_gets_one_line_with_the_remedy() {
+    let desk = Desk::with_program("tohost zero; .data; .word 0");
+    let image = Image::parse(&desk.read("program")).unwrap();
+    let with_segment =
+        |segment| Image { segments: vec![segment], ..image.clone() }.to_elf().unwrap();
+
+    desk.write("truncated", &desk.read("program")[..5000]);
+    desk.write(
+        "rv32",
+        with_segment(Segment::new(0x1_0000, [0x13, 5, 0, 0, 0x67, 0x80, 0, 0].into(), true)),
+    );
+    let mut x86 = desk.read("program");
+    x86[18] = 62;
+    desk.write("x86", x86);
+    desk.write(
+        "bloated",
+        with_segment(Segment { memory_size: 1 << 30, ..image.segments[0].clone() }),
+    );
+    std::fs::File::create(desk.path("huge")).unwrap().set_len(1 << 40).unwrap();
+    desk.write("empty", "");
+
+    for (file, parts) in [
+        ("truncated", ["truncated or corrupt", "copy or build it again"]),
+        ("rv32", ["plain RV32", "Muon toolchain"]),
+        ("x86", ["x86-64", "Muon toolchain"]),
+        ("bloated", ["limit of 256 MiB", "smaller"]),
+        ("huge", ["limit of 512 MiB", "strip it"]),
+        ("empty", ["not an ELF file", "give a Muon program"]),
+        ("missing", ["cannot read", "No such file"]),
+        (".", ["cannot read", "directory"]),
+    ] {
+        for command in ["run", "disasm"] {
+            desk.assert_refuses(
+                &format!("{command} {file}"),
+                &[&format!("{file:?}"), parts[0], parts[1]],
+            );
+        }
+    }
+}
+
+#[test]
+fn each_bad_option_gets_one_line_and_harms_no_file() {
+    let desk = Desk::with_program("tohost zero; .data; first: .word 0; second: .half 0, 0, 0");
+    desk.write("precious", "three");
+    for (options, parts) in [
+        ("--get frist=precious", ["no symbol \"frist\"", "first, second"]),
+        ("--set first=precious", ["5 bytes", "\"first\" has 4 bytes"]),
+        ("--set first=/dev/zero", ["too many bytes", "\"first\" has 4 bytes"]),
+        ("--set first=missing", ["cannot read", "missing"]),
+        ("--set first", ["--set \"first\"", "SYMBOL=FILE"]),
+        ("--get first:f33=precious", ["unknown type", "bf16"]),
+        ("--get second:f32=new.npy", ["6 bytes", "no whole number of f32"]),
+        ("--get 0x10=precious", ["ADDRESS+BYTES", "such as"]),
+        ("--get 0x10+4=precious", ["outside the program", "0xfff0000"]),
+        (
+            "--get first=precious --get second=new --get first=no/folder",
+            ["cannot write", "no/folder"],
+        ),
+        ("--get first=precious --get second=precious", ["precious", "twice"]),
+        ("--timeout 0", ["--timeout", "give seconds"]),
+        ("--timeout -1", ["--timeout", "give seconds"]),
+        ("--timeout nan", ["--timeout", "give seconds"]),
+    ] {
+        desk.assert_refuses(&format!("run program {options}"), &parts);
+    }
+    assert!(desk.read("precious") == b"three" && !desk.path("new").exists());
+}

@@ -1,0 +1,13 @@
+//! The bring-up suite: the same tests for every transport, on the device that `NPU_DEVICE` names.
+
+mod command_buffers;
+mod executables;
+mod faults;
+mod fences;
+mod instructions;
+mod kernels;
+mod memory;
+mod queues;
+mod transfers;
+mod warps;
+mod wild;

@@ -1,0 +1,86 @@
+//! Owners that fork or exit, and devices that go away.
+
+use std::io::{Read, Write};
+
+use libnpu::{BufferOptions, Command, ErrorKind::*, HostMemory};
+use nix::errno::Errno;
+use npu_tests::*;
+use uapi::hw::REG_COUNT_FAULTS;
+use uapi::ioctl::*;
+use uapi::request::*;
+
+use crate::Finally;
+use crate::raw::Node;
+
+#[test]
+fn an_inherited_file_is_of_no_use() {
+    let node = Node::open();
+    let buffer = node.create(4096, 0);
+    let mapping = node.map(buffer.mmap_offset, 4096).unwrap();
+    in_child(|| {
+        assert_eq!(node.refusal(IOCTL_INFO, Info::default()), Some(Errno::EPERM));
+        assert_eq!(node.map(buffer.mmap_offset, 4096).err(), Some(Errno::EPERM));
+        assert!(!std::fs::read_to_string("/proc/self/maps").unwrap().contains("/dev/npu"));
+    });
+    assert_eq!((node.refusal(IOCTL_INFO, Info::default()), mapping[0]), (None, 0));
+}
+
+#[test]
+fn a_context_stops_with_its_owner_though_a_child_holds_the_file() {
+    let rig = crate::open();
+    let faults = rig.read_register(REG_COUNT_FAULTS).unwrap();
+    let (mut heir_waits, mut release_heir) = std::io::pipe().unwrap();
+    in_child(move || {
+        let owner = crate::open();
+        let program = owner
+            .program("li t0, 1; .spin: sw t0, started(zero); j .spin; .data; started: .word 0");
+        owner.queue.submit(&[], &[Command::dispatch(&program)], &[]).unwrap();
+        eventually(|| words(&program.symbol("started").unwrap()) == [1]);
+        spawn(|| heir_waits.read_exact(&mut [0]).unwrap());
+        std::mem::forget((program, owner));
+    });
+    let _release = Finally(|| release_heir.write_all(b"!").unwrap());
+
+    assert_eq!(rig.lanes("li a0, 3"), [3; 16]);
+    assert_eq!(rig.read_register(REG_COUNT_FAULTS).unwrap(), faults, "the watchdog had to do it");
+}
+
+#[test]
+fn an_unbind_ends_waits_keeps_memory_readable_and_lets_the_device_come_back() {
+    let rig = crate::open();
+    let (data, pinned) = (
+        rig.buffer(&noise(1 << 20, 1)),
+        rig.pin(HostMemory::new(8192).unwrap(), BufferOptions::new()).unwrap(),
+    );
+    let (reached, pending) = (rig.create_fence().unwrap(), rig.create_fence().unwrap());
+    let program = rig.program(".spin: j .spin");
+    rig.queue.submit(&[], &[Command::fill(&pinned, &[7])], &[reached.at(5)]).unwrap();
+    rig.queue.submit(&[], &[Command::dispatch(&program)], &[pending.at(1)]).unwrap();
+    reached.wait(5, PATIENCE).unwrap();
+    let (watch, sleeping) = (rig.watch_all(&[pending.at(1)]).unwrap(), rig.create_queue().unwrap());
+
+    let address = crate::function().file_name().unwrap().to_str().unwrap().to_owned();
+    let rebind = Finally(|| std::fs::write("/sys/bus/pci/drivers/npu/bind", &address).unwrap());
+    std::thread::scope(|scope| {
+        let waiter = scope.spawn(|| pending.wait(1, PATIENCE));
+        std::thread::sleep(MOMENT);
+        std::fs::write("/sys/bus/pci/drivers/npu/unbind", &address).unwrap();
+        assert_refused(waiter.join().unwrap(), DeviceLost, "the device is gone");
+    });
+
+    assert!(is_readable(&watch, PATIENCE));
+    assert_refused(watch.is_reached(), DeviceLost, "gone");
+    assert_refused(rig.allocate(1 << 20), DeviceLost, "gone");
+    // This rings a doorbell that is no longer there.
+    sleeping.submit(&[], &[], &[pending.at(2)]).unwrap();
+    assert_refused(sleeping.wait_idle(PATIENCE), DeviceLost, "gone");
+    assert_eq!((reached.value().unwrap(), crate::pinned_kib()), (5, 0));
+    assert!(data.to_vec().unwrap() == noise(1 << 20, 1));
+
+    drop(rebind);
+    let fresh = crate::open();
+    fresh.check_works();
+    drop((watch, sleeping, program, data, reached, pending, rig));
+    assert_eq!(pinned.release().unwrap().unwrap()[..], [7; 8192]);
+    fresh.check_works();
+}

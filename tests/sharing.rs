@@ -1,0 +1,135 @@
+//! Several processes on one device, which `NPU_DEVICE` must name: `rpc` or `kmod`.
+//!
+//! The tests count on having the device to themselves, so run them with `--test-threads=1`.
+
+use std::io::{Read, Write};
+
+use libnpu::{BufferOptions, Command, Device, Dispatch, FaultKind};
+use nix::sys::signal::{Signal, kill};
+use nix::sys::wait::waitpid;
+use npu_tests::*;
+
+/// `*a0[1] = *a0[0]`.
+const MOVE: &str = "lw t0, 0(a0); lw t0, 0(t0); lw t1, 4(a0); sw t0, 0(t1); tmc zero";
+const SECRET: u32 = 0x5ec2_e700;
+
+fn open_shared() -> Rig {
+    let rig = Rig::open();
+    assert!(!rig.uri().starts_with("radiance://direct"), "NPU_DEVICE must name a shared device");
+    rig
+}
+
+#[test]
+fn a_second_process_can_neither_read_nor_write_the_first_ones_memory() {
+    let rig = open_shared();
+    // Past where the second process's own buffers will be.
+    let _spacer = rig.allocate(8 << 20).unwrap();
+    let secret = rig.buffer(&SECRET.to_le_bytes().repeat(1 << 14));
+    let address = secret.address();
+    let steal = |rig: &Rig| {
+        let (program, loot) = (rig.program(MOVE), rig.allocate(4).unwrap());
+        rig.dispatch(&program, &[(address as u32).into(), (&loot).into()]).map(|()| words(&loot))
+    };
+    // The same program does get the secret in its own process, and warms the device's TLB.
+    assert_eq!(steal(&rig).unwrap(), [SECRET]);
+
+    in_child(|| {
+        let thief = open_shared();
+        assert_eq!(steal(&thief).unwrap_err().fault().unwrap().kind, FaultKind::BadRead(address));
+        thief.restart().unwrap();
+
+        let (program, junk) = (thief.program(MOVE), thief.buffer(b"junk"));
+        let error =
+            thief.dispatch(&program, &[(&junk).into(), (address as u32).into()]).unwrap_err();
+        assert_eq!(error.fault().unwrap().kind, FaultKind::BadWrite(address));
+        thief.restart().unwrap();
+        drop(program);
+
+        // With memory of its own at that address, the cores and the copy engine reach only that.
+        let own = thief.allocate_with(secret.size(), BufferOptions::new().at(address)).unwrap();
+        assert_eq!(steal(&thief).unwrap(), [0]);
+        thief.run(&[Command::fill(&own, b"junk")]).unwrap();
+        assert_eq!(steal(&thief).unwrap(), [u32::from_le_bytes(*b"junk")]);
+    });
+
+    assert_eq!(words(&secret), [SECRET; 1 << 14]);
+    assert_eq!(steal(&rig).unwrap(), [SECRET]);
+    assert_eq!(rig.status().unwrap().fault, None);
+}
+
+#[test]
+fn registers_and_shared_memory_do_not_pass_between_contexts() {
+    let leave = format!(
+        "li t38, {SECRET}; sw.shared t38, 0x1fffc(zero); sw.shared t38, 0x80000(zero); csrw 0x305, t38"
+    );
+    let gather = "lw.shared a0, 0x1fffc(zero); lw.shared t0, 0x80000(zero); or a0, a0, t0
+        csrr t0, 0x305; or a0, a0, t0; or a0, a0, t38";
+    let owner = open_shared();
+    assert_eq!(owner.lanes(&format!("{leave}; {gather}")), [SECRET; 16]);
+    in_child(|| assert_eq!(open_shared().lanes(gather), [0; 16]));
+
+    // Nor to a new context that gets the same slot.
+    owner.lanes(&leave);
+    drop(owner);
+    assert_eq!(open_shared().lanes(gather), [0; 16]);
+}
+
+#[test]
+fn a_neighbours_faults_cost_nothing() {
+    let rig = open_shared();
+    let (gate, done) = (rig.create_fence().unwrap(), rig.create_fence().unwrap());
+    let (source, target) = (rig.buffer(b"safe"), rig.allocate(4).unwrap());
+    rig.queue.submit(&[gate.at(1)], &[Command::copy(&source, &target)], &[done.at(1)]).unwrap();
+    in_child(|| {
+        let neighbour = open_shared();
+        assert_eq!(neighbour.fault_of("sw zero, 0(zero)").kind, FaultKind::BadWrite(0));
+        let endless = neighbour.program(".spin: j .spin");
+        neighbour.run(&[Command::dispatch(Dispatch::new(&endless).timeout(MOMENT))]).unwrap_err();
+    });
+    gate.signal(1).unwrap();
+    done.wait(1, PATIENCE).unwrap();
+    assert_eq!(target.to_vec().unwrap(), b"safe");
+}
+
+#[test]
+fn killing_a_client_frees_the_cores() {
+    let (mut reader, mut writer) = std::io::pipe().unwrap();
+    let victim = spawn(move || {
+        let rig = open_shared();
+        let (program, started) =
+            (rig.program("lw t0, 0(a0); .spin: sw t0, 0(t0); j .spin"), rig.allocate(4).unwrap());
+        let arguments = [(&started).into()];
+        rig.queue
+            .submit(&[], &[Command::dispatch(Dispatch::new(&program).arguments(&arguments))], &[])
+            .unwrap();
+        eventually(|| words(&started) != [0]);
+        writer.write_all(b"!").unwrap();
+        rig.queue.wait_idle(PATIENCE).unwrap();
+    });
+    reader.read_exact(&mut [0]).unwrap();
+    let rig = open_shared();
+    let faults_before = rig.read_register(uapi::hw::REG_COUNT_FAULTS).unwrap();
+    kill(victim, Signal::SIGKILL).unwrap();
+    waitpid(victim, None).unwrap();
+
+    assert_eq!(rig.lanes("li a0, 3"), [3; 16]);
+    assert_eq!(
+        rig.read_register(uapi::hw::REG_COUNT_FAULTS).unwrap(),
+        faults_before,
+        "the watchdog had to do it"
+    );
+}
+
+#[test]
+fn running_out_of_contexts_is_said_and_passes() {
+    let first = open_shared();
+    let mut others = Vec::new();
+    // Contexts of earlier tests may still be closing.
+    eventually(|| {
+        others.extend(Device::open_default());
+        others.len() + 1 == first.capabilities().limits.contexts
+    });
+    assert_refused(Device::open_default(), libnpu::ErrorKind::Exhausted, "close another client");
+    Rig::on(others.pop().unwrap()).check_works();
+    eventually(|| Device::open_default().is_ok());
+}

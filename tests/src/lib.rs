@@ -1,0 +1,167 @@
+//! What the tests share. Anything unexpected panics.
+
+pub mod reference;
+
+use std::ops::Deref;
+use std::os::fd::AsFd;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::Duration;
+
+use libnpu::{Argument, Buffer, Command, Device, Dispatch, ErrorKind, Executable, Fault, Queue};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::wait::{WaitStatus, waitpid};
+use nix::unistd::{ForkResult, Pid, fork};
+
+/// Only a failing test waits this long.
+pub const PATIENCE: Duration = Duration::from_secs(60);
+/// How long to watch for something that must not happen.
+pub const MOMENT: Duration = Duration::from_millis(30);
+
+/// The device under test, with a queue.
+pub struct Rig {
+    /// It is also reached by dereferencing.
+    pub device: Device,
+    /// Of the default size.
+    pub queue: Queue,
+}
+
+impl Deref for Rig {
+    type Target = Device;
+
+    fn deref(&self) -> &Device {
+        &self.device
+    }
+}
+
+impl Rig {
+    /// Opens a new context on the device that `NPU_DEVICE` names.
+    pub fn open() -> Self {
+        Self::on(Device::open_default().unwrap())
+    }
+
+    /// Adds a queue to a device.
+    pub fn on(device: Device) -> Self {
+        Self { queue: device.create_queue().unwrap(), device }
+    }
+
+    /// A buffer that holds `bytes`.
+    pub fn buffer(&self, bytes: &[u8]) -> Buffer {
+        let buffer = self.allocate(bytes.len()).unwrap();
+        buffer.write(0, bytes).unwrap();
+        buffer
+    }
+
+    /// Assembles and loads a program.
+    pub fn program(&self, source: &str) -> Executable {
+        self.load(&muon::assemble(source).unwrap().to_elf().unwrap()).unwrap()
+    }
+
+    /// Runs commands to their end.
+    pub fn run(&self, commands: &[Command]) -> libnpu::Result<()> {
+        let done = self.create_fence()?;
+        self.queue.submit(&[], commands, &[done.at(1)])?;
+        done.wait(1, PATIENCE)
+    }
+
+    /// Runs a program to its end.
+    pub fn dispatch(&self, program: &Executable, arguments: &[Argument]) -> libnpu::Result<()> {
+        self.run(&[Command::dispatch(Dispatch::new(program).arguments(arguments))])
+    }
+
+    /// Runs `body` on warp 0 of core 0, and returns what each lane leaves in `a0`.
+    pub fn lanes(&self, body: &str) -> Vec<u32> {
+        let program = self.program(&format!(
+            "csrr t0, mhartid; li t1, 16; bgeu t0, t1, .end; lw s59, 0(a0); li a0, 0
+             {body}
+             li t0, -1; tmc t0; csrr t0, lane; slli t0, t0, 2; add t0, t0, s59; sw a0, 0(t0)
+             .end: tmc zero"
+        ));
+        let results = self.allocate(16 * 4).unwrap();
+        self.dispatch(&program, &[(&results).into()]).unwrap();
+        words(&results)
+    }
+
+    /// Runs a program that must fault, and checks that the context works after a restart.
+    pub fn fault_of(&self, source: &str) -> Fault {
+        let program = self.program(source);
+        let error = self.run(&[Command::dispatch(&program)]).unwrap_err();
+        self.restart().unwrap();
+        self.check_works();
+        error.fault().unwrap_or_else(|| panic!("{error}")).clone()
+    }
+
+    /// Checks that a copy comes out right.
+    pub fn check_works(&self) {
+        let (source, target) = (self.buffer(&noise(100, 1)), self.allocate(100).unwrap());
+        self.run(&[Command::copy(&source, &target)]).unwrap();
+        assert_eq!(target.to_vec().unwrap(), noise(100, 1));
+    }
+}
+
+/// Bytes that differ from seed to seed and from page to page.
+pub fn noise(size: usize, seed: u64) -> Vec<u8> {
+    let word =
+        |index: u64| ((index + (seed << 32) + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15)).to_be_bytes();
+    let mut bytes = (0..size.div_ceil(8) as u64).map(word).collect::<Vec<_>>().into_flattened();
+    bytes.truncate(size);
+    bytes
+}
+
+/// A buffer's contents as 32-bit words.
+pub fn words(buffer: &Buffer) -> Vec<u32> {
+    buffer.to_vec().unwrap().as_chunks().0.iter().map(|&bytes| u32::from_le_bytes(bytes)).collect()
+}
+
+/// Checks that a call failed in this way, with a one-line message that contains `cause`.
+#[track_caller]
+pub fn assert_refused<T>(outcome: libnpu::Result<T>, kind: ErrorKind, cause: &str) {
+    let Err(error) = outcome else { panic!("expected {kind:?} about {cause:?}") };
+    let message = error.to_string();
+    assert!(
+        error.kind() == kind && message.contains(cause) && !message.contains('\n'),
+        "{error:?}"
+    );
+}
+
+/// Whether a descriptor becomes readable in time.
+pub fn is_readable(descriptor: impl AsFd, timeout: Duration) -> bool {
+    let mut descriptors = [PollFd::new(descriptor.as_fd(), PollFlags::POLLIN)];
+    poll(&mut descriptors, PollTimeout::try_from(timeout).unwrap()).unwrap() == 1
+}
+
+/// Waits for a condition that no descriptor announces.
+#[track_caller]
+pub fn eventually(mut condition: impl FnMut() -> bool) {
+    let start = std::time::Instant::now();
+    while !condition() {
+        assert!(start.elapsed() < PATIENCE, "it never happened");
+        std::thread::sleep(Duration::from_millis(1));
+    }
+}
+
+/// Runs `body` in a child process, which exits with 0 unless it panics.
+pub fn spawn(body: impl FnOnce()) -> Pid {
+    // SAFETY: the child only allocates, which the C library allows, and uses its own objects.
+    match unsafe { fork() }.unwrap() {
+        ForkResult::Parent { child } => child,
+        ForkResult::Child => {
+            let outcome = catch_unwind(AssertUnwindSafe(body));
+            if let Some(message) =
+                outcome.as_ref().err().and_then(|panic| panic.downcast_ref::<String>())
+            {
+                // The test harness would swallow it.
+                let _ =
+                    nix::unistd::write(std::io::stderr(), format!("child: {message}\n").as_bytes());
+            }
+            // SAFETY: it skips the parent's clean-up, as it should.
+            unsafe { libc::_exit(outcome.is_err().into()) }
+        }
+    }
+}
+
+/// Runs `body` in a child process, and checks that it does not panic.
+#[track_caller]
+pub fn in_child(body: impl FnOnce()) {
+    let child = spawn(body);
+    assert_eq!(waitpid(child, None).unwrap(), WaitStatus::Exited(child, 0));
+}

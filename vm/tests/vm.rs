@@ -1,0 +1,116 @@
+//! `scripts/vm` as a user runs it.
+
+use std::fs;
+use std::io::{BufRead, BufReader, Write};
+use std::path::Path;
+use std::process::{Command, Output, Stdio};
+use std::time::{Duration, Instant};
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
+fn vm() -> Command {
+    let mut vm = Command::new(Path::new(env!("CARGO_MANIFEST_DIR")).join("../scripts/vm"));
+    // Cargo's variables for this test would make the script's own build start afresh.
+    for (name, _) in std::env::vars()
+        .filter(|(name, _)| name.starts_with("CARGO_PKG") || name.starts_with("CARGO_MANIFEST"))
+    {
+        vm.env_remove(name);
+    }
+    vm.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    vm
+}
+
+fn summary(output: Output) -> (Option<i32>, String, String) {
+    let text = |bytes| String::from_utf8(bytes).unwrap();
+    (output.status.code(), text(output.stdout), text(output.stderr))
+}
+
+#[test]
+fn arguments_streams_files_and_status_pass_through_unchanged() {
+    let folder = tempfile::Builder::new().prefix("it's, $a folder").tempdir().unwrap();
+    let outside = tempfile::NamedTempFile::new().unwrap();
+    fs::write(folder.path().join("given"), "from the host\n").unwrap();
+    let script = r#"cat given -; printf '[%s]' "$1" "$2"; echo oops >/dev/stderr
+        echo from the guest >made; echo changed >"$0"; sleep 1000 & exit 42"#;
+
+    let mut vm = vm();
+    vm.current_dir(&folder)
+        .args(["--", "sh", "-c", script])
+        .arg(outside.path())
+        .args(["it's `$x` \"\n", ""]);
+    let mut running = vm.spawn().unwrap();
+    running.stdin.take().unwrap().write_all(b"piped\n").unwrap();
+    let (status, output, errors) = summary(running.wait_with_output().unwrap());
+
+    assert_eq!(
+        (status, &*output),
+        (Some(42), "from the host\npiped\n[it's `$x` \"\n][]"),
+        "{errors}"
+    );
+    assert!(errors.ends_with("oops\n"), "{errors}");
+    assert_eq!(fs::read_to_string(folder.path().join("made")).unwrap(), "from the guest\n");
+    assert_eq!(fs::read_to_string(outside.path()).unwrap(), "");
+}
+
+#[test]
+fn a_kernel_warning_fails_a_command_that_succeeds() {
+    let output =
+        vm().args(["--", "sh", "-c", "echo '<4>WARNING: made up' >/dev/kmsg"]).output().unwrap();
+    let (status, _, errors) = summary(output);
+    assert!(status == Some(125) && errors.contains("WARNING: made up"), "{errors}");
+}
+
+#[test]
+fn no_process_outlives_it_however_it_is_ended() {
+    for signal in [Signal::SIGTERM, Signal::SIGKILL] {
+        let temporary = tempfile::tempdir().unwrap();
+        let mut running = vm()
+            .env("TMPDIR", temporary.path())
+            .args(["--", "sh", "-c", "echo up; sleep 1000"])
+            .spawn()
+            .unwrap();
+        assert_eq!(
+            BufReader::new(running.stdout.take().unwrap()).lines().next().unwrap().unwrap(),
+            "up"
+        );
+
+        // QEMU and the model both name the temporary folder in their arguments.
+        let helpers = || {
+            let command_lines = fs::read_dir("/proc")
+                .unwrap()
+                .flatten()
+                .flat_map(|entry| fs::read_to_string(entry.path().join("cmdline")));
+            command_lines.filter(|line| line.contains(temporary.path().to_str().unwrap())).count()
+        };
+        assert_eq!(helpers(), 2);
+        kill(Pid::from_raw(running.id() as i32), signal).unwrap();
+        running.wait().unwrap();
+        let start = Instant::now();
+        while helpers() > 0 {
+            assert!(start.elapsed() < Duration::from_secs(60), "{signal}");
+            std::thread::sleep(Duration::from_millis(20));
+        }
+        assert!(signal == Signal::SIGKILL || fs::read_dir(&temporary).unwrap().next().is_none());
+    }
+}
+
+#[test]
+fn what_is_lacking_is_named() {
+    let custom = [
+        "--busybox",
+        "/bin/sh",
+        "--kernel-image",
+        "/bin/sh",
+        "--kernel-headers",
+        "/etc",
+        "--qemu",
+        "/bin/true",
+    ];
+    let (status, _, errors) = summary(vm().args(custom).output().unwrap());
+    assert_eq!(status, Some(125));
+    assert!(
+        errors.contains("has no vfio-user-pci") && errors.contains("not a built kernel tree"),
+        "{errors}"
+    );
+}
