@@ -63,8 +63,7 @@ static void npu_device_enable(struct npu_device *ndev)
 	npu_write(ndev, NPU_REG_IRQ_ENABLE, NPU_IRQ_EVENT);
 }
 
-static void npu_device_for_each_context(struct npu_device *ndev,
-					void (*action)(struct npu_context *ctx))
+static void npu_device_tell_all(struct npu_device *ndev, void (*action)(struct npu_context *ctx))
 {
 	unsigned long flags;
 	unsigned int id;
@@ -90,7 +89,7 @@ static void npu_device_recover(struct npu_device *ndev)
 		npu_device_enable(ndev);
 		WRITE_ONCE(ndev->resets, ndev->resets + 1);
 	}
-	npu_device_for_each_context(ndev, npu_context_wake);
+	npu_device_tell_all(ndev, npu_context_wake);
 }
 
 /**
@@ -148,13 +147,13 @@ static irqreturn_t npu_device_irq(int irq, void *data)
 		return IRQ_NONE;
 
 	/*
-	 * The read makes the acknowledgement land before we look for events.
+	 * The read makes the acknowledgment land before we look for events.
 	 * Landing later, it could cancel the interrupt of one that we missed.
 	 */
 	npu_write(ndev, NPU_REG_IRQ_STATUS, status);
 	npu_read(ndev, NPU_REG_IRQ_STATUS);
 
-	npu_device_for_each_context(ndev, npu_context_interrupt);
+	npu_device_tell_all(ndev, npu_context_interrupt);
 	return IRQ_HANDLED;
 }
 

@@ -39,12 +39,9 @@ struct npu_waiter {
 	/* NPU_WAIT_PENDING, 0 or an error. */
 	int result;
 	bool any;
-	unsigned int count;
+	struct npu_awaited *end;
 	struct npu_awaited awaited[];
 };
-
-#define npu_for_each_awaited(each, waiter) \
-	for (each = (waiter)->awaited; each < (waiter)->awaited + (waiter)->count; each++)
 
 static u64 npu_fence_value(const struct npu_fence *fence)
 {
@@ -57,23 +54,24 @@ static u64 npu_fence_value(const struct npu_fence *fence)
 static bool npu_waiter_is_over(const struct npu_waiter *waiter)
 {
 	const struct npu_awaited *awaited;
-	unsigned int reached = 0;
+	bool any = false, all = true;
 
-	npu_for_each_awaited(awaited, waiter) {
+	for (awaited = waiter->awaited; awaited < waiter->end; awaited++) {
 		u64 value = npu_fence_value(awaited->fence);
 
 		if (value >= NPU_FENCE_FAILED)
 			return true;
-		reached += value >= awaited->point.value;
+		any |= value >= awaited->point.value;
+		all &= value >= awaited->point.value;
 	}
-	return waiter->any ? reached : reached == waiter->count;
+	return waiter->any ? any : all;
 }
 
 static void npu_waiter_disarm(const struct npu_waiter *waiter)
 {
 	const struct npu_awaited *awaited;
 
-	npu_for_each_awaited(awaited, waiter)
+	for (awaited = waiter->awaited; awaited < waiter->end; awaited++)
 		WRITE_ONCE(awaited->fence->wake_at, 0);
 }
 
@@ -82,7 +80,7 @@ static void npu_waiter_arm(const struct npu_waiter *waiter)
 {
 	const struct npu_awaited *awaited;
 
-	npu_for_each_awaited(awaited, waiter) {
+	for (awaited = waiter->awaited; awaited < waiter->end; awaited++) {
 		u64 armed = le64_to_cpu(READ_ONCE(awaited->fence->wake_at));
 		u64 wanted = awaited->point.value;
 
@@ -151,7 +149,7 @@ void npu_fence_forget_buffer(struct npu_context *ctx, const struct npu_buffer *b
 		return;
 
 	list_for_each_entry_safe(waiter, next, &ctx->waiters, link) {
-		npu_for_each_awaited(awaited, waiter) {
+		for (awaited = waiter->awaited; awaited < waiter->end; awaited++) {
 			if (awaited->point.handle == buffer->handle) {
 				npu_waiter_end(waiter, -ENOENT);
 				break;
@@ -223,10 +221,10 @@ static struct npu_waiter *npu_waiter_alloc(struct npu_context *ctx, u64 points, 
 		return ERR_PTR(-ENOMEM);
 	waiter->ctx = ctx;
 	waiter->any = flags & NPU_WAIT_ANY;
-	waiter->count = count;
+	waiter->end = waiter->awaited + count;
 	init_waitqueue_head(&waiter->wakeup);
 
-	npu_for_each_awaited(awaited, waiter) {
+	for (awaited = waiter->awaited; awaited < waiter->end; awaited++) {
 		if (copy_from_user(&awaited->point, user++, sizeof(awaited->point))) {
 			kfree(waiter);
 			return ERR_PTR(-EFAULT);
@@ -241,7 +239,7 @@ static int npu_waiter_start(struct npu_waiter *waiter)
 	struct npu_context *ctx = waiter->ctx;
 	struct npu_awaited *awaited;
 
-	npu_for_each_awaited(awaited, waiter) {
+	for (awaited = waiter->awaited; awaited < waiter->end; awaited++) {
 		struct npu_buffer *buffer = npu_buffer_find(ctx, awaited->point.handle);
 		u32 offset = awaited->point.offset;
 

@@ -130,9 +130,9 @@ static unsigned long npu_pages_run(const struct npu_pages *set, unsigned long fi
 /* Maps the first @size bytes, which may end within the last page. */
 int npu_pages_map(struct npu_pages *set, struct device *dev, size_t size)
 {
-	unsigned long longest = min_t(size_t, dma_max_mapping_size(dev), NPU_MAX_EXTENT) / PAGE_SIZE;
-	unsigned long first, run, extents = 0;
+	unsigned long longest, first, run, extents = 0;
 
+	longest = PFN_DOWN(min_t(size_t, dma_max_mapping_size(dev), NPU_MAX_EXTENT));
 	for (first = 0; first < set->count; first += npu_pages_run(set, first, longest))
 		extents++;
 	set->extents = kvmalloc_array(extents, sizeof(*set->extents), GFP_KERNEL_ACCOUNT);

@@ -29,6 +29,9 @@
 //! - **Timeouts are [`Duration`](std::time::Duration)s.** Zero polls, and `Duration::MAX` waits for
 //!   ever.
 
+// Each transport uses only some of the helpers.
+#![cfg_attr(not(all(feature = "direct", feature = "kmod", feature = "rpc")), allow(dead_code))]
+
 #[cfg(not(any(feature = "direct", feature = "kmod", feature = "rpc")))]
 compile_error!("enable at least one of the features `direct`, `kmod` and `rpc`");
 

@@ -46,7 +46,7 @@ fn any_order_and_endianness_reaches_the_device_as_little_endian_rows() {
 #[test]
 fn bfloat16_converts_from_and_to_float32() {
     let desk = Desk::with_program(SWAP);
-    let values = [1.0, -2.5, 1.003_906_25, 1.01, 0.0, f32::INFINITY];
+    let values = [1.0, -2.5, 1.0 + 1.0 / 256.0, 1.01, 0.0, f32::INFINITY];
     for file in [
         npy("'<f4'", "False", "(6,)", &values.map(f32::to_le_bytes).concat()),
         npy("'<f8'", "False", "(6,)", &values.map(|value| f64::from(value).to_le_bytes()).concat()),

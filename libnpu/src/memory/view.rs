@@ -42,12 +42,10 @@ unsafe fn copy_opaque(target: *mut u8, source: *const u8, size: usize) {
 }
 
 impl View {
-    #[cfg_attr(not(feature = "direct"), expect(dead_code))]
     pub fn anonymous(size: usize) -> Result<Self, Errno> {
         Self::mapped(MmapMut::map_anon(size).map(MmapRaw::from))
     }
 
-    #[cfg_attr(not(any(feature = "kmod", feature = "rpc")), expect(dead_code))]
     pub fn shared(file: &std::fs::File, offset: u64, size: usize) -> Result<Self, Errno> {
         Self::mapped(MmapOptions::new().offset(offset).len(size).map_raw(file))
     }

@@ -135,7 +135,6 @@ pub fn open(uri: Uri) -> Result<(Uri, Box<dyn Transport>)> {
     }
 }
 
-#[cfg(any(feature = "kmod", feature = "rpc"))]
 fn no_free_context(device: &std::path::Path) -> Error {
     Error::exhausted(format!("all the contexts of {device:?} are in use; close another client"))
 }
