@@ -49,11 +49,21 @@ follow_input() {
     cat
 }
 
+# Kills every process but this one and those given.
+kill_others() {
+    for process in /proc/[0-9]*; do
+        case " 1 $* " in
+        *" ${process#/proc/} "*) ;;
+        *) kill -9 "${process#/proc/}" 2>/dev/null ;;
+        esac
+    done
+}
+
 set +e
 if [ "$TERMINAL" = yes ]; then
     setsid -c chroot /new /run/npu/bin/sh /run/npu/command <>/dev/ttyS1 >&0 2>&0
     status=$?
-    killall5 -9
+    kill_others
 else
     mkfifo /input /output /errors
     follow_input </control/input >/input &
@@ -64,7 +74,7 @@ else
     chroot /new /run/npu/bin/sh /run/npu/command </input >/output 2>/errors
     status=$?
     # What the command has left running would keep the pipes open.
-    killall5 -9 -o $output -o $errors
+    kill_others $output $errors
 fi
 wait
 

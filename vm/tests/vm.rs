@@ -17,6 +17,7 @@ fn vm() -> Command {
     {
         vm.env_remove(name);
     }
+    vm.args(["--timeout", "120"]);
     vm.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     vm
 }
