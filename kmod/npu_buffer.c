@@ -179,7 +179,7 @@ int npu_ioctl_buffer_create(struct npu_context *ctx, union npu_ioctl_arg *arg)
 		return PTR_ERR(buffer);
 
 	if (!(args->flags & NPU_BUFFER_COHERENT))
-		ret = npu_pages_alloc(&buffer->pages, ctx->ndev->dev, args->size);
+		ret = npu_pages_alloc(&buffer->pages, ctx->ndev->zone, args->size);
 	if (!ret)
 		ret = npu_buffer_add(buffer, &args->handle, &args->address, &args->properties);
 	if (ret) {
@@ -285,7 +285,7 @@ static void npu_buffer_preserve(struct npu_buffer *buffer)
 	struct npu_pages *set = &buffer->pages;
 	unsigned long i;
 
-	npu_pages_alloc(set, buffer->ctx->ndev->dev, buffer->size);
+	npu_pages_alloc(set, 0, buffer->size);
 	for (i = 0; i < set->count; i++)
 		memcpy_to_page(set->pages[i], 0, buffer->coherent + i * PAGE_SIZE, PAGE_SIZE);
 	npu_buffer_free_coherent(buffer);

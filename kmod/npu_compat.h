@@ -17,4 +17,24 @@ static inline void vm_flags_clear(struct vm_area_struct *vma, vm_flags_t flags)
 }
 #endif
 
+/*
+ * A long-term read-only pin used to take the zero page or the page cache's
+ * page, which the owner's next write replaces. Where the memory is writable,
+ * a write pin makes that copy first.
+ */
+static inline int npu_pin_user_pages(unsigned long start, int count, unsigned int flags,
+				     struct page **pages)
+{
+#ifdef NPU_HAS_STALE_READ_PINS
+	if (!(flags & FOLL_WRITE)) {
+		int pinned = pin_user_pages_fast(start, count, flags | FOLL_WRITE, pages);
+
+		if (pinned != -EFAULT)
+			return pinned;
+		count = 1;
+	}
+#endif
+	return pin_user_pages_fast(start, count, flags, pages);
+}
+
 #endif /* NPU_COMPAT_H */

@@ -64,7 +64,8 @@ static void npu_context_detach(struct npu_context *ctx)
 	memset(ctx->rings, 0, sizeof(ctx->rings));
 	npu_buffer_detach_all(ctx);
 	npu_mmu_fini(&ctx->mmu);
-	ctx->detached = true;
+	/* The last use of the device comes before a removal can see this. */
+	smp_store_release(&ctx->detached, true);
 }
 
 #ifdef CONFIG_MMU_NOTIFIER
@@ -218,7 +219,7 @@ int npu_context_open(struct npu_device *ndev, struct file *file)
 	if (ret) {
 		ctx->exit_notifier.ops = NULL;
 		npu_context_close(ctx);
-		return ret;
+		return ret == -EINTR ? -ERESTARTSYS : ret;
 	}
 
 	file->private_data = ctx;
@@ -245,30 +246,40 @@ void npu_context_close(struct npu_context *ctx)
 	npu_context_free(ctx);
 }
 
-/* The device is halted and about to go, while the file is still open. */
-void npu_context_unplug(struct npu_context *ctx)
+/*
+ * The device is halted and about to go, while the file is still open. Returns
+ * false if it has to be called again, since the owner can hold its mmap_lock
+ * for as long as it likes.
+ */
+bool npu_context_try_unplug(struct npu_context *ctx)
 {
-	bool owner_lives = mmget_not_zero(ctx->mm);
+	bool owner_lives, is_locked;
+
+	/* Pairs with the release in npu_context_detach(). */
+	if (smp_load_acquire(&ctx->detached))
+		return true;
 
 	/* An mmap() that is under way has pages in place that a zap cannot find yet. */
-	if (owner_lives)
-		mmap_read_lock(ctx->mm);
-
-	mutex_lock(&ctx->lock);
-	unmap_mapping_range(&ctx->mapping, 0, 0, 1);
-	npu_context_detach(ctx);
-	mutex_unlock(&ctx->lock);
-
-	if (owner_lives) {
-		mmap_read_unlock(ctx->mm);
-		mmput(ctx->mm);
+	owner_lives = mmget_not_zero(ctx->mm);
+	is_locked = owner_lives && mmap_read_trylock(ctx->mm);
+	if (is_locked || !owner_lives) {
+		mutex_lock(&ctx->lock);
+		unmap_mapping_range(&ctx->mapping, 0, 0, 1);
+		npu_context_detach(ctx);
+		mutex_unlock(&ctx->lock);
 	}
+
+	if (is_locked)
+		mmap_read_unlock(ctx->mm);
+	if (owner_lives)
+		mmput(ctx->mm);
+	return is_locked || !owner_lives;
 }
 
 /* Has the waiters looked at soon. Callable with ndev->irq_lock held. */
 void npu_context_wake(struct npu_context *ctx)
 {
-	queue_work(system_highpri_wq, &ctx->event_work);
+	queue_work(npu_workqueue, &ctx->event_work);
 }
 
 /* Called for every context on each interrupt, with ndev->irq_lock held. */
@@ -309,6 +320,7 @@ int npu_ioctl_context_status(struct npu_context *ctx, union npu_ioctl_arg *arg)
 	if (ret)
 		return ret;
 
+	memset(status, 0, sizeof(*status));
 	/* The device writes the kind last, and only a restart changes it again. */
 	if (le32_to_cpu(READ_ONCE(ctx->descriptor->fault.kind)) != NPU_FAULT_NONE) {
 		dma_rmb();

@@ -64,7 +64,7 @@ static inline int npu_reject(const struct npu_context *ctx, int error, const cha
 
 int npu_context_open(struct npu_device *ndev, struct file *file);
 void npu_context_close(struct npu_context *ctx);
-void npu_context_unplug(struct npu_context *ctx);
+bool npu_context_try_unplug(struct npu_context *ctx);
 
 int npu_context_check(const struct npu_context *ctx);
 int npu_context_lock(struct npu_context *ctx);

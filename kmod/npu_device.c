@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /* The device on any bus: its registers, commands, interrupt and reset. */
 
+#include <linux/delay.h>
 #include <linux/dma-mapping.h>
 #include <linux/dmapool.h>
 #include <linux/interrupt.h>
@@ -51,8 +52,7 @@ static int npu_device_reset(struct npu_device *ndev)
 {
 	int ret = npu_device_run(ndev, NPU_REG_RESET, NPU_RESET_DEVICE);
 
-	if (ret)
-		ndev->bus.stop_dma(ndev->dev);
+	ndev->bus.allow_dma(ndev->dev, !ret);
 	return ret;
 }
 
@@ -208,6 +208,8 @@ static int npu_device_init(struct npu_device *ndev)
 	if (IS_ERR(ndev->regs))
 		return PTR_ERR(ndev->regs);
 
+	/* After a crash, it may still be using the last kernel's page tables. */
+	ndev->bus.allow_dma(dev, false);
 	ret = npu_device_identify(ndev);
 	if (ret)
 		return ret;
@@ -218,6 +220,7 @@ static int npu_device_init(struct npu_device *ndev)
 	ret = dma_set_mask_and_coherent(dev, DMA_BIT_MASK(ndev->info.dma_bits));
 	if (ret)
 		return dev_err_probe(dev, ret, "no %u-bit DMA\n", ndev->info.dma_bits);
+	ndev->zone = dma_addressing_limited(dev) ? __GFP_DMA32 : 0;
 	/* A bounce buffer, too, must start on a device page. */
 	dma_set_min_align_mask(dev, NPU_PAGE_SIZE - 1);
 
@@ -284,20 +287,29 @@ void npu_device_halt(struct npu_device *ndev)
 	mutex_unlock(&ndev->command_lock);
 }
 
-/* Files, mappings and waiters may all outlive this, and it waits for none. */
-void npu_device_remove(struct npu_device *ndev)
+/* Says whether every context has let go of the device. */
+static bool npu_device_try_unplug(struct npu_device *ndev)
 {
+	bool is_done = true;
 	unsigned int id;
-
-	npu_node_del(ndev);
-	npu_device_halt(ndev);
-	free_irq(ndev->bus.irq, ndev);
 
 	mutex_lock(&ndev->contexts_lock);
 	for (id = 0; id < ndev->info.max_contexts; id++)
 		if (ndev->contexts[id])
-			npu_context_unplug(ndev->contexts[id]);
+			is_done &= npu_context_try_unplug(ndev->contexts[id]);
 	mutex_unlock(&ndev->contexts_lock);
+	return is_done;
+}
 
+/* Files, mappings and waiters may all outlive this. */
+void npu_device_remove(struct npu_device *ndev)
+{
+	npu_node_del(ndev);
+	npu_device_halt(ndev);
+	free_irq(ndev->bus.irq, ndev);
+
+	npu_device_tell_all(ndev, npu_context_wake);
+	while (!npu_device_try_unplug(ndev))
+		fsleep(USEC_PER_MSEC);
 	put_device(&ndev->node);
 }

@@ -14,12 +14,12 @@ struct npu_context;
  * struct npu_bus - what a front end knows about its device
  * @window: the registers, followed by the doorbells
  * @irq: its interrupt, which may be shared
- * @stop_dma: cuts a device that ignores its reset off from memory
+ * @allow_dma: connects the device to memory, or cuts it off whatever it is doing
  */
 struct npu_bus {
 	const struct resource *window;
 	int irq;
-	void (*stop_dma)(struct device *dev);
+	void (*allow_dma)(struct device *dev, bool allow);
 };
 
 /*
@@ -41,6 +41,8 @@ struct npu_device {
 	struct npu_context_descriptor *table;
 	dma_addr_t table_dma;
 	struct dma_pool *leaf_pool;
+	/* Where to allocate pages so that the device reaches them unbounced. */
+	gfp_t zone;
 
 	/* Serialises commands and resets, and changes to the next two fields. */
 	struct mutex command_lock;

@@ -17,6 +17,9 @@
 
 #define NPU_MAX_DEVICES 256
 
+/* Unbound, so that a context with much to scan holds up no other work. */
+struct workqueue_struct *npu_workqueue;
+
 static dev_t npu_first_devt;
 static DEFINE_IDA(npu_minors);
 
@@ -73,7 +76,8 @@ static long npu_ioctl(struct file *file, unsigned int cmd, unsigned long pointer
 	if (_IOC_NR(cmd) >= ARRAY_SIZE(npu_ioctls))
 		return -ENOTTY;
 	ioctl = &npu_ioctls[array_index_nospec(_IOC_NR(cmd), ARRAY_SIZE(npu_ioctls))];
-	if ((cmd ^ ioctl->cmd) & ~IOCSIZE_MASK)
+	/* A newer caller may copy in a direction that the call has gained since. */
+	if (_IOC_TYPE(cmd) != NPU_IOCTL_TYPE || _IOC_DIR(ioctl->cmd) & ~_IOC_DIR(cmd))
 		return -ENOTTY;
 	if (current->mm != ctx->mm)
 		return npu_reject(ctx, -EPERM, "call from another address space");
@@ -155,9 +159,12 @@ static int __init npu_init(void)
 	/* A host page must not reach into a neighbour's doorbell window. */
 	BUILD_BUG_ON(PAGE_SIZE > NPU_WINDOW_SIZE);
 
+	npu_workqueue = alloc_workqueue(NPU_NAME, WQ_UNBOUND, 0);
+	if (!npu_workqueue)
+		return -ENOMEM;
 	ret = alloc_chrdev_region(&npu_first_devt, 0, NPU_MAX_DEVICES, NPU_NAME);
 	if (ret)
-		return ret;
+		goto err_destroy_workqueue;
 	ret = class_register(&npu_class);
 	if (ret)
 		goto err_unregister_region;
@@ -170,6 +177,8 @@ err_unregister_class:
 	class_unregister(&npu_class);
 err_unregister_region:
 	unregister_chrdev_region(npu_first_devt, NPU_MAX_DEVICES);
+err_destroy_workqueue:
+	destroy_workqueue(npu_workqueue);
 	return ret;
 }
 module_init(npu_init);
@@ -179,6 +188,7 @@ static void __exit npu_exit(void)
 	npu_pci_unregister();
 	class_unregister(&npu_class);
 	unregister_chrdev_region(npu_first_devt, NPU_MAX_DEVICES);
+	destroy_workqueue(npu_workqueue);
 }
 module_exit(npu_exit);
 

@@ -23,6 +23,8 @@ union npu_ioctl_arg {
 	struct npu_action action;
 };
 
+extern struct workqueue_struct *npu_workqueue;
+
 int npu_node_add(struct npu_device *ndev);
 void npu_node_del(struct npu_device *ndev);
 

@@ -3,8 +3,8 @@
  * Waits for fences.
  *
  * A fence is memory that its owner can write, so nothing in the kernel depends
- * on one, and none becomes a dma_fence. Scribbling on it only upsets the waits
- * of its own context.
+ * on one, and none becomes a dma_fence. Scribbling on it can cause interrupts,
+ * and delay or end the waits of its own context.
  */
 
 #include <linux/anon_inodes.h>
@@ -171,7 +171,7 @@ static void npu_fence_event_work(struct work_struct *work)
 static void npu_fence_schedule_recheck(struct npu_context *ctx)
 {
 	if (!list_empty(&ctx->waiters))
-		queue_delayed_work(system_long_wq, &ctx->recheck_work, NPU_RECHECK_PERIOD);
+		queue_delayed_work(npu_workqueue, &ctx->recheck_work, NPU_RECHECK_PERIOD);
 }
 
 static void npu_fence_recheck_work(struct work_struct *work)

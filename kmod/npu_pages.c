@@ -14,6 +14,7 @@
 #include <linux/slab.h>
 #include <uapi/npu_hw.h>
 
+#include "npu_compat.h"
 #include "npu_pages.h"
 
 #define NPU_MAX_EXTENT SZ_2M
@@ -25,9 +26,9 @@ static int npu_pages_alloc_array(struct npu_pages *set, unsigned long count)
 }
 
 /* Allocates zeroed pages. Even after an error, the caller releases @set. */
-int npu_pages_alloc(struct npu_pages *set, struct device *dev, size_t size)
+int npu_pages_alloc(struct npu_pages *set, gfp_t zone, size_t size)
 {
-	gfp_t gfp = GFP_KERNEL_ACCOUNT | __GFP_ZERO | __GFP_NOWARN;
+	gfp_t gfp = GFP_KERNEL_ACCOUNT | __GFP_ZERO | __GFP_NOWARN | zone;
 	unsigned long wanted = PFN_UP(size);
 	unsigned int order = get_order(NPU_MAX_EXTENT);
 	int ret;
@@ -35,8 +36,6 @@ int npu_pages_alloc(struct npu_pages *set, struct device *dev, size_t size)
 	ret = npu_pages_alloc_array(set, wanted);
 	if (ret)
 		return ret;
-	if (dma_addressing_limited(dev))
-		gfp |= __GFP_DMA32;
 
 	while (set->count < wanted) {
 		struct page *page;
@@ -79,14 +78,15 @@ int npu_pages_pin(struct npu_pages *set, unsigned long start, size_t size)
 		ret = npu_pages_alloc_array(set, wanted);
 
 	while (!ret && set->count < wanted) {
-		int pinned = pin_user_pages_fast(start + (set->count << PAGE_SHIFT),
-						 wanted - set->count, flags,
-						 set->pages + set->count);
+		int pinned = npu_pin_user_pages(start + (set->count << PAGE_SHIFT),
+						wanted - set->count, flags,
+						set->pages + set->count);
 
 		if (pinned > 0)
 			set->count += pinned;
 		else
 			ret = pinned == -ENOMEM || pinned == -EINTR ? pinned : -EFAULT;
+		cond_resched();
 	}
 
 	/* What did get pinned stays charged until the release. */
@@ -169,8 +169,9 @@ void npu_pages_unmap(struct npu_pages *set, struct device *dev)
 	unsigned int i;
 
 	for (i = 0; i < set->extent_count; i++) {
-		dma_unmap_page(dev, set->extents[i].dma, set->extents[i].size,
-			       npu_pages_direction(set));
+		/* A sync would undo what the host has written since it last synced. */
+		dma_unmap_page_attrs(dev, set->extents[i].dma, set->extents[i].size,
+				     npu_pages_direction(set), DMA_ATTR_SKIP_CPU_SYNC);
 		cond_resched();
 	}
 	kvfree(set->extents);

@@ -28,7 +28,7 @@ struct npu_pages {
 	bool needs_sync;
 };
 
-int npu_pages_alloc(struct npu_pages *set, struct device *dev, size_t size);
+int npu_pages_alloc(struct npu_pages *set, gfp_t zone, size_t size);
 int npu_pages_pin(struct npu_pages *set, unsigned long start, size_t size);
 void npu_pages_release(struct npu_pages *set);
 

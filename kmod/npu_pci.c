@@ -9,19 +9,23 @@
 
 #define NPU_BAR 0
 
-static void npu_pci_stop_dma(struct device *dev)
+static void npu_pci_allow_dma(struct device *dev, bool allow)
 {
 	struct pci_dev *pdev = to_pci_dev(dev);
 
-	pci_clear_master(pdev);
-	pci_wait_for_pending_transaction(pdev);
+	if (allow) {
+		pci_set_master(pdev);
+	} else {
+		pci_clear_master(pdev);
+		pci_wait_for_pending_transaction(pdev);
+	}
 }
 
 static int npu_pci_probe(struct pci_dev *pdev, const struct pci_device_id *id)
 {
 	struct npu_bus bus = {
 		.window = &pdev->resource[NPU_BAR],
-		.stop_dma = npu_pci_stop_dma,
+		.allow_dma = npu_pci_allow_dma,
 	};
 	struct npu_device *ndev;
 	int ret;
@@ -36,7 +40,6 @@ static int npu_pci_probe(struct pci_dev *pdev, const struct pci_device_id *id)
 		return dev_err_probe(&pdev->dev, ret, "no MSI-X, MSI or INTx interrupt\n");
 	bus.irq = pci_irq_vector(pdev, 0);
 
-	pci_set_master(pdev);
 	ndev = npu_device_add(&pdev->dev, &bus);
 	if (IS_ERR(ndev))
 		return PTR_ERR(ndev);

@@ -139,6 +139,18 @@ fn pinned_memory_is_used_in_place_or_else_comes_back_whole() {
     assert_eq!((memory.as_ptr(), &memory[..]), (start, &expected[..]));
 }
 
+/// Untouched memory is the kernel's shared page of zeroes, which a pin must not settle for.
+#[test]
+fn the_device_sees_later_host_writes_to_untouched_memory_pinned_read_only() {
+    let rig = Rig::open();
+    let input =
+        rig.import(HostMemory::new(9000).unwrap(), BufferOptions::new().read_only()).unwrap();
+    input.write(0, &noise(9000, 5)).unwrap();
+    let copy = rig.allocate(9000).unwrap();
+    rig.run(&[Command::copy(&input, &copy)]).unwrap();
+    assert!(copy.to_vec().unwrap() == noise(9000, 5));
+}
+
 #[test]
 fn an_import_works_everywhere() {
     let rig = Rig::open();

@@ -17,6 +17,7 @@ fn structs_may_grow_but_not_shrink() {
 
     let notify = resized(IOCTL_FENCE_NOTIFY, 16);
     assert_eq!(node.refusal(notify, [0_u64, 0]), None);
+    assert_eq!(node.refusal(notify | 3 << 30, [0_u64, 0]), None);
     assert_eq!(node.refusal(notify, [0_u64, 1]), Some(E2BIG));
     assert_eq!(node.refusal(resized(IOCTL_FENCE_NOTIFY, 4), 0_u32), Some(EINVAL));
 }
@@ -24,7 +25,7 @@ fn structs_may_grow_but_not_shrink() {
 #[test]
 fn unknown_calls_and_bad_pointers_are_refused() {
     let node = Node::open();
-    for request in [IOCTL_CONTEXT_RESTART + 1, IOCTL_INFO ^ 1 << 8, IOCTL_INFO | 3 << 30] {
+    for request in [IOCTL_CONTEXT_RESTART + 1, IOCTL_INFO ^ 1 << 8, IOCTL_INFO ^ 3 << 30] {
         assert_eq!(node.refusal(request, [0_u8; 256]), Some(ENOTTY));
     }
     for request in [IOCTL_INFO, IOCTL_BUFFER_CREATE, IOCTL_FENCE_WAIT] {

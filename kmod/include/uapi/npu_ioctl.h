@@ -7,8 +7,8 @@
  * A struct may grow at its end. The driver takes its size from the request
  * number: fields added since the caller was built count as zero, and fields
  * that the driver does not know must be zero on input (or E2BIG) and are zero
- * on output. Reserved fields and unknown flags must be zero (or EINVAL). An
- * unknown handle or queue gives ENOENT.
+ * on output. A call may likewise gain a direction. Reserved fields and unknown
+ * flags must be zero (or EINVAL). An unknown handle or queue gives ENOENT.
  *
  * Calls fail with ENODEV once the device is gone, and with ECONNRESET once a
  * reset of the device has lost the context; such a context can still destroy
@@ -25,7 +25,10 @@
 /* Changes only if programs written for this header would stop working. */
 #define NPU_ABI_MAJOR			1
 
-/* Offsets for mmap(). Mappings are MAP_SHARED, and a child does not get them. */
+/*
+ * Offsets for mmap(). Mappings are MAP_SHARED, and a child does not get them.
+ * Coherent memory that is dropped with MADV_DONTNEED must be mapped again.
+ */
 #define NPU_MMAP_DOORBELL		0x00000
 /* Read-only, and needs CAP_SYS_RAWIO. */
 #define NPU_MMAP_REGISTERS		0x10000
@@ -147,7 +150,7 @@ struct npu_buffer_pin {
  *
  * On return the device no longer touches the memory, even if a dispatch is
  * running. Host mappings stay valid, and waits for fences in it end with
- * ENOENT. EBUSY means that it holds a queue's ring.
+ * ENOENT. It does not sync. EBUSY means that the buffer holds a queue's ring.
  */
 struct npu_buffer_destroy {
 	__u32 handle;

@@ -30,7 +30,12 @@ impl Storage {
 
     /// Destroys a whole block now, and returns its memory if it was pinned.
     pub(super) fn release(mut self) -> Option<HostMemory> {
-        Arc::get_mut(&mut self.slab).filter(|slab| slab.free.is_none())?.block.destroy()
+        let block = &mut Arc::get_mut(&mut self.slab).filter(|slab| slab.free.is_none())?.block;
+        if block.view.is_the_users() {
+            // It fails only if the device is lost, and its last results with it.
+            let _ = block.sync(SYNC_FOR_HOST, 0, block.view.size());
+        }
+        block.destroy()
     }
 
     pub(super) fn block(&self) -> &Block {

@@ -99,6 +99,11 @@ impl View {
         self.size
     }
 
+    /// Whether the memory lives on after the view.
+    pub fn is_the_users(&self) -> bool {
+        !matches!(self.owner, Owner::Mapping { .. })
+    }
+
     pub fn is_writable(&self) -> bool {
         self.writable
     }
