@@ -13,6 +13,9 @@
 #include "npu_mmap.h"
 #include "npu_queue.h"
 
+#define NPU_PIN_FLAGS		(NPU_BUFFER_READ_ONLY | NPU_BUFFER_FIXED)
+#define NPU_CREATE_FLAGS	(NPU_PIN_FLAGS | NPU_BUFFER_COHERENT | NPU_BUFFER_CONTROL)
+
 struct npu_buffer *npu_buffer_find(struct npu_context *ctx, u32 handle)
 {
 	lockdep_assert_held(&ctx->lock);
@@ -100,13 +103,18 @@ static void npu_buffer_write_entries(struct npu_buffer *buffer)
 	const struct npu_pages *set = &buffer->pages;
 	struct npu_mmu *mmu = &buffer->ctx->mmu;
 	unsigned int i;
+	u64 flags = 0;
+
+	if (buffer->flags & NPU_BUFFER_READ_ONLY)
+		flags |= NPU_PTE_READ_ONLY;
+	if (buffer->flags & NPU_BUFFER_CONTROL)
+		flags |= NPU_PTE_CONTROL;
 
 	if (buffer->coherent)
-		npu_mmu_map(mmu, buffer->address, buffer->size, buffer->coherent_dma,
-			    set->read_only);
+		npu_mmu_map(mmu, buffer->address, buffer->size, buffer->coherent_dma, flags);
 	for (i = 0; i < set->extent_count; i++)
 		npu_mmu_map(mmu, buffer->address + set->extents[i].offset, set->extents[i].size,
-			    set->extents[i].dma, set->read_only);
+			    set->extents[i].dma, flags);
 }
 
 /* Gives the buffer a handle and shows it to the device. The caller holds the lock. */
@@ -170,8 +178,7 @@ int npu_ioctl_buffer_create(struct npu_context *ctx, union npu_ioctl_arg *arg)
 	struct npu_buffer *buffer;
 	int ret = 0;
 
-	if (args->reserved ||
-	    args->flags & ~(NPU_BUFFER_READ_ONLY | NPU_BUFFER_FIXED | NPU_BUFFER_COHERENT))
+	if (args->reserved || args->flags & ~NPU_CREATE_FLAGS)
 		return npu_reject(ctx, -EINVAL, "create: flags or reserved");
 
 	buffer = npu_buffer_alloc(ctx, args->flags, args->address, args->size);
@@ -198,7 +205,7 @@ int npu_ioctl_buffer_pin(struct npu_context *ctx, union npu_ioctl_arg *arg)
 	u64 end;
 	int ret;
 
-	if (args->reserved || args->flags & ~(NPU_BUFFER_READ_ONLY | NPU_BUFFER_FIXED))
+	if (args->reserved || args->flags & ~NPU_PIN_FLAGS)
 		return npu_reject(ctx, -EINVAL, "pin: flags or reserved");
 	if (!PAGE_ALIGNED(args->pointer | args->size) ||
 	    check_add_overflow(args->pointer, args->size, &end))

@@ -121,15 +121,14 @@ static void npu_mmu_set(struct npu_mmu *mmu, u64 address, u64 entry)
 }
 
 /* The device caches no invalid entry, so this needs no invalidation. */
-void npu_mmu_map(struct npu_mmu *mmu, u64 address, u64 size, dma_addr_t dma, bool read_only)
+void npu_mmu_map(struct npu_mmu *mmu, u64 address, u64 size, dma_addr_t dma, u64 flags)
 {
-	u64 flags = NPU_PTE_VALID | (read_only ? NPU_PTE_READ_ONLY : 0);
 	u64 offset;
 
 	/* A running dispatch must not find the memory before it has been cleared. */
 	dma_wmb();
 	for (offset = 0; offset < size; offset += NPU_PAGE_SIZE)
-		npu_mmu_set(mmu, address + offset, (dma + offset) | flags);
+		npu_mmu_set(mmu, address + offset, (dma + offset) | flags | NPU_PTE_VALID);
 }
 
 /* Unmaps and frees a range. The device may use it until NPU_COMMAND_INVALIDATE. */

@@ -28,7 +28,7 @@ int npu_mmu_init(struct npu_mmu *mmu, struct npu_device *ndev);
 void npu_mmu_fini(struct npu_mmu *mmu);
 
 int npu_mmu_reserve(struct npu_mmu *mmu, u64 *address, u64 size);
-void npu_mmu_map(struct npu_mmu *mmu, u64 address, u64 size, dma_addr_t dma, bool read_only);
+void npu_mmu_map(struct npu_mmu *mmu, u64 address, u64 size, dma_addr_t dma, u64 flags);
 void npu_mmu_release(struct npu_mmu *mmu, u64 address, u64 size);
 
 #endif /* NPU_MMU_H */

@@ -121,6 +121,30 @@ fn killing_a_client_frees_the_cores() {
 }
 
 #[test]
+fn a_context_stops_with_its_owner_though_a_child_holds_the_file() {
+    let rig = open_shared();
+    let faults = rig.read_register(uapi::hw::REG_COUNT_FAULTS).unwrap();
+    let (mut heir_waits, mut release_heir) = std::io::pipe().unwrap();
+    in_child(move || {
+        let owner = open_shared();
+        let program = owner
+            .program("li t0, 1; .spin: sw t0, started(zero); j .spin; .data; started: .word 0");
+        owner.queue.submit(&[], &[Command::dispatch(&program)], &[]).unwrap();
+        eventually(|| words(&program.symbol("started").unwrap()) == [1]);
+        spawn(|| heir_waits.read_exact(&mut [0]).unwrap());
+        std::mem::forget((program, owner));
+    });
+    let _release = Finally(|| release_heir.write_all(b"!").unwrap());
+
+    assert_eq!(rig.lanes("li a0, 3"), [3; 16]);
+    assert_eq!(
+        rig.read_register(uapi::hw::REG_COUNT_FAULTS).unwrap(),
+        faults,
+        "the watchdog had to do it"
+    );
+}
+
+#[test]
 fn running_out_of_contexts_is_said_and_passes() {
     let first = open_shared();
     let mut others = Vec::new();

@@ -63,6 +63,8 @@ pub enum FaultKind {
     BadPacket(u64),
     /// The ring at this address was overwritten.
     BadRing(u64),
+    /// The bindings of a recorded copy to this address overlap.
+    Overlap(u64),
     /// The code of a fault that is newer than this library.
     Unknown(u32),
 }
@@ -85,6 +87,7 @@ impl Fault {
             hw::FAULT_WATCHDOG => FaultKind::Watchdog(Duration::from_millis(value)),
             hw::FAULT_PACKET => FaultKind::BadPacket(address),
             hw::FAULT_RING => FaultKind::BadRing(address),
+            hw::FAULT_OVERLAP => FaultKind::Overlap(address),
             other => FaultKind::Unknown(other),
         };
         let [core, warp, lane] = [record.core, record.warp, record.lane].map(u32::from);
@@ -112,6 +115,7 @@ impl fmt::Display for FaultKind {
             Self::Watchdog(limit) => write!(f, "still running after {limit:?}"),
             Self::BadPacket(address) => write!(f, "malformed packet at {address:#x}"),
             Self::BadRing(address) => write!(f, "the ring at {address:#x} was overwritten"),
+            Self::Overlap(address) => write!(f, "a copy to {address:#x} overlaps its source"),
             Self::Unknown(code) => write!(f, "fault of unknown kind {code}"),
         }
     }

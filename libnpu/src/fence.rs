@@ -72,7 +72,8 @@ impl Fence {
         Timeline(&self.state.storage)
     }
 
-    /// Its value, or the cause of its failure. Reading a value takes no system call.
+    /// Its value, or the cause of its failure. Reading a value takes no system call, and so does
+    /// not notice a lost device; a wait does, even with a timeout of zero.
     pub fn value(&self) -> Result<u64> {
         self.context.link.check()?;
         match self.timeline().value() {

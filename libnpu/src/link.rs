@@ -1,11 +1,16 @@
 //! The open transport, and the check that this is still the process that opened it.
 
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
 use memmap2::{MmapMut, MmapRaw};
 
 use crate::error::errno_of;
 use crate::transport::{self, Transport};
 use crate::uri::Uri;
-use crate::{Capabilities, Error, ErrorKind, Result};
+use crate::{Capabilities, Error, ErrorKind, Result, lock};
+
+const PROBE_PERIOD: Duration = Duration::from_millis(100);
 
 /// A page that the kernel wipes in a child, which tells of a fork without a system call.
 struct ForkWitness(MmapRaw);
@@ -31,6 +36,8 @@ pub struct Link {
     /// Only `drop` takes it.
     transport: Option<Box<dyn Transport>>,
     witness: ForkWitness,
+    /// When a poll last asked whether the device is still there.
+    probed_at: Mutex<Instant>,
     pub uri: String,
     pub capabilities: Capabilities,
 }
@@ -41,7 +48,13 @@ impl Link {
             ForkWitness::new().map_err(|error| Error::os("open a device", errno_of(error)))?;
         let (uri, transport) = transport::open(uri)?;
         let capabilities = Capabilities::from_info(&transport.info());
-        Ok(Self { transport: Some(transport), witness, uri: uri.to_string(), capabilities })
+        Ok(Self {
+            transport: Some(transport),
+            witness,
+            probed_at: Mutex::new(Instant::now()),
+            uri: uri.to_string(),
+            capabilities,
+        })
     }
 
     /// In a child the device's mappings are missing and our locks may be held for ever, so every
@@ -59,6 +72,17 @@ impl Link {
     #[inline]
     pub fn check(&self) -> Result<()> {
         self.transport().map(drop)
+    }
+
+    /// Shared memory does not show that a device is gone, so a caller that only polls has the
+    /// driver asked now and then.
+    pub fn probe_occasionally(&self) -> Result<()> {
+        let (transport, mut probed_at) = (self.transport()?, lock(&self.probed_at));
+        if probed_at.elapsed() >= PROBE_PERIOD {
+            transport.status().map_err(|errno| Error::os("poll the device", errno))?;
+            *probed_at = Instant::now();
+        }
+        Ok(())
     }
 }
 

@@ -119,9 +119,10 @@ impl Device {
 impl Queue {
     /// Has the device wait for `waits`, run `commands` and then signal `signals`.
     ///
-    /// This blocks only while the queue is full. If a fence in `waits` fails, the commands are
-    /// skipped and `signals` fail with the same cause. After an error nothing has been submitted;
-    /// a context that has faulted gives that error until it is restarted.
+    /// This blocks only while the queue is full. The device takes `waits` in order; when it comes to
+    /// a failed one, it skips the rest and fails `signals` with the same cause. After an error
+    /// nothing has been submitted; a context that has faulted gives that error until it is
+    /// restarted.
     pub fn submit(&self, waits: &[Point], commands: &[Command], signals: &[Point]) -> Result<()> {
         self.submit_within(waits, commands, signals, Duration::MAX)
     }
@@ -139,6 +140,7 @@ impl Queue {
             let remaining =
                 timeout.saturating_sub(full_since.get_or_insert_with(Instant::now).elapsed());
             if remaining.is_zero() {
+                self.context.link.probe_occasionally()?;
                 return Err(Error::new(ErrorKind::Timeout, "the queue is full"));
             }
             self.wait_for_head(needed_head, remaining)?;

@@ -20,7 +20,7 @@ pub struct Ring {
     storage: Storage,
     pub entries: u32,
     pub queue: u32,
-    /// Our own copy, since a stray store by a kernel could change the shared one.
+    /// Our own copy, since the shared one may be uncached.
     tail: AtomicU64,
     /// The sleep flag that was last answered, so that one sleep costs one doorbell.
     answered: AtomicU64,

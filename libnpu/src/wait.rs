@@ -59,6 +59,7 @@ impl<'a, T: Iterator<Item = (Timeline<'a>, u64)> + Clone> Condition<'a, T> {
             return Ok(index);
         }
         if timeout.is_zero() {
+            self.context.link.probe_occasionally()?;
             return Err(Error::new(ErrorKind::Timeout, "the work is not done yet"));
         }
 

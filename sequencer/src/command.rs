@@ -1,11 +1,11 @@
 //! Checks a packet and resolves its addresses.
 
-use uapi::hw::{FAULT_NO_CORE, FAULT_PACKET, Fault, Fence};
+use uapi::hw::{FAULT_NO_CORE, FAULT_OVERLAP, FAULT_PACKET, Fault, Fence};
 use uapi::init;
 use uapi::packet::*;
 use zerocopy::transmute;
 
-use crate::hardware::{ContextId, Launch, Memory, Source, Transfer};
+use crate::hardware::{AccessError, ContextId, Launch, Memory, Source, Transfer};
 
 const INLINE_BYTES: usize = 48;
 const ADDRESS_BYTES: usize = size_of::<u32>();
@@ -49,6 +49,10 @@ pub fn decode(
     Decoder { memory, context, call, address, packet }.decode()
 }
 
+fn transfer(target: u64, source: Source, size: u64) -> Command {
+    Command::Job(Job::Transfer(Transfer { target, source, size }))
+}
+
 struct Decoder<'a, M> {
     memory: &'a mut M,
     context: ContextId,
@@ -80,18 +84,17 @@ impl<M: Memory> Decoder<'_, M> {
 
     fn copy(&mut self, packet: CopyPacket) -> Result<Command, Fault> {
         self.zero(&packet.reserved)?;
-        let source = Source::Address(self.resolve(packet.source)?);
-        self.transfer(packet.target, source, packet.size)
+        let (source, target) = (self.resolve(packet.source)?, self.resolve(packet.target)?);
+        // Only here can it be known for a recorded copy, whose bindings vary.
+        if source.abs_diff(target) < packet.size {
+            return Err(AccessError { kind: FAULT_OVERLAP, address: target }.into());
+        }
+        Ok(transfer(target, Source::Address(source), packet.size))
     }
 
     fn fill(&mut self, packet: FillPacket) -> Result<Command, Fault> {
         self.zero(&packet.reserved)?;
-        self.transfer(packet.target, Source::Pattern(packet.pattern), packet.size)
-    }
-
-    fn transfer(&mut self, target: u64, source: Source, size: u64) -> Result<Command, Fault> {
-        let target = self.resolve(target)?;
-        Ok(Command::Job(Job::Transfer(Transfer { target, source, size })))
+        Ok(transfer(self.resolve(packet.target)?, Source::Pattern(packet.pattern), packet.size))
     }
 
     fn write(&mut self, packet: WritePacket) -> Result<Command, Fault> {

@@ -41,7 +41,7 @@ pub trait Memory {
     fn write(&mut self, context: ContextId, address: u64, from: &[u8]) -> Result<(), AccessError>;
     /// Reads an aligned word in one piece, before any later access.
     fn load(&mut self, context: ContextId, address: u64) -> Result<u64, AccessError>;
-    /// Writes an aligned word in one piece, after every earlier access.
+    /// Writes an aligned word of a fence or a ring in one piece, after every earlier access.
     fn store(&mut self, context: ContextId, address: u64, value: u64) -> Result<(), AccessError>;
     /// Makes every earlier write visible to the host before any later read.
     fn full_barrier(&mut self);

@@ -144,7 +144,7 @@ impl Queue {
     pub fn discard_all(&mut self, hw: &mut impl Hardware, failure: u64) {
         self.abandon();
         // One look at the tail bounds the work, however fast the host submits.
-        if !self.halted && self.read_tail(hw).is_ok() {
+        if self.read_tail(hw).is_ok() {
             while !self.is_empty() && self.step(hw, Some(failure)).is_ok() {}
         }
         self.skipping = None;

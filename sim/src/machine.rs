@@ -109,7 +109,7 @@ impl sequencer::Memory for Machine {
 
     fn store(&mut self, id: ContextId, address: u64, value: u64) -> Result<(), AccessError> {
         let store = |page: &Span, offset| page.store(offset, value);
-        space(&mut self.contexts, id)?.access(address, Access::Write, store)
+        space(&mut self.contexts, id)?.access(address, Access::Control, store)
     }
 
     fn full_barrier(&mut self) {

@@ -16,6 +16,8 @@ const PAGE: usize = PAGE_SIZE as usize;
 pub enum Access {
     Read,
     Write,
+    /// A write to a fence or to a ring's control block.
+    Control,
     Fetch,
 }
 
@@ -23,18 +25,35 @@ impl Access {
     fn unmapped(self, address: u64) -> AccessError {
         let kind = match self {
             Self::Read => FAULT_READ,
-            Self::Write => FAULT_WRITE,
+            Self::Write | Self::Control => FAULT_WRITE,
             Self::Fetch => FAULT_FETCH,
         };
         AccessError { kind, address }
     }
 }
 
+#[derive(Clone)]
+struct Page {
+    number: u64,
+    memory: Span,
+    is_control: bool,
+}
+
+impl Page {
+    fn allows(&self, access: Access) -> bool {
+        match access {
+            Access::Read | Access::Fetch => true,
+            Access::Write => self.memory.is_writable() && !self.is_control,
+            Access::Control => self.memory.is_writable(),
+        }
+    }
+}
+
 pub struct AddressSpace {
     bus: Arc<Bus>,
     root: u64,
-    /// Page numbers and their memory. Only valid entries are cached, so mapping needs no flush.
-    tlb: Box<[Option<(u64, Span)>; TLB_ENTRIES]>,
+    /// Only valid entries are cached, so mapping needs no flush.
+    tlb: Box<[Option<Page>; TLB_ENTRIES]>,
 }
 
 impl AddressSpace {
@@ -52,15 +71,13 @@ impl AddressSpace {
         let number = address >> PAGE_SHIFT;
         // Folding keeps buffers at round addresses from evicting one another.
         let slot = &mut self.tlb[(number ^ (number >> 10)) as usize % TLB_ENTRIES];
-        if !matches!(slot, Some((cached, _)) if *cached == number) {
-            *slot = walk(&self.bus, self.root, number).map(|page| (number, page));
+        if slot.as_ref().is_none_or(|page| page.number != number) {
+            *slot = walk(&self.bus, self.root, number);
         }
         match slot {
             None => Err(access.unmapped(address)),
-            Some((_, page)) if access == Access::Write && !page.is_writable() => {
-                Err(AccessError { kind: FAULT_READ_ONLY, address })
-            }
-            Some((_, page)) => Ok((page, address as usize % PAGE)),
+            Some(page) if page.allows(access) => Ok((&page.memory, address as usize % PAGE)),
+            Some(_) => Err(AccessError { kind: FAULT_READ_ONLY, address }),
         }
     }
 
@@ -105,7 +122,7 @@ pub fn pieces(address: u64, size: usize) -> impl Iterator<Item = (u64, Range<usi
 }
 
 #[cold]
-fn walk(bus: &Bus, root: u64, number: u64) -> Option<Span> {
+fn walk(bus: &Bus, root: u64, number: u64) -> Option<Page> {
     let entry = |table: u64, index: u64| {
         let address = table.checked_add(index * size_of::<u64>() as u64)?;
         bus.find(address, size_of::<u64>())?.load(0).filter(|entry| entry & PTE_VALID != 0)
@@ -115,5 +132,6 @@ fn walk(bus: &Bus, root: u64, number: u64) -> Option<Span> {
     let root_index = Some(number / LEAF_ENTRIES).filter(|&index| index < ROOT_ENTRIES)?;
     let leaf = entry(target(entry(root, root_index)?), number % LEAF_ENTRIES)?;
     let page = bus.find(target(leaf), PAGE)?;
-    Some(if leaf & PTE_READ_ONLY != 0 { page.read_only() } else { page })
+    let memory = if leaf & PTE_READ_ONLY != 0 { page.read_only() } else { page };
+    Some(Page { number, memory, is_control: leaf & PTE_CONTROL != 0 })
 }

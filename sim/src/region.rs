@@ -2,6 +2,7 @@
 //!
 //! A client or a guest can write this memory at any time, so it never becomes a Rust slice.
 
+use std::ffi::c_void;
 use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -80,6 +81,21 @@ impl Region {
     }
 }
 
+/// A `memmove` that the compiler cannot see through, so it assumes nothing about other writers and
+/// never reads a source twice.
+///
+/// # Safety
+///
+/// Both ranges must be valid for `size` bytes.
+#[inline]
+unsafe fn move_bytes(target: *mut u8, source: *const u8, size: usize) {
+    static MEMMOVE: Memmove = nix::libc::memmove;
+    // SAFETY: the static is always valid, and the caller vouches for the ranges.
+    unsafe { (&raw const MEMMOVE).read_volatile()(target.cast(), source.cast(), size) };
+}
+
+type Memmove = unsafe extern "C" fn(*mut c_void, *const c_void, usize) -> *mut c_void;
+
 /// Part of a [`Region`], which it keeps mapped. An access that is out of bounds, or a write to
 /// read-only memory, does nothing and gives `None`.
 #[derive(Clone)]
@@ -128,9 +144,7 @@ impl Span {
     pub fn read(&self, offset: usize, into: &mut [u8]) -> Option<()> {
         let source = self.at(offset, into.len())?;
         // SAFETY: the source is in bounds and mapped, and no reference such as `into` covers it.
-        unsafe { source.as_ptr().copy_to_nonoverlapping(into.as_mut_ptr(), into.len()) };
-        // What is checked later must be this copy, not a second read of memory that may change.
-        std::sync::atomic::compiler_fence(Ordering::SeqCst);
+        unsafe { move_bytes(into.as_mut_ptr(), source.as_ptr(), into.len()) };
         Some(())
     }
 
@@ -143,7 +157,7 @@ impl Span {
     pub fn write(&self, offset: usize, from: &[u8]) -> Option<()> {
         let target = self.at_for_writing(offset, from.len())?;
         // SAFETY: the target is in bounds and writable, and no reference such as `from` covers it.
-        unsafe { target.as_ptr().copy_from_nonoverlapping(from.as_ptr(), from.len()) };
+        unsafe { move_bytes(target.as_ptr(), from.as_ptr(), from.len()) };
         Some(())
     }
 
@@ -151,7 +165,7 @@ impl Span {
     pub fn copy_from(&self, source: &Self) -> Option<()> {
         let target = self.at_for_writing(0, source.size)?;
         // SAFETY: both ranges are in bounds and mapped, and the target is writable.
-        unsafe { target.copy_from(source.start, source.size) };
+        unsafe { move_bytes(target.as_ptr(), source.start.as_ptr(), source.size) };
         Some(())
     }
 

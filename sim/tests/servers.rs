@@ -106,6 +106,26 @@ fn each_breach_of_the_rpc_format_gets_its_errno() {
 }
 
 #[test]
+fn a_client_that_hoards_buffers_leaves_enough_for_the_next() {
+    let folder = tempfile::tempdir().unwrap();
+    serve_rpc(&folder.path().join("socket"));
+    let hoard = |expected| {
+        let client = Client::connect(&folder.path().join("socket"));
+        client.call(rpc::OP_OPEN, &[]).unwrap();
+        let create =
+            || client.call(rpc::OP_BUFFER_CREATE, init!(BufferCreate { size: 4096 }).as_bytes());
+        assert_eq!(
+            (std::iter::repeat_with(create).take_while(Result::is_ok).count(), create()),
+            (expected, Err(Errno::ENOBUFS))
+        );
+        client
+    };
+    let (greedy, next) = (hoard(40_128), hoard(128));
+    greedy.call(rpc::OP_BUFFER_DESTROY, [1_u32, 0].as_bytes()).unwrap();
+    next.call(rpc::OP_BUFFER_CREATE, init!(BufferCreate { size: 4096 }).as_bytes()).unwrap();
+}
+
+#[test]
 fn every_random_request_is_answered() {
     let folder = tempfile::tempdir().unwrap();
     serve_rpc(&folder.path().join("socket"));

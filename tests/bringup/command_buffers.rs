@@ -103,4 +103,5 @@ fn bindings_are_checked_against_their_use() {
     assert_refused(call(&[&large, &small]), InvalidArgument, "binding 1 needs 16 bytes, not 15");
     assert_refused(call(&[&large, &constant]), InvalidArgument, "read-only");
     call(&[&constant, &large]).unwrap();
+    assert_refused(call(&[&large.slice(4..).unwrap(), &large]), Fault, "overlaps its source");
 }

@@ -134,6 +134,26 @@ fn an_unmap_takes_effect_in_the_middle_of_a_dispatch() {
 }
 
 #[test]
+fn no_store_can_upset_a_ring_or_a_fence() {
+    let rig = Rig::open();
+    let (program, _fence) =
+        (rig.program("lw t0, 0(a0); sw t0, 128(t0); tmc zero"), rig.create_fence().unwrap());
+    // The driver has placed both below this.
+    let pages = (0x2000_0000..rig.allocate(1 << 16).unwrap().address() as u32).step_by(4096);
+    let mut protected = 0;
+    for page in pages {
+        if let Err(error) = rig.dispatch(&program, &[page.into()]) {
+            protected +=
+                usize::from(error.fault().unwrap().kind == ReadOnly(u64::from(page) + 128));
+            rig.restart().unwrap();
+        }
+    }
+    // A control block with 1024 packets, and a block of fences.
+    assert_eq!(protected, 17 + 16);
+    rig.check_works();
+}
+
+#[test]
 fn running_off_the_end_of_a_large_buffer_faults() {
     let rig = Rig::open();
     let (program, buffer) = (

@@ -9,7 +9,7 @@ use nix::sys::resource::{Resource, setrlimit};
 use nix::unistd::{Gid, Uid, setgid, setgroups, setuid};
 use npu_tests::*;
 
-use crate::{Finally, URI};
+use crate::URI;
 
 fn as_nobody(body: impl FnOnce()) {
     in_child(|| {

@@ -43,7 +43,7 @@ fn buffer_arguments_are_checked() {
     assert_eq!(create(4096, 0x7fff_f000, BUFFER_FIXED, 0), Some(EEXIST));
     assert_eq!(create(0, 0, 0, 0), Some(EINVAL));
     assert_eq!(create(4097, 0, 0, 0), Some(EINVAL));
-    assert_eq!(create(4096, 0, 8, 0), Some(EINVAL));
+    assert_eq!(create(4096, 0, 16, 0), Some(EINVAL));
     assert_eq!(create(4096, 0, 0, 1), Some(EINVAL));
     assert_eq!(create(4096, 0x5000, 0, 0), Some(EINVAL));
     assert_eq!(create(4096, 0, BUFFER_FIXED, 0), Some(EINVAL));

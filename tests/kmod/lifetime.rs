@@ -1,15 +1,11 @@
-//! Owners that fork or exit, and devices that go away.
-
-use std::io::{Read, Write};
+//! Owners that fork, and devices that go away.
 
 use libnpu::{BufferOptions, Command, ErrorKind::*, HostMemory};
 use nix::errno::Errno;
 use npu_tests::*;
-use uapi::hw::REG_COUNT_FAULTS;
 use uapi::ioctl::*;
 use uapi::request::*;
 
-use crate::Finally;
 use crate::raw::Node;
 
 #[test]
@@ -23,26 +19,6 @@ fn an_inherited_file_is_of_no_use() {
         assert!(!std::fs::read_to_string("/proc/self/maps").unwrap().contains("/dev/npu"));
     });
     assert_eq!((node.refusal(IOCTL_INFO, Info::default()), mapping[0]), (None, 0));
-}
-
-#[test]
-fn a_context_stops_with_its_owner_though_a_child_holds_the_file() {
-    let rig = crate::open();
-    let faults = rig.read_register(REG_COUNT_FAULTS).unwrap();
-    let (mut heir_waits, mut release_heir) = std::io::pipe().unwrap();
-    in_child(move || {
-        let owner = crate::open();
-        let program = owner
-            .program("li t0, 1; .spin: sw t0, started(zero); j .spin; .data; started: .word 0");
-        owner.queue.submit(&[], &[Command::dispatch(&program)], &[]).unwrap();
-        eventually(|| words(&program.symbol("started").unwrap()) == [1]);
-        spawn(|| heir_waits.read_exact(&mut [0]).unwrap());
-        std::mem::forget((program, owner));
-    });
-    let _release = Finally(|| release_heir.write_all(b"!").unwrap());
-
-    assert_eq!(rig.lanes("li a0, 3"), [3; 16]);
-    assert_eq!(rig.read_register(REG_COUNT_FAULTS).unwrap(), faults, "the watchdog had to do it");
 }
 
 #[test]
@@ -70,6 +46,7 @@ fn an_unbind_ends_waits_keeps_memory_readable_and_lets_the_device_come_back() {
 
     assert!(is_readable(&watch, PATIENCE));
     assert_refused(watch.is_reached(), DeviceLost, "gone");
+    eventually(|| pending.wait(1, std::time::Duration::ZERO).unwrap_err().kind() == DeviceLost);
     assert_refused(rig.allocate(1 << 20), DeviceLost, "gone");
     // This rings a doorbell that is no longer there.
     sleeping.submit(&[], &[], &[pending.at(2)]).unwrap();

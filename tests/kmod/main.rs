@@ -24,15 +24,6 @@ fn function() -> PathBuf {
     std::fs::canonicalize("/sys/class/npu/npu0/device").unwrap()
 }
 
-/// Runs `undo` when dropped, so that one failing test does not break the rest.
-struct Finally<F: FnMut()>(F);
-
-impl<F: FnMut()> Drop for Finally<F> {
-    fn drop(&mut self) {
-        (self.0)();
-    }
-}
-
 /// Kibibytes that this process has pinned.
 fn pinned_kib() -> u64 {
     let status = std::fs::read_to_string("/proc/self/status").unwrap();

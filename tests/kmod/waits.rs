@@ -14,7 +14,6 @@ use uapi::init;
 use uapi::ioctl::*;
 use uapi::request::*;
 
-use crate::Finally;
 use crate::raw::*;
 
 fn now() -> Duration {

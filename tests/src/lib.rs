@@ -165,3 +165,12 @@ pub fn in_child(body: impl FnOnce()) {
     let child = spawn(body);
     assert_eq!(waitpid(child, None).unwrap(), WaitStatus::Exited(child, 0));
 }
+
+/// Runs its closure when dropped, so that one failing test does not break the rest.
+pub struct Finally<F: FnMut()>(pub F);
+
+impl<F: FnMut()> Drop for Finally<F> {
+    fn drop(&mut self) {
+        (self.0)();
+    }
+}

@@ -124,6 +124,8 @@ constants! {
     PTE_VALID: u64 = 0x1;
     /// The device may not write the page.
     PTE_READ_ONLY: u64 = 0x2;
+    /// The device may write only fences and rings' control blocks in the page.
+    PTE_CONTROL: u64 = 0x4;
 
     /// The context is healthy.
     FAULT_NONE: u32 = 0;
@@ -155,6 +157,8 @@ constants! {
     FAULT_PACKET: u32 = 13;
     /// A ring's tail is behind its head, or more than a ring ahead.
     FAULT_RING: u32 = 14;
+    /// The two ranges of a copy overlap.
+    FAULT_OVERLAP: u32 = 15;
     /// In [`Fault::core`]: the fault did not come from a core.
     FAULT_NO_CORE: u16 = 0xffff;
 

@@ -27,6 +27,8 @@ constants! {
     BUFFER_FIXED: u32 = 0x2;
     /// Never needs a sync, but may be uncached. Rings and fences require it.
     BUFFER_COHERENT: u32 = 0x4;
+    /// For rings and fences: read-only to programs, copies and inline writes.
+    BUFFER_CONTROL: u32 = 0x8;
     /// A property: host accesses must be bracketed by [`BufferSync`].
     BUFFER_NEEDS_SYNC: u32 = 0x1;
 
@@ -92,7 +94,8 @@ structs! {
         size: u64,
         /// Input with [`BUFFER_FIXED`], and output: the device address.
         address: u64,
-        /// Input: [`BUFFER_READ_ONLY`], [`BUFFER_FIXED`] and [`BUFFER_COHERENT`].
+        /// Input: [`BUFFER_READ_ONLY`], [`BUFFER_FIXED`], [`BUFFER_COHERENT`] and
+        /// [`BUFFER_CONTROL`].
         flags: u32,
         /// Output: names the buffer in other calls.
         handle: u32,

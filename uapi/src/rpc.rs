@@ -14,7 +14,8 @@ pub const MAX_MESSAGE: usize = 8192;
 
 /// The first request, which opens the context. Replies with [`Info`](crate::ioctl::Info).
 pub const OP_OPEN: u16 = 0;
-/// [`BufferCreate`](crate::ioctl::BufferCreate) both ways; the reply carries the memory's descriptor.
+/// [`BufferCreate`](crate::ioctl::BufferCreate) both ways; the reply carries the memory's
+/// descriptor. `ENOBUFS` means that the server has as many buffers as it can map.
 pub const OP_BUFFER_CREATE: u16 = 1;
 /// Takes [`BufferDestroy`](crate::ioctl::BufferDestroy).
 pub const OP_BUFFER_DESTROY: u16 = 2;

@@ -90,6 +90,7 @@
 #define NPU_LEAF_ENTRIES		512
 #define NPU_PTE_VALID			0x1
 #define NPU_PTE_READ_ONLY		0x2
+#define NPU_PTE_CONTROL			0x4
 
 /* Why a context stopped. */
 #define NPU_FAULT_NONE			0
@@ -107,6 +108,7 @@
 #define NPU_FAULT_WATCHDOG		12
 #define NPU_FAULT_PACKET		13
 #define NPU_FAULT_RING			14
+#define NPU_FAULT_OVERLAP		15
 
 /* In npu_fault.core: the fault did not come from a core. */
 #define NPU_FAULT_NO_CORE		0xffff

@@ -92,6 +92,8 @@ struct npu_info {
 #define NPU_BUFFER_FIXED		0x2
 /* Never needs a sync, but may be uncached. Rings and fences require it. */
 #define NPU_BUFFER_COHERENT		0x4
+/* For rings and fences: read-only to programs, copies and inline writes. */
+#define NPU_BUFFER_CONTROL		0x8
 
 /* Host accesses must be bracketed by NPU_IOCTL_BUFFER_SYNC. */
 #define NPU_BUFFER_NEEDS_SYNC		0x1
@@ -101,7 +103,7 @@ struct npu_info {
  * @size: input: bytes, a multiple of NPU_PAGE_SIZE
  * @address: input with NPU_BUFFER_FIXED: a multiple of NPU_PAGE_SIZE other
  *	than 0; otherwise zero. Output: the device address.
- * @flags: input: NPU_BUFFER_READ_ONLY, _FIXED and _COHERENT
+ * @flags: input: NPU_BUFFER_READ_ONLY, _FIXED, _COHERENT and _CONTROL
  * @handle: output: names the buffer in other calls
  * @properties: output: NPU_BUFFER_NEEDS_SYNC
  * @reserved: zero

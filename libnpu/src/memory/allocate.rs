@@ -4,7 +4,7 @@ use std::ptr::NonNull;
 use std::sync::{Arc, Mutex};
 
 use uapi::hw::PAGE_SIZE;
-use uapi::ioctl::{BUFFER_COHERENT, BUFFER_FIXED, BUFFER_READ_ONLY};
+use uapi::ioctl::{BUFFER_COHERENT, BUFFER_CONTROL, BUFFER_FIXED, BUFFER_READ_ONLY};
 
 use super::block::Block;
 use super::host::page_size;
@@ -22,7 +22,8 @@ const POOL_BLOCK: usize = 256 << 10;
 const FENCE_SLOT: usize = 64;
 const FENCE_BLOCK: usize = 64 << 10;
 
-const COHERENT: Placement = Placement { flags: BUFFER_COHERENT, address: 0 };
+/// A program's stray store faults there, instead of upsetting a ring or a fence.
+const CONTROL: Placement = Placement { flags: BUFFER_COHERENT | BUFFER_CONTROL, address: 0 };
 
 /// How the device sees a new buffer.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -100,12 +101,12 @@ impl Context {
     }
 
     pub fn allocate_ring(&self, size: usize) -> Result<Storage> {
-        self.new_block(size, COHERENT).map(Storage::whole)
+        self.new_block(size, CONTROL).map(Storage::whole)
     }
 
     pub fn allocate_fence(&self) -> Result<Storage> {
         self.link.check()?;
-        lock(&self.allocator.fences).take(FENCE_SLOT, || self.new_block(FENCE_BLOCK, COHERENT))
+        lock(&self.allocator.fences).take(FENCE_SLOT, || self.new_block(FENCE_BLOCK, CONTROL))
     }
 
     fn pin(

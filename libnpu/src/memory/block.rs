@@ -106,6 +106,10 @@ fn explain(
                 format!("RLIMIT_MEMLOCK allows {limit} in all; raise `ulimit -l`"),
             )
         }
+        Errno::ENOBUFS => (
+            ErrorKind::Exhausted,
+            "the server's limit on buffers is reached; use fewer and larger ones".into(),
+        ),
         Errno::EFAULT => {
             (ErrorKind::Unsupported, "the kernel cannot pin memory of this kind".into())
         }

@@ -89,6 +89,10 @@ impl Rpc {
         Ok(rpc)
     }
 
+    fn hang_up(&self) {
+        let _ = socket::shutdown(self.socket.as_raw_fd(), socket::Shutdown::Both);
+    }
+
     fn send(&self, operation: u16, body: &[u8]) -> Result<(), Errno> {
         let header = Header { version: rpc::VERSION, operation, error: 0 };
         let parts = [IoSlice::new(header.as_bytes()), IoSlice::new(body)];
@@ -136,7 +140,7 @@ impl Rpc {
         self.send(operation, body)?;
         self.receive().map_err(|_| {
             // A late reply would be taken for that of the next request.
-            let _ = socket::shutdown(self.socket.as_raw_fd(), socket::Shutdown::Both);
+            self.hang_up();
             Errno::ENODEV
         })
     }
@@ -147,6 +151,13 @@ impl Rpc {
         request: impl IntoBytes + Immutable,
     ) -> Result<R, Errno> {
         Ok(rpc::read_body(&self.exchange(operation, request.as_bytes())?.accepted()?.body))
+    }
+}
+
+impl Drop for Rpc {
+    fn drop(&mut self) {
+        // A forked child may still hold the socket.
+        self.hang_up();
     }
 }
 

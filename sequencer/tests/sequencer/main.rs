@@ -85,13 +85,13 @@ fn contexts_share_the_cores_by_time_used() {
 #[test]
 fn a_large_copy_is_split_and_lets_another_context_in() {
     let mut bench = Bench::new();
-    bench.submit(0, 0, &[copy(0x100, 0x200, 2 * TRANSFER_CHUNK + 5)]);
+    bench.submit(0, 0, &[copy(0x100, 0x100_0000, 2 * TRANSFER_CHUNK + 5)]);
     bench.submit(1, 0, &[copy(0x300, 0x400, 8)]);
     bench.settle();
     let seen: Vec<_> =
         bench.hw.transfers.iter().map(|(c, t)| (*c, t.target, t.source, t.size)).collect();
     let chunk = |n, size| {
-        (0, 0x100 + n * TRANSFER_CHUNK, Source::Address(0x200 + n * TRANSFER_CHUNK), size)
+        (0, 0x100 + n * TRANSFER_CHUNK, Source::Address(0x100_0000 + n * TRANSFER_CHUNK), size)
     };
     let other = (1, 0x300, Source::Address(0x400), 8);
     assert_eq!(seen, [chunk(0, TRANSFER_CHUNK), other, chunk(1, TRANSFER_CHUNK), chunk(2, 5)]);
@@ -200,7 +200,9 @@ fn a_tail_out_of_range_halts_its_queue_until_it_is_mended() {
     assert_eq!(bench.hw.faults[0].kind, FAULT_RING);
 
     bench.hw.store(0, TAIL, 0).unwrap();
+    bench.enqueue(0, 0, &[signal(DATA, 1)]);
     bench.sequencer.restart_context(&mut bench.hw, 0).unwrap();
+    assert_eq!(bench.word(0, DATA), FIRST_FAULT);
     bench.submit(0, 0, &[signal(FENCE, 1)]);
     bench.settle();
     assert_eq!(bench.word(0, FENCE), 1);
@@ -232,7 +234,7 @@ proptest! {
     fn wild_packets_harm_no_other_context(packets in prop::collection::vec(wild_packet(), 1..20)) {
         let mut bench = Bench::new();
         bench.hw.write(0, DATA, packets.as_bytes()).unwrap();
-        bench.submit(1, 0, &[dispatch(1), copy(1, 2, 3), signal(FENCE, 1)]);
+        bench.submit(1, 0, &[dispatch(1), copy(1, 8, 3), signal(FENCE, 1)]);
         for packet in packets {
             bench.submit(0, 0, &[packet]);
             for _ in 0..8 {

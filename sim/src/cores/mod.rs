@@ -23,6 +23,7 @@ use self::cluster::Cluster;
 use self::execute::{Execution, Trap};
 use crate::Config;
 use crate::mmu::{Access, AddressSpace};
+use crate::region::Span;
 
 /// Instructions between looks at the rings and the driver's commands.
 const SLICE_INSTRUCTIONS: u64 = 2048;
@@ -127,7 +128,7 @@ fn fetch(
     if !pc.is_multiple_of(INSTRUCTION_BYTES) {
         return Err(AccessError { kind: FAULT_MISALIGNED, address: pc.into() }.into());
     }
-    let word: u64 = space.access(pc.into(), Access::Fetch, |page, at| page.read_value(at))?;
+    let word = space.access(pc.into(), Access::Fetch, Span::load)?;
     let entry = &mut decoded[(pc / INSTRUCTION_BYTES) as usize % DECODED_ENTRIES];
     if entry.0 != word {
         *entry = (word, Instruction::decode(word));

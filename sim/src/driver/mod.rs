@@ -11,7 +11,7 @@ use std::mem::offset_of;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, sync_channel};
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
 use uapi::hw::{self, ContextDescriptor};
@@ -149,11 +149,16 @@ fn handle_interrupts(
     registers: &std::sync::Weak<Registers>,
     slots: &Slots,
 ) {
+    let mut rechecked_at = Instant::now();
     loop {
-        let is_timer = match interrupts.recv_timeout(RECHECK_PERIOD) {
-            Err(RecvTimeoutError::Disconnected) => return,
-            woken => woken.is_err(),
-        };
+        let until_recheck = RECHECK_PERIOD.saturating_sub(rechecked_at.elapsed());
+        if interrupts.recv_timeout(until_recheck) == Err(RecvTimeoutError::Disconnected) {
+            return;
+        }
+        let is_timer = rechecked_at.elapsed() >= RECHECK_PERIOD;
+        if is_timer {
+            rechecked_at = Instant::now();
+        }
         if let Some(registers) = registers.upgrade() {
             registers.write(hw::REG_IRQ_STATUS, hw::IRQ_EVENT);
         }

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use nix::errno::Errno;
 use uapi::hw::*;
-use uapi::ioctl::{AUTO_ADDRESS_END, AUTO_ADDRESS_START};
+use uapi::ioctl::{AUTO_ADDRESS_END, AUTO_ADDRESS_START, BUFFER_CONTROL, BUFFER_READ_ONLY};
 
 use crate::region::Span;
 
@@ -61,9 +61,11 @@ impl PageTable {
         (end > range.start).then_some(end)
     }
 
-    /// Maps a range from [`Self::place`].
-    pub fn map(&mut self, address: u64, size: u64, bus_address: u64, read_only: bool) {
-        let flags = PTE_VALID | if read_only { PTE_READ_ONLY } else { 0 };
+    /// Maps a range from [`Self::place`], for a buffer with these `BUFFER_*` flags.
+    pub fn map(&mut self, address: u64, size: u64, bus_address: u64, buffer_flags: u32) {
+        let bit = |flag, bit| if buffer_flags & flag != 0 { bit } else { 0 };
+        let flags =
+            PTE_VALID | bit(BUFFER_READ_ONLY, PTE_READ_ONLY) | bit(BUFFER_CONTROL, PTE_CONTROL);
         for offset in (0..size).step_by(PAGE_SIZE as usize) {
             self.set(address + offset, (bus_address + offset) | flags);
         }

@@ -117,7 +117,7 @@ impl Session {
         let memory = memory.into_span();
         let size = memory.size() as u64;
         let fixed = (flags & BUFFER_FIXED != 0).then_some(address);
-        let known = BUFFER_READ_ONLY | BUFFER_FIXED | BUFFER_COHERENT;
+        let known = BUFFER_READ_ONLY | BUFFER_FIXED | BUFFER_COHERENT | BUFFER_CONTROL;
         let is_whole_pages = size != 0 && size.is_multiple_of(hw::PAGE_SIZE);
         if flags & !known != 0 || !is_whole_pages || (fixed.is_none() && address != 0) {
             return Err(Errno::EINVAL);
@@ -133,12 +133,7 @@ impl Session {
         }
         buffer.address = state.page_table.place(fixed, size)?;
         buffer.bus_address = self.driver.map_for_dma(&buffer.memory);
-        state.page_table.map(
-            buffer.address,
-            size,
-            buffer.bus_address,
-            flags & BUFFER_READ_ONLY != 0,
-        );
+        state.page_table.map(buffer.address, size, buffer.bus_address, flags);
         state.coherent_bytes = coherent_total;
 
         let placed = Placed { handle: state.new_handle(), address: buffer.address };

@@ -2,6 +2,7 @@
 
 mod interrupts;
 mod pci_config;
+mod quota;
 mod rpc;
 mod socket;
 mod vfio;

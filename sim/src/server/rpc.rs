@@ -17,7 +17,8 @@ use uapi::rpc::{self, Header};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::ServeError;
-use super::socket::{SocketFile, listen};
+use super::quota::Quota;
+use super::socket::{SocketFile, listen, peer_process, wait_while_alive};
 use crate::{Config, Driver, Region, Session};
 
 /// Well above the number of contexts, so that a client is told when those run out.
@@ -40,7 +41,7 @@ impl RpcServer {
 
     /// Gives each client a thread. Returns only if the socket breaks.
     pub fn serve(&self) -> ServeError {
-        let connections = Arc::new(());
+        let (connections, shared_buffers) = (Arc::new(()), Arc::default());
         loop {
             let socket = match socket::accept4(&self.listener, SockFlag::SOCK_CLOEXEC) {
                 Ok(socket) => socket,
@@ -57,9 +58,10 @@ impl RpcServer {
                 continue;
             }
             let (driver, counted) = (self.driver.clone(), connections.clone());
+            let quota = Quota::new(Arc::clone(&shared_buffers));
             let spawned = std::thread::Builder::new().name("npu-client".into()).spawn(move || {
                 let _counted = counted;
-                Connection { driver, session: None, socket }.serve();
+                Connection { driver, session: None, quota, socket }.serve();
             });
             if let Err(error) = spawned {
                 log::warn!("refused a client: {error}");
@@ -84,13 +86,14 @@ struct Connection {
     driver: Arc<Driver>,
     /// Dropped before the socket, so a client that sees the end knows that its context is gone.
     session: Option<Session>,
+    quota: Quota,
     socket: OwnedFd,
 }
 
 impl Connection {
     fn serve(mut self) {
-        let mut message = [0; rpc::MAX_MESSAGE];
-        loop {
+        let (mut message, owner) = ([0; rpc::MAX_MESSAGE], peer_process(&self.socket));
+        while wait_while_alive(&self.socket, owner.as_ref()) {
             // With this flag, the length is that of the whole message even if it did not fit.
             let length =
                 match socket::recv(self.socket.as_raw_fd(), &mut message, MsgFlags::MSG_TRUNC) {
@@ -148,18 +151,23 @@ impl Connection {
                 Ok(Reply::of(self.session.insert(self.driver.open()?).info()))
             }
             (None, _) | (_, rpc::OP_OPEN) => Err(Errno::EPROTO),
-            (Some(session), operation) => call(session, operation, body),
+            (Some(session), operation) => call(session, &mut self.quota, operation, body),
         }
     }
 }
 
-fn call(session: &Session, operation: u16, body: &[u8]) -> Result<Reply, Errno> {
+fn call(session: &Session, quota: &mut Quota, operation: u16, body: &[u8]) -> Result<Reply, Errno> {
     match operation {
-        rpc::OP_BUFFER_CREATE => return create_buffer(session, argument(body)?),
+        rpc::OP_BUFFER_CREATE => {
+            let request = argument(body)?;
+            quota.take()?;
+            return create_buffer(session, request).inspect_err(|_| quota.give_back());
+        }
         rpc::OP_BUFFER_DESTROY => {
             let request: BufferDestroy = argument(body)?;
             require(request.reserved == 0)?;
             session.destroy_buffer(request.handle)?;
+            quota.give_back();
         }
         rpc::OP_QUEUE_CREATE => {
             let mut request: QueueCreate = argument(body)?;

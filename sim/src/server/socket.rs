@@ -1,11 +1,12 @@
-//! A listening socket that only its owner can reach.
+//! A listening socket that only its owner can reach, and the processes that connect to it.
 
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
-use nix::sys::socket::{self, AddressFamily, Backlog, SockFlag, SockType, UnixAddr};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::socket::{self, AddressFamily, Backlog, SockFlag, SockType, UnixAddr, sockopt};
 use nix::sys::stat::{Mode, fchmod};
 
 use super::ServeError;
@@ -55,4 +56,24 @@ pub fn listen(path: &Path, kind: SockType) -> Result<(OwnedFd, SocketFile), Serv
         Ok((listener, file))
     });
     bound.map_err(|errno| failed(errno.into()))
+}
+
+/// A descriptor for the process that connected, unless it is in another PID namespace or the
+/// kernel is too old.
+pub fn peer_process(socket: &OwnedFd) -> Option<OwnedFd> {
+    let pid = socket::getsockopt(socket, sockopt::PeerCredentials).ok()?.pid();
+    // SAFETY: the call takes no pointer.
+    let pidfd =
+        Errno::result(unsafe { nix::libc::syscall(nix::libc::SYS_pidfd_open, pid, 0) }).ok()?;
+    // SAFETY: the descriptor is new, and nothing else owns it.
+    Some(unsafe { OwnedFd::from_raw_fd(pidfd as RawFd) })
+}
+
+/// Waits until the socket is readable, or says that its `owner` has exited. The socket alone would
+/// not show that while a child of the owner holds it.
+pub fn wait_while_alive(socket: &OwnedFd, owner: Option<&OwnedFd>) -> bool {
+    let Some(owner) = owner else { return true };
+    let mut descriptors = [socket, owner].map(|fd| PollFd::new(fd.as_fd(), PollFlags::POLLIN));
+    while poll(&mut descriptors, PollTimeout::NONE) == Err(Errno::EINTR) {}
+    descriptors[1].any() != Some(true)
 }
