@@ -4,8 +4,8 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use muon::{Instruction, Symbols};
-use serde_json::json;
+use muon::{Instruction, Symbol, Symbols};
+use serde_json::{Value, json};
 
 use crate::{Common, input, output};
 
@@ -20,6 +20,7 @@ pub fn main(common: &Common, arguments: &Arguments) -> Result<ExitCode> {
     let words =
         image.segments.iter().filter(|segment| segment.is_code).flat_map(|segment| segment.words());
     let labels = |address| image.symbols.at(address).iter().map(|symbol| symbol.name.as_str());
+    let variables = image.symbols.variables();
 
     if common.json {
         // One element at a time, since a large program would not fit in memory as a JSON tree.
@@ -32,13 +33,21 @@ pub fn main(common: &Common, arguments: &Arguments) -> Result<ExitCode> {
             });
             format!("{} {element}", if index == 0 { ' ' } else { ',' })
         });
-        let (open, close) = ("{\"instructions\": [".to_owned(), "]}".to_owned());
+        let variables = variables.map(|Symbol { name, address, size, .. }| {
+            json!({ "name": name, "address": address, "size": size })
+        });
+        let open =
+            format!("{{\"variables\": {}, \"instructions\": [", variables.collect::<Value>());
+        let close = "]}".to_owned();
         output::lines([open].into_iter().chain(elements).chain([close]))?;
     } else {
         output::lines(words.flat_map(|(address, word)| {
             let line =
                 format!("  {address:08x}  {word:016x}  {}", text(address, word, &image.symbols));
             labels(address).map(|label| format!("{label}:")).chain([line])
+        }))?;
+        output::lines(variables.map(|Symbol { name, address, size, .. }| {
+            format!("variable {name} at {address:#x}+{size}")
         }))?;
     }
     Ok(ExitCode::SUCCESS)

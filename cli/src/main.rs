@@ -58,7 +58,7 @@ enum Command {
     Selftest,
     /// Run a Muon program, GPU-only or fused
     Run(run::Arguments),
-    /// Print a Muon program's instructions
+    /// Print a Muon program's instructions and variables
     Disasm(disasm::Arguments),
     /// Serve the device model to other processes, or to QEMU
     Sim(serve::Arguments),

@@ -96,6 +96,9 @@ impl Error {
     pub(crate) fn os(action: &str, errno: Errno) -> Self {
         let (kind, cause) = match errno {
             Errno::ENODEV => (ErrorKind::DeviceLost, "the device is gone"),
+            Errno::ESHUTDOWN => {
+                (ErrorKind::DeviceLost, "`npu sim` has ended or does not answer; start it again")
+            }
             Errno::ECONNRESET => (ErrorKind::DeviceLost, "the device was reset; open it again"),
             Errno::ENOMEM => (ErrorKind::Exhausted, "out of memory"),
             Errno::EMFILE => (ErrorKind::Exhausted, "too many open files; raise `ulimit -n`"),

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use muon::chip::{ARGUMENTS, RESET_PC, STACK_BYTES, STACK_TOP};
-use muon::{Image, ImageKind, SymbolKind, Symbols};
+use muon::{Image, ImageKind, Symbols};
 use uapi::hw::PAGE_SIZE;
 
 use crate::context::Context;
@@ -107,8 +107,7 @@ impl Executable {
     }
 
     fn unknown_symbol(&self, name: &str) -> Error {
-        let symbols = self.program.symbols.all().iter();
-        let variables = symbols.filter(|symbol| symbol.kind == SymbolKind::Data && symbol.size > 0);
+        let variables = self.program.symbols.variables();
         let mut names: Vec<_> =
             variables.take(SUGGESTIONS + 1).map(|symbol| symbol.name.as_str()).collect();
         if let Some(one_too_many) = names.get_mut(SUGGESTIONS) {

@@ -119,8 +119,8 @@ impl Device {
 impl Queue {
     /// Has the device wait for `waits`, run `commands` and then signal `signals`.
     ///
-    /// This blocks only while the queue is full. The device takes `waits` in order; when it comes to
-    /// a failed one, it skips the rest and fails `signals` with the same cause. After an error
+    /// This blocks only while the queue is full. The device takes `waits` in order; when it comes
+    /// to a failed one, it skips the rest and fails `signals` with the same cause. After an error
     /// nothing has been submitted; a context that has faulted gives that error until it is
     /// restarted.
     pub fn submit(&self, waits: &[Point], commands: &[Command], signals: &[Point]) -> Result<()> {

@@ -36,7 +36,7 @@ pub mod shared {
     pub const MEMORY_BYTES: u32 = 0x2_0000;
     /// A small RAM for printing and for performance figures.
     pub const PRINT_RAM: Range<u32> = 0x8_0000..0x8_0200;
-    /// A write here flushes core 0's instruction cache; the next register, its data cache; and so on.
+    /// Each core has two, where a write flushes its instruction cache and its data cache.
     pub const FIRST_FLUSH_REGISTER: u32 = 0x8_0200;
     /// Bytes from one flush register to the next.
     pub const FLUSH_REGISTER_BYTES: u32 = 0x100;

@@ -99,6 +99,11 @@ impl Symbols {
         &self.0
     }
 
+    /// The data symbols that have a size.
+    pub fn variables(&self) -> impl Iterator<Item = &Symbol> {
+        self.0.iter().filter(|symbol| symbol.kind == SymbolKind::Data && symbol.size > 0)
+    }
+
     /// Those that start at `address`.
     pub fn at(&self, address: u32) -> &[Symbol] {
         let start = self.0.partition_point(|symbol| symbol.address < address);

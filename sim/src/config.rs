@@ -37,7 +37,13 @@ pub enum ConfigError {
     },
     /// The host had no thread or no memory for it.
     #[error("cannot start the device model: {0}")]
-    Host(#[from] std::io::Error),
+    Host(std::io::Error),
+}
+
+impl From<std::io::Error> for ConfigError {
+    fn from(error: std::io::Error) -> Self {
+        Self::Host(error)
+    }
 }
 
 impl Config {

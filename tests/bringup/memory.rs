@@ -55,8 +55,13 @@ fn a_chosen_address_is_taken_once_and_freed_again() {
     assert_eq!(first.address(), 0x5000);
     assert_refused(at(0x6000, 1), AddressInUse, "0x6000");
     assert_refused(at(0x4000, 0x1001), AddressInUse, "0x4000");
-    for address in [0, 0x5001, 0x7fff_f000, u64::MAX - 0xfff] {
-        assert_refused(at(address, 0x2000), InvalidArgument, "multiple of 4096");
+    for (address, cause) in [
+        (0, "page zero"),
+        (0x5001, "multiple of 4096"),
+        (0x7fff_f000, "below 2 GiB"),
+        (!0xfff, "below 2 GiB"),
+    ] {
+        assert_refused(at(address, 0x2000), InvalidArgument, cause);
     }
 
     // The queue still holds it, but has no more use for it.

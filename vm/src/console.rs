@@ -22,6 +22,11 @@ pub struct Verdict<'a> {
     pub warnings: Vec<&'a str>,
 }
 
+/// Whether the guest has got as far as loading the module.
+pub fn has_booted(console: &str) -> bool {
+    console.contains(STARTED)
+}
+
 pub fn judge(console: &str) -> Verdict<'_> {
     let mut verdict = Verdict::default();
     for line in console.lines().skip_while(|line| !line.contains(STARTED)).skip(1) {

@@ -21,6 +21,8 @@ use crate::{console, initramfs};
 
 /// As for `timeout(1)`.
 const TIMED_OUT: u8 = 124;
+/// About twenty times what it takes under emulation.
+const BOOT_LIMIT: Duration = Duration::from_secs(90);
 const POLL_PERIOD: Duration = Duration::from_millis(20);
 const KERNEL_ARGUMENTS: &str =
     "console=ttyS0 console_msg_format=syslog panic=-1 oops=panic mitigations=off no_timer_check";
@@ -104,6 +106,7 @@ impl Settings {
         self.write_initramfs(parts, &folder, work)?;
 
         let (mut qemu, start) = (Running::start(&mut qemu)?, Instant::now());
+        let mut boot_limit = Some(BOOT_LIMIT);
         let interrupted = loop {
             let has_ended = qemu.0.try_wait()?.is_some();
             match (streams.forward(), signal.load(Ordering::Relaxed)) {
@@ -113,7 +116,8 @@ impl Settings {
                 (forwarded, 0) => forwarded?,
                 (_, number) => break Some(128 + number as u8),
             }
-            if has_ended {
+            let is_overdue = boot_limit.take_if(|limit| start.elapsed() > *limit).is_some();
+            if has_ended || (is_overdue && !console::has_booted(&read_log(work, "console"))) {
                 break None;
             }
             if let Some(limit) = self.timeout.filter(|&limit| start.elapsed().as_secs() >= limit) {
@@ -127,10 +131,7 @@ impl Settings {
     }
 
     fn conclude(&self, work: &Path, interrupted: Option<u8>) -> Result<u8> {
-        let read = |name| {
-            String::from_utf8_lossy(&fs::read(work.join(name)).unwrap_or_default()).into_owned()
-        };
-        let (log, complaints) = (read("console"), read("qemu-errors"));
+        let (log, complaints) = (read_log(work, "console"), read_log(work, "qemu-errors"));
         if self.verbose {
             eprint!("{log}{complaints}");
         }
@@ -138,6 +139,10 @@ impl Settings {
         ensure!(warnings.is_empty(), "the guest's kernel warned:\n{}", warnings.join("\n"));
         match interrupted.or(status) {
             Some(status) => Ok(status),
+            None if !console::has_booted(&log) => {
+                let remedy = if self.kvm { "; try without --kvm" } else { "" };
+                bail!("{complaints}{log}\nthe guest did not boot{remedy}")
+            }
             None => bail!("the guest ended before its command did:\n{complaints}{log}"),
         }
     }
@@ -277,6 +282,10 @@ impl Settings {
         }
         script
     }
+}
+
+fn read_log(work: &Path, name: &str) -> String {
+    String::from_utf8_lossy(&fs::read(work.join(name)).unwrap_or_default()).into_owned()
 }
 
 /// One shell word that means exactly `text`.

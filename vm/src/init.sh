@@ -37,9 +37,15 @@ mkdir /new/run/npu/bin
 cp /bin/busybox /npu.ko /command /new/run/npu
 chroot /new /run/npu/busybox --install -s /run/npu/bin
 
+finish() {
+    sync
+    echo "<4>npu-vm: status $1" >/dev/kmsg
+    reboot -f
+}
+
 echo "<4>npu-vm: started" >/dev/kmsg
 # shellcheck disable=SC2086 # The options are several words.
-[ "$LOAD" = no ] || insmod /npu.ko $MODULE_OPTIONS
+[ "$LOAD" = no ] || insmod /npu.ko $MODULE_OPTIONS 2>>/control/errors || finish 125
 
 follow_input() {
     while [ ! -e /control/input-ended ]; do
@@ -82,6 +88,4 @@ wait
 if [ -e /new/sys/module/npu ]; then
     rmmod npu || { sleep 2 && rmmod npu; } || echo "<3>npu: the module cannot be unloaded" >/dev/kmsg
 fi
-sync
-echo "<4>npu-vm: status $status" >/dev/kmsg
-reboot -f
+finish $status

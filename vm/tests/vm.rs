@@ -63,6 +63,15 @@ fn a_kernel_warning_fails_a_command_that_succeeds() {
 }
 
 #[test]
+fn a_bad_module_parameter_is_named_and_the_command_does_not_run() {
+    let (status, output, errors) = summary(
+        vm().args(["--module-options", "watchdog_ms=abc", "--", "echo", "ran"]).output().unwrap(),
+    );
+    assert!(status == Some(125) && output.is_empty() && errors.lines().count() < 8, "{errors}");
+    assert!(errors.contains("invalid for parameter `watchdog_ms'"), "{errors}");
+}
+
+#[test]
 fn no_process_outlives_it_however_it_is_ended() {
     for signal in [Signal::SIGTERM, Signal::SIGKILL] {
         let temporary = tempfile::tempdir().unwrap();

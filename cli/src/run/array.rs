@@ -1,7 +1,7 @@
 //! A variable's bytes, from and to raw and `.npy` files.
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
-use half::bf16;
+use anyhow::{Context, Result, anyhow, ensure};
+use half::{bf16, f16};
 use npyz::{DType, Endianness, NpyHeader, Order, TypeChar, WriterBuilder};
 
 use super::variable::Variable;
@@ -18,6 +18,7 @@ const MAX_SHRINKAGE: usize = 4;
 pub struct Element(&'static str, char, usize);
 
 const U8: Element = Element("u8", 'u', 1);
+const F16: Element = Element("f16", 'f', 2);
 const BF16: Element = Element("bf16", 'f', 2);
 const F32: Element = Element("f32", 'f', 4);
 const F64: Element = Element("f64", 'f', 8);
@@ -31,7 +32,7 @@ const ELEMENTS: [Element; 12] = [
     Element("i32", 'i', 4),
     Element("u64", 'u', 8),
     Element("i64", 'i', 8),
-    Element("f16", 'f', 2),
+    F16,
     F32,
     F64,
     BF16,
@@ -72,6 +73,10 @@ pub fn read(variable: &Variable, size: usize) -> Result<(Vec<u8>, Option<Layout>
     let mismatch = |has: String, remedy: &str| {
         anyhow!("{path:?} has {has}, but {place} has {size} bytes; {remedy}")
     };
+    ensure!(
+        path.extension().is_none_or(|extension| extension != "npz"),
+        "{path:?} is an archive of arrays; save one of them with numpy.save"
+    );
     let file = match input::read(path, (MAX_SHRINKAGE * size + MAX_HEADER + 16) as u64)? {
         Contents::Whole(file) => file,
         Contents::TooLong(length) => {
@@ -87,6 +92,12 @@ pub fn read(variable: &Variable, size: usize) -> Result<(Vec<u8>, Option<Layout>
     }
 
     let (bytes, layout) = from_npy(&file, variable.element).with_context(|| format!("{path:?}"))?;
+    // It has the size of bfloat16, so the mistake would pass in silence.
+    ensure!(
+        layout.element != F16 || variable.element.is_some(),
+        "{path:?} holds float16, in which Muon does not compute; add :bf16 to the symbol to \
+         convert it, or :f16 to keep its bits"
+    );
     if bytes.len() != size {
         let Layout { element, shape } = layout;
         let suits_bf16 = matches!(element, F32 | F64) && bytes.len() / element.2 * BF16.2 == size;
@@ -155,33 +166,34 @@ fn from_npy(mut file: &[u8], wanted: Option<Element>) -> Result<(Vec<u8>, Layout
         bytes.chunks_mut(width).for_each(<[u8]>::reverse);
     }
     let element = wanted.unwrap_or(stored);
-    let bytes = match (stored, element) {
-        _ if stored == element => bytes,
-        (F32, BF16) => bytes
-            .as_chunks()
-            .0
-            .iter()
-            .flat_map(|&x| bf16::from_f32(f32::from_le_bytes(x)).to_le_bytes())
-            .collect(),
-        (F64, BF16) => bytes
-            .as_chunks()
-            .0
-            .iter()
-            .flat_map(|&x| bf16::from_f64(f64::from_le_bytes(x)).to_le_bytes())
-            .collect(),
-        (F64, F32) => bytes
-            .as_chunks()
-            .0
-            .iter()
-            .flat_map(|&x| (f64::from_le_bytes(x) as f32).to_le_bytes())
-            .collect(),
-        _ => bail!(
-            "it holds {}, not {}; convert it with astype, or drop the type",
-            stored.0,
-            element.0
-        ),
-    };
+    if element != stored {
+        let (from, to) = (stored.0, element.0);
+        let remedy = if element == BF16 { "astype('float32')" } else { "astype" };
+        bytes = convert(&bytes, stored, element)
+            .with_context(|| format!("it holds {from}, not {to}; convert it with {remedy}"))?;
+    }
     Ok((bytes, Layout { element, shape }))
+}
+
+/// Rounds floats to the two formats in which the cores compute.
+fn convert(bytes: &[u8], from: Element, to: Element) -> Option<Vec<u8>> {
+    let value = |bytes: &[u8]| match from {
+        F16 => Some(f16::from_le_bytes(bytes.try_into().ok()?).to_f64()),
+        BF16 => Some(bf16::from_le_bytes(bytes.try_into().ok()?).to_f64()),
+        F32 => Some(f32::from_le_bytes(bytes.try_into().ok()?).into()),
+        F64 => Some(f64::from_le_bytes(bytes.try_into().ok()?)),
+        _ => None,
+    };
+    let mut converted = Vec::new();
+    for element in bytes.chunks(from.2) {
+        match to {
+            BF16 if from == F64 => converted.extend(bf16::from_f64(value(element)?).to_le_bytes()),
+            BF16 => converted.extend(bf16::from_f32(value(element)? as f32).to_le_bytes()),
+            F32 => converted.extend((value(element)? as f32).to_le_bytes()),
+            _ => return None,
+        }
+    }
+    Some(converted)
 }
 
 fn to_c_order(data: &[u8], header: &NpyHeader, width: usize) -> Vec<u8> {

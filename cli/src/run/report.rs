@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
-use libnpu::{Counters, Device, Fault, FaultKind};
+use libnpu::{Counters, Device, Fault, FaultKind, Geometry};
 use serde_json::{Value, json};
 
 use crate::{Common, FAILED, output};
@@ -78,6 +78,10 @@ pub fn print(common: &Common, device: &Device, outcome: &Outcome) -> Result<Exit
             output::device_name(device),
             outcome.detail()
         )])?;
+    }
+    let Geometry { clusters, cores, .. } = device.capabilities().geometry;
+    if matches!(outcome, Outcome::Stopped(_)) && (clusters, cores) != (1, 2) {
+        eprintln!("npu: note: Radiance's runtime assumes 1 cluster of 2 cores, unlike this device");
     }
     Ok(if matches!(outcome, Outcome::Finished(_)) { ExitCode::SUCCESS } else { FAILED.into() })
 }

@@ -86,6 +86,21 @@ fn each_bad_array_gets_one_line() {
         desk.write("in.npy", file);
         desk.assert_refuses("run program --set x=in.npy", &["in.npy", cause]);
     }
-    desk.write("in.npy", npy("'<f2'", "False", "(6,)", &[0; 12]));
-    desk.assert_refuses("run program --set x:bf16=in.npy", &["holds f16, not bf16"]);
+    desk.write("in.npy", npy("'<i2'", "False", "(6,)", &[0; 12]));
+    desk.assert_refuses(
+        "run program --set x:bf16=in.npy",
+        &["holds i16, not bf16", "astype('float32')"],
+    );
+    desk.assert_refuses("run program --set x=in.npz", &["archive of arrays"]);
+}
+
+#[test]
+fn float16_is_never_taken_for_bfloat16() {
+    let desk = Desk::with_program(SWAP);
+    desk.write("ones.npy", npy("'<f2'", "False", "(6,)", &[0x00, 0x3c].repeat(6)));
+    desk.assert_refuses("run program --set x=ones.npy", &["holds float16", ":bf16", ":f16"]);
+    for (element, one) in [("bf16", [0x80, 0x3f]), ("f16", [0x00, 0x3c])] {
+        desk.npu(&format!("run program --set x:{element}=ones.npy --get y=raw")).succeeded();
+        assert_eq!(desk.read("raw"), one.repeat(2));
+    }
 }

@@ -45,7 +45,10 @@ fn a_bad_uri_is_refused_wherever_it_comes_from() {
         "info --device radiance://direct?clusters=9",
         &["clusters must be from 1 to 4"],
     );
-    desk.assert_refuses("info --device radiance://rpc", &["npu.sock", "start one with `npu sim`"]);
+    desk.assert_refuses(
+        "info --device radiance://rpc",
+        &["npu.sock", "start one with `npu sim --socket"],
+    );
     let ran = Ran::from(desk.command("info").env("NPU_DEVICE", "radiance://gpu\n"));
     assert!(
         ran.status == 2
@@ -87,13 +90,15 @@ fn selftest_passes_on_each_geometry_and_fails_without_a_device() {
 
 #[test]
 fn disasm_prints_labels_targets_and_illegal_words() {
-    let desk = Desk::with_program("_start: li a0, 5; loop: bnez a0, loop; .quad 0; .data; .word 1");
+    let desk =
+        Desk::with_program("_start: li a0, 5; loop: bnez a0, loop; .quad 0; .data; x: .word 1");
     let expected = "_start:\n  10000000  0000005000001413  addi a0, zero, 5\n\
         loop:\n  10000008  0000000000a20063  bne a0, zero, 0x10000008 <loop>\n  \
-        10000010  0000000000000000  (illegal)\n";
+        10000010  0000000000000000  (illegal)\nvariable x at 0x10001000+4\n";
     assert_eq!(desk.npu("disasm program").succeeded().output, expected);
 
     let report = desk.npu("disasm --json program").succeeded().json();
+    assert_eq!(report["variables"], json!([{ "name": "x", "address": 0x1000_1000, "size": 4 }]));
     assert_eq!(report["instructions"][0]["labels"], json!(["_start"]));
     assert_eq!(
         report["instructions"][2],
@@ -122,6 +127,16 @@ fn sim_serves_plain_rpc_until_a_signal_and_then_tidies_up() {
     desk.assert_refuses("run program --device radiance://rpc --timeout 1", &["--watchdog-ms 1000"]);
     desk.assert_refuses("sim", &["another server is listening"]);
 
+    let client =
+        libnpu::Device::open(&format!("radiance://rpc?socket={}", desk.path("npu.sock").display()))
+            .unwrap();
+    let fence = client.create_fence().unwrap();
+    let waiter = std::thread::spawn(move || fence.wait(1, std::time::Duration::from_secs(60)));
     kill(Pid::from_raw(server.0.id() as i32), Signal::SIGTERM).unwrap();
     assert!(server.0.wait().unwrap().success() && !desk.path("npu.sock").exists());
+    let error = waiter.join().unwrap().unwrap_err();
+    assert!(
+        error.kind() == libnpu::ErrorKind::DeviceLost
+            && error.to_string().contains("`npu sim` has ended")
+    );
 }

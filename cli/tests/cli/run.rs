@@ -52,6 +52,17 @@ fn each_ending_has_its_words_and_its_status() {
 }
 
 #[test]
+fn a_failure_on_another_geometry_comes_with_a_hint() {
+    let desk = Desk::with_program("join");
+    assert_eq!(desk.npu("run program").errors, "");
+    assert!(
+        desk.npu("run program --device radiance://direct?cores=1")
+            .errors
+            .contains("1 cluster of 2 cores")
+    );
+}
+
+#[test]
 fn a_long_timeout_raises_the_embedded_models_watchdog() {
     let report = Desk::with_program("tohost zero")
         .npu("run program --timeout 600 --json")

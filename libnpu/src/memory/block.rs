@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use nix::errno::Errno;
 use nix::sys::resource::{Resource, getrlimit};
+use uapi::hw::PAGE_SIZE;
 use uapi::ioctl::{BUFFER_COHERENT, BUFFER_FIXED, BUFFER_READ_ONLY};
 
 use super::{HostMemory, View};
@@ -64,7 +65,9 @@ impl Block {
             return None;
         }
         match self.link.transport().map(|transport| transport.destroy_buffer(self.placed.handle)) {
-            Ok(Ok(()) | Err(Errno::ENODEV)) => return self.view.take_host_memory(),
+            Ok(Ok(()) | Err(Errno::ENODEV | Errno::ESHUTDOWN)) => {
+                return self.view.take_host_memory();
+            }
             Ok(Err(errno)) => {
                 log::error!("leaking a buffer that the device may still use: {errno}")
             }
@@ -89,11 +92,17 @@ fn explain(
     errno: Errno,
 ) -> Error {
     let (kind, cause) = match errno {
-        Errno::EEXIST => (ErrorKind::AddressInUse, format!("another buffer overlaps {address:#x}")),
-        Errno::EINVAL if flags & BUFFER_FIXED != 0 => (
-            ErrorKind::InvalidArgument,
-            format!("{address:#x} must be a multiple of 4096, not 0, and leave room below 2 GiB"),
-        ),
+        Errno::EEXIST => {
+            (ErrorKind::AddressInUse, format!("a buffer or a program overlaps {address:#x}"))
+        }
+        Errno::EINVAL if flags & BUFFER_FIXED != 0 => {
+            let problem = match address {
+                0 => "is in page zero, which stays unmapped",
+                _ if !address.is_multiple_of(PAGE_SIZE) => "is not a multiple of 4096",
+                _ => "leaves no room below 2 GiB",
+            };
+            (ErrorKind::InvalidArgument, format!("address {address:#x} {problem}"))
+        }
         Errno::ENOSPC => (ErrorKind::Exhausted, "the device's address space has no room".into()),
         Errno::EDQUOT if flags & BUFFER_COHERENT != 0 => (
             ErrorKind::Exhausted,

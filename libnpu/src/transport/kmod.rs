@@ -43,7 +43,7 @@ pub fn choose(wanted: Option<u32>) -> Result<u32> {
             "the npu module has found no device; check `lspci`, or use radiance://direct".to_owned()
         }
         (_, None) => "the npu module is not loaded and no device is in sight; on a board run \
-                      `sudo modprobe npu`, or else use radiance://direct"
+                      `sudo modprobe npu` or `sudo insmod npu.ko`, or else use radiance://direct"
             .to_owned(),
     };
     Err(Error::new(ErrorKind::NotFound, message))

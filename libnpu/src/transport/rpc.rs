@@ -21,7 +21,7 @@ use crate::memory::View;
 use crate::{Error, ErrorKind, Result, lock};
 
 /// No request waits for the device's work, so a server that is silent for this long is stuck.
-const REPLY_TIMEOUT: Duration = Duration::from_secs(30);
+const REPLY_TIMEOUT: Duration = Duration::from_secs(15);
 
 pub struct Rpc {
     socket: OwnedFd,
@@ -56,7 +56,7 @@ fn explain_open_failure(path: &Path, errno: Errno) -> Error {
     let (kind, problem) = match errno {
         Errno::EBUSY => return no_free_context(path),
         Errno::ENOENT | Errno::ECONNREFUSED => {
-            (ErrorKind::NotFound, "has no server; start one with `npu sim`")
+            (ErrorKind::NotFound, "has no server; start one with `npu sim --socket PATH`")
         }
         Errno::EACCES => {
             (ErrorKind::PermissionDenied, "belongs to another user; start your own `npu sim`")
@@ -105,7 +105,7 @@ impl Rpc {
                 None,
             ) {
                 Err(Errno::EINTR) => {}
-                Err(Errno::EPIPE | Errno::ECONNRESET) => return Err(Errno::ENODEV),
+                Err(Errno::EPIPE | Errno::ECONNRESET) => return Err(Errno::ESHUTDOWN),
                 sent => return sent.map(drop),
             }
         }
@@ -131,7 +131,7 @@ impl Rpc {
         }
         let length = received.bytes;
         let (header, body) =
-            Header::read_from_prefix(&message[..length]).map_err(|_| Errno::ENODEV)?;
+            Header::read_from_prefix(&message[..length]).map_err(|_| Errno::ESHUTDOWN)?;
         Ok(Reply { header, body: body.to_vec(), descriptor })
     }
 
@@ -141,7 +141,7 @@ impl Rpc {
         self.receive().map_err(|_| {
             // A late reply would be taken for that of the next request.
             self.hang_up();
-            Errno::ENODEV
+            Errno::ESHUTDOWN
         })
     }
 

@@ -3,7 +3,7 @@
 //! Each operation is done in double precision and then rounded once. A product is exact there, a
 //! sum is made safe for a second rounding, and a quotient or a root of such short numbers cannot
 //! land on a rounding boundary that it does not lie on. The tests hold the results against LLVM's
-//! soft-float library, which has no square root and is too slow for whole models.
+//! soft-float library, which has no square root, misses some overflows and is several times slower.
 
 use std::num::FpCategory;
 

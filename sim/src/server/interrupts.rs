@@ -1,4 +1,4 @@
-//! Turns the device's interrupt level into MSI-X, MSI or INTx, through the eventfds that QEMU gives.
+//! Turns the device's interrupt level into MSI-X, MSI or INTx, through QEMU's eventfds.
 
 use std::fs::File;
 use std::io::Write;

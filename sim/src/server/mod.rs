@@ -25,11 +25,11 @@ pub enum ServeError {
     #[error("{0:?} exists and is not a socket; choose another path")]
     NotASocket(PathBuf),
     /// The system refused.
-    #[error("cannot listen on {path:?}: {source}")]
+    #[error("cannot listen on {path:?}: {cause}")]
     Socket {
         /// The socket's path.
         path: PathBuf,
         /// The system's reason.
-        source: std::io::Error,
+        cause: std::io::Error,
     },
 }

@@ -15,8 +15,8 @@ use super::ServeError;
 pub struct SocketFile(PathBuf);
 
 impl SocketFile {
-    pub fn error(&self, source: impl Into<std::io::Error>) -> ServeError {
-        ServeError::Socket { path: self.0.clone(), source: source.into() }
+    pub fn error(&self, cause: impl Into<std::io::Error>) -> ServeError {
+        ServeError::Socket { path: self.0.clone(), cause: cause.into() }
     }
 }
 
@@ -28,7 +28,7 @@ impl Drop for SocketFile {
 
 /// Listens on `path`, in place of a socket that a dead server has left there.
 pub fn listen(path: &Path, kind: SockType) -> Result<(OwnedFd, SocketFile), ServeError> {
-    let failed = |source: std::io::Error| ServeError::Socket { path: path.to_owned(), source };
+    let failed = |cause: std::io::Error| ServeError::Socket { path: path.to_owned(), cause };
     let open =
         |flags| socket::socket(AddressFamily::Unix, kind, SockFlag::SOCK_CLOEXEC | flags, None);
     let address = UnixAddr::new(path).map_err(|errno| failed(errno.into()))?;
