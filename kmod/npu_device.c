@@ -277,6 +277,15 @@ err_put:
 	return ERR_PTR(ret);
 }
 
+/* Resets the device and sets it up again, which loses every open context. */
+void npu_device_start_afresh(struct npu_device *ndev)
+{
+	mutex_lock(&ndev->command_lock);
+	if (!ndev->halted)
+		npu_device_recover(ndev);
+	mutex_unlock(&ndev->command_lock);
+}
+
 /* Stops the device for good. */
 void npu_device_halt(struct npu_device *ndev)
 {

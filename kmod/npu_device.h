@@ -59,6 +59,7 @@ struct npu_device {
 };
 
 struct npu_device *npu_device_add(struct device *dev, const struct npu_bus *bus);
+void npu_device_start_afresh(struct npu_device *ndev);
 void npu_device_halt(struct npu_device *ndev);
 void npu_device_remove(struct npu_device *ndev);
 

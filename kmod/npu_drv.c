@@ -159,7 +159,7 @@ static int __init npu_init(void)
 	/* A host page must not reach into a neighbour's doorbell window. */
 	BUILD_BUG_ON(PAGE_SIZE > NPU_WINDOW_SIZE);
 
-	npu_workqueue = alloc_workqueue(NPU_NAME, WQ_UNBOUND, 0);
+	npu_workqueue = alloc_workqueue(NPU_NAME, WQ_UNBOUND | WQ_FREEZABLE, 0);
 	if (!npu_workqueue)
 		return -ENOMEM;
 	ret = alloc_chrdev_region(&npu_first_devt, 0, NPU_MAX_DEVICES, NPU_NAME);

@@ -58,6 +58,15 @@ static void npu_pci_shutdown(struct pci_dev *pdev)
 	npu_device_halt(pci_get_drvdata(pdev));
 }
 
+/* Going to sleep, this ends all DMA. Waking, it restores what the device forgot. */
+static int npu_pci_sleep_or_wake(struct device *dev)
+{
+	npu_device_start_afresh(dev_get_drvdata(dev));
+	return 0;
+}
+
+static DEFINE_SIMPLE_DEV_PM_OPS(npu_pci_pm_ops, npu_pci_sleep_or_wake, npu_pci_sleep_or_wake);
+
 static const struct pci_device_id npu_pci_ids[] = {
 	{ PCI_DEVICE(NPU_PCI_VENDOR_ID, NPU_PCI_DEVICE_ID) },
 	{ }
@@ -70,6 +79,7 @@ static struct pci_driver npu_pci_driver = {
 	.probe = npu_pci_probe,
 	.remove = npu_pci_remove,
 	.shutdown = npu_pci_shutdown,
+	.driver.pm = pm_sleep_ptr(&npu_pci_pm_ops),
 };
 
 int npu_pci_register(void)
