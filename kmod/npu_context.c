@@ -195,6 +195,23 @@ static void npu_context_free(struct npu_context *ctx)
 	kfree(ctx);
 }
 
+/* Undoes npu_context_attach() and npu_context_alloc(). */
+static void npu_context_destroy(struct npu_context *ctx)
+{
+	struct npu_device *ndev = ctx->ndev;
+
+	/* While the slot is ours, a removal waits for this. */
+	mutex_lock(&ctx->lock);
+	npu_context_detach(ctx);
+	mutex_unlock(&ctx->lock);
+
+	mutex_lock(&ndev->contexts_lock);
+	npu_context_set_slot(ctx, NULL);
+	mutex_unlock(&ndev->contexts_lock);
+
+	npu_context_free(ctx);
+}
+
 /* The file's reference to the cdev keeps @ndev alive until after the close. */
 int npu_context_open(struct npu_device *ndev, struct file *file)
 {
@@ -217,8 +234,7 @@ int npu_context_open(struct npu_device *ndev, struct file *file)
 
 	ret = npu_context_follow_owner(ctx);
 	if (ret) {
-		ctx->exit_notifier.ops = NULL;
-		npu_context_close(ctx);
+		npu_context_destroy(ctx);
 		return ret == -EINTR ? -ERESTARTSYS : ret;
 	}
 
@@ -229,21 +245,8 @@ int npu_context_open(struct npu_device *ndev, struct file *file)
 
 void npu_context_close(struct npu_context *ctx)
 {
-	struct npu_device *ndev = ctx->ndev;
-
-	if (ctx->exit_notifier.ops)
-		npu_context_unfollow_owner(ctx);
-
-	/* While the slot is ours, a removal waits for this. */
-	mutex_lock(&ctx->lock);
-	npu_context_detach(ctx);
-	mutex_unlock(&ctx->lock);
-
-	mutex_lock(&ndev->contexts_lock);
-	npu_context_set_slot(ctx, NULL);
-	mutex_unlock(&ndev->contexts_lock);
-
-	npu_context_free(ctx);
+	npu_context_unfollow_owner(ctx);
+	npu_context_destroy(ctx);
 }
 
 /*

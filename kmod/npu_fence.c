@@ -39,6 +39,8 @@ struct npu_waiter {
 	/* NPU_WAIT_PENDING, 0 or an error. */
 	int result;
 	bool any;
+	/* It counts in ctx->watches. */
+	bool is_watch;
 	struct npu_awaited *end;
 	struct npu_awaited awaited[];
 };
@@ -233,11 +235,14 @@ static struct npu_waiter *npu_waiter_alloc(struct npu_context *ctx, u64 points, 
 	return waiter;
 }
 
-/* The caller holds the lock. On success, npu_waiter_finish() must follow. */
-static int npu_waiter_start(struct npu_waiter *waiter)
+/* The caller holds the lock. */
+static int npu_waiter_add(struct npu_waiter *waiter)
 {
 	struct npu_context *ctx = waiter->ctx;
 	struct npu_awaited *awaited;
+
+	if (waiter->is_watch && ctx->watches == NPU_MAX_WATCHES)
+		return npu_reject(ctx, -EDQUOT, "watch: too many");
 
 	for (awaited = waiter->awaited; awaited < waiter->end; awaited++) {
 		struct npu_buffer *buffer = npu_buffer_find(ctx, awaited->point.handle);
@@ -253,24 +258,53 @@ static int npu_waiter_start(struct npu_waiter *waiter)
 	}
 
 	waiter->result = NPU_WAIT_PENDING;
+	ctx->watches += waiter->is_watch;
 	list_add_tail(&waiter->link, &ctx->waiters);
 	npu_fence_rescan(ctx);
 	npu_fence_schedule_recheck(ctx);
 	return 0;
 }
 
+/* On success, npu_waiter_finish() must follow. */
+static struct npu_waiter *npu_waiter_start(struct npu_context *ctx, u64 points, u32 count,
+					   u32 flags, bool is_watch)
+{
+	struct npu_waiter *waiter = npu_waiter_alloc(ctx, points, count, flags);
+	int ret;
+
+	if (IS_ERR(waiter))
+		return waiter;
+	waiter->is_watch = is_watch;
+
+	ret = npu_context_lock(ctx);
+	if (ret)
+		goto err_free;
+	ret = npu_waiter_add(waiter);
+	mutex_unlock(&ctx->lock);
+	if (ret)
+		goto err_free;
+	return waiter;
+
+err_free:
+	kfree(waiter);
+	return ERR_PTR(ret);
+}
+
 /* Frees the waiter, and returns its result, which is @if_pending if it had none. */
 static int npu_waiter_finish(struct npu_waiter *waiter, int if_pending)
 {
+	struct npu_context *ctx = waiter->ctx;
 	int result;
 
-	lockdep_assert_held(&waiter->ctx->lock);
-
+	mutex_lock(&ctx->lock);
 	if (waiter->result == NPU_WAIT_PENDING) {
 		npu_waiter_end(waiter, npu_waiter_is_over(waiter) ? 0 : if_pending);
-		npu_fence_rescan(waiter->ctx);
+		npu_fence_rescan(ctx);
 	}
+	ctx->watches -= waiter->is_watch;
 	result = waiter->result;
+	mutex_unlock(&ctx->lock);
+
 	kfree(waiter);
 	return result;
 }
@@ -308,32 +342,14 @@ int npu_ioctl_fence_wait(struct npu_context *ctx, union npu_ioctl_arg *arg)
 {
 	const struct npu_fence_wait *args = &arg->fence_wait;
 	struct npu_waiter *waiter;
-	int ret;
 
 	if (args->deadline_ns > NPU_NO_DEADLINE)
 		return npu_reject(ctx, -EINVAL, "wait: deadline_ns");
-	waiter = npu_waiter_alloc(ctx, args->points, args->count, args->flags);
+
+	waiter = npu_waiter_start(ctx, args->points, args->count, args->flags, false);
 	if (IS_ERR(waiter))
 		return PTR_ERR(waiter);
-
-	ret = npu_context_lock(ctx);
-	if (ret)
-		goto err_free;
-	ret = npu_waiter_start(waiter);
-	mutex_unlock(&ctx->lock);
-	if (ret)
-		goto err_free;
-
-	ret = npu_waiter_sleep(waiter, args->deadline_ns);
-
-	mutex_lock(&ctx->lock);
-	ret = npu_waiter_finish(waiter, ret);
-	mutex_unlock(&ctx->lock);
-	return ret;
-
-err_free:
-	kfree(waiter);
-	return ret;
+	return npu_waiter_finish(waiter, npu_waiter_sleep(waiter, args->deadline_ns));
 }
 
 static __poll_t npu_watch_poll(struct file *file, poll_table *table)
@@ -348,10 +364,7 @@ static void npu_watch_finish(struct npu_waiter *waiter)
 {
 	struct npu_context *ctx = waiter->ctx;
 
-	mutex_lock(&ctx->lock);
 	npu_waiter_finish(waiter, -ECANCELED);
-	ctx->watches--;
-	mutex_unlock(&ctx->lock);
 	fput(ctx->file);
 }
 
@@ -373,31 +386,14 @@ int npu_ioctl_fence_watch(struct npu_context *ctx, union npu_ioctl_arg *arg)
 	struct npu_waiter *waiter;
 	int ret;
 
-	waiter = npu_waiter_alloc(ctx, args->points, args->count, args->flags);
+	waiter = npu_waiter_start(ctx, args->points, args->count, args->flags, true);
 	if (IS_ERR(waiter))
 		return PTR_ERR(waiter);
-
-	ret = npu_context_lock(ctx);
-	if (ret)
-		goto err_free;
-	if (ctx->watches == NPU_MAX_WATCHES)
-		ret = npu_reject(ctx, -EDQUOT, "watch: too many");
-	else
-		ret = npu_waiter_start(waiter);
-	if (!ret)
-		ctx->watches++;
-	mutex_unlock(&ctx->lock);
-	if (ret)
-		goto err_free;
 
 	get_file(ctx->file);
 	ret = anon_inode_getfd("[npu-watch]", &npu_watch_fops, waiter, O_RDONLY | O_CLOEXEC);
 	if (ret < 0)
 		npu_watch_finish(waiter);
-	return ret;
-
-err_free:
-	kfree(waiter);
 	return ret;
 }
 

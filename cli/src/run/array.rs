@@ -114,21 +114,18 @@ pub fn read(variable: &Variable, size: usize) -> Result<(Vec<u8>, Option<Layout>
     Ok((bytes, Some(layout)))
 }
 
+/// The dictionary at the start of a file, if it is whole and of a sane length.
+fn header_text(file: &[u8]) -> Option<&[u8]> {
+    let ([major, _minor], rest) = file.strip_prefix(NPY_MAGIC)?.split_first_chunk()?;
+    let (length, rest) = rest.split_at_checked(if *major == 1 { 2 } else { 4 })?;
+    let length = length.iter().rev().fold(0, |sum, &byte| sum << 8 | usize::from(byte));
+    rest.get(..length).filter(|_| length <= MAX_HEADER)
+}
+
 fn read_header(file: &mut &[u8]) -> Result<NpyHeader> {
     // The parser's time grows exponentially with nesting, and it multiplies sizes unchecked.
-    let length_bytes = if file.get(NPY_MAGIC.len()) == Some(&1) { 2 } else { 4 };
-    let (length, rest) = file
-        .get(NPY_MAGIC.len() + 2..)
-        .and_then(|rest| rest.split_at_checked(length_bytes))
-        .unzip();
-    let length =
-        length.map(|bytes| bytes.iter().rev().fold(0, |sum, &byte| sum << 8 | usize::from(byte)));
-    let text = rest
-        .zip(length.filter(|&length| length <= MAX_HEADER))
-        .and_then(|(rest, length)| rest.get(..length));
-    let text = String::from_utf8_lossy(
-        text.context("its header is cut short or too long; save it again")?,
-    );
+    let text = header_text(file).context("its header is cut short or too long; save it again")?;
+    let text = String::from_utf8_lossy(text);
     ensure!(
         text.matches(['(', '[', '{']).count() <= 2,
         "it is not an array of plain numbers; convert it with astype"
