@@ -1,0 +1,28 @@
+# shellcheck shell=bash
+# The scripts' Python environment. Source it after common.sh.
+
+cache=$(realpath -m "${NPU_CACHE_DIR:-${XDG_CACHE_HOME:-$HOME/.cache}/npu}")
+
+# Puts Python and the programs of requirements.txt on PATH. The first call installs them in $cache.
+need_python() {
+    local requirements=${checkout:?}/requirements.txt key environment
+    need python3 python3
+    python3 -c 'import sys; sys.exit(sys.version_info < (3, 11))' || die "install Python 3.11 or later"
+    key=$({ python3 -VV && cat "$requirements"; } | sha256sum)
+    environment=$cache/python-${key:0:8}
+
+    mkdir -p "$cache" || die "cannot create $cache; set NPU_CACHE_DIR"
+    (
+        flock 9
+        # An environment cannot be renamed into place, so a file marks it as whole.
+        [ ! -e "$environment/complete" ] || exit 0
+        python3 -c 'import ensurepip' 2>/dev/null || need ensurepip python3-venv
+        echo "installing IREE's compiler and other Python packages into $environment" >&2
+        {
+            python3 -m venv --clear "$environment" &&
+                "$environment/bin/pip" install --quiet --disable-pip-version-check -r "$requirements" &&
+                touch "$environment/complete"
+        } </dev/null >&2 || die "cannot install the packages of requirements.txt"
+    ) 9>"$cache/python.lock" || exit
+    export PATH=$environment/bin:$PATH
+}
