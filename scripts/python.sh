@@ -24,5 +24,7 @@ need_python() {
                 touch "$environment/complete"
         } </dev/null >&2 || die "cannot install the packages of requirements.txt"
     ) 9>"$cache/python.lock" || exit
+    # `npu compile` looks here last, so that it also works outside the scripts.
+    [ "$cache/python" -ef "$environment" ] || ln -sfT "${environment##*/}" "$cache/python"
     export PATH=$environment/bin:$PATH
 }

@@ -1,5 +1,6 @@
 //! The `npu` command.
 
+mod compile;
 mod disasm;
 mod info;
 mod input;
@@ -60,6 +61,8 @@ enum Command {
     Run(run::Arguments),
     /// Print a Muon program's instructions and variables
     Disasm(disasm::Arguments),
+    /// Compile an ONNX or MLIR model into an IREE module
+    Compile(compile::Arguments),
     /// Serve the device model to other processes, or to QEMU
     Sim(serve::Arguments),
 }
@@ -73,6 +76,7 @@ fn main() -> ExitCode {
         Command::Selftest => selftest::main(&common),
         Command::Run(arguments) => run::main(&common, &arguments),
         Command::Disasm(arguments) => disasm::main(&common, &arguments),
+        Command::Compile(arguments) => compile::main(&common, arguments),
         Command::Sim(arguments) => serve::main(&common, &arguments),
     };
     outcome.unwrap_or_else(|error| {

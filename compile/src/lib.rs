@@ -1,0 +1,4 @@
+//! Drives stock compilers for the device. This crate is internal, and prints nothing.
+
+pub mod model;
+pub mod tools;
