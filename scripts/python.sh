@@ -26,5 +26,12 @@ need_python() {
     ) 9>"$cache/python.lock" || exit
     # `npu compile` looks here last, so that it also works outside the scripts.
     [ "$cache/python" -ef "$environment" ] || ln -sfT "${environment##*/}" "$cache/python"
-    export PATH=$environment/bin:$PATH
+    export VIRTUAL_ENV=$environment PATH=$environment/bin:$PATH
+}
+
+# run_models PROGRAM ARGUMENT...: replaces the script with models/PROGRAM.py.
+run_models() {
+    build_tools
+    need_python
+    NPU_CACHE_DIR=$cache PATH=${tools:?}:$PATH exec python3 -B "$checkout/models/$1.py" "${@:2}"
 }

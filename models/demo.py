@@ -1,0 +1,63 @@
+"""Ranks sentences by how close their meaning is to the first, with MiniLM on the device."""
+
+import argparse
+
+import device
+import minilm
+from common import Array, Failure, run_main, say
+from compiler import compile_model
+
+SENTENCES = [
+    "How do I bake bread?",
+    "The train leaves at noon.",
+    "Put the dough in the oven.",
+    "She cooked some soup.",
+]
+
+
+def encode(number: int, sentence: str) -> list[Array]:
+    try:
+        sentence.encode()
+    except UnicodeError:
+        raise Failure(f"sentence {number} is not UTF-8") from None
+    inputs = minilm.encode(sentence)
+    tokens = inputs[0].size
+    # The tokenizer marks the start and the end.
+    if tokens <= 2:
+        raise Failure(f"sentence {number} is empty")
+    if tokens > minilm.MAX_TOKENS:
+        raise Failure(f"sentence {number} has {tokens} tokens; the limit is {minilm.MAX_TOKENS}")
+    return inputs
+
+
+def main() -> bool:
+    parser = argparse.ArgumentParser(prog="scripts/demo", description=__doc__)
+    parser.add_argument("--vm", action="store_true", help="use the kernel module in a QEMU guest")
+    parser.add_argument("sentences", nargs="*", metavar="SENTENCE", help="two or more, in English")
+    arguments = parser.parse_intermixed_args()
+    sentences = arguments.sentences or SENTENCES
+    if len(sentences) < 2:
+        parser.error("give two or more sentences, each in quotes")
+
+    inputs = [encode(number, sentence) for number, sentence in enumerate(sentences, 1)]
+    module = compile_model("minilm-dynamic", minilm.dynamic())
+    uri = "radiance://kmod" if arguments.vm else "radiance://direct"
+    outputs: list[Array] = []
+    with device.run([device.Call(module, each) for each in inputs], uri, arguments.vm) as results:
+        for result in results:
+            if isinstance(result, Failure):
+                raise result
+            outputs.append(result.output)
+            size = f"{result.output.shape[1]} tokens in {result.seconds:.1f} s"
+            say(f"sentence {len(outputs)} of {len(sentences)}: {size}")
+
+    scores = [minilm.similarity(outputs[0], output) for output in outputs[1:]]
+    print(f"\nSimilarity to: {sentences[0]}")
+    for score, sentence in sorted(zip(scores, sentences[1:], strict=True), reverse=True):
+        print(f"{score:6.2f}  {sentence}")
+    print(f"\nComputed by {minilm.REPOSITORY} on an emulated Radiance device.")
+    return True
+
+
+if __name__ == "__main__":
+    run_main("demo", main)

@@ -1,0 +1,97 @@
+"""Runs modules with radiance-run-module, here or in one guest."""
+
+import json
+import shlex
+import subprocess
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from common import Array, Failure, say
+from compiler import Module
+
+VM = Path(__file__).resolve().parent.parent / "scripts/vm"
+
+# A shell drives the runs, because Python is slow to start in an emulated guest.
+PRELUDE = """
+export LC_ALL=C
+call() {
+    local number=$1 start=$EPOCHREALTIME && shift
+    radiance-run-module "$@" --output="@$number.npy" >"$number.log" 2>&1
+    local result="$? $start $EPOCHREALTIME"
+    sync "$number".*
+    echo "$result"
+}
+"""
+
+
+@dataclass(frozen=True)
+class Call:
+    module: Module
+    inputs: Sequence[Array]
+
+
+@dataclass(frozen=True)
+class Result:
+    output: Array
+    seconds: float
+
+
+def require(uri: str) -> None:
+    """Fails now, and not after minutes of compiling, if the device cannot be opened."""
+    if subprocess.call(["npu", "info", f"--device={uri}"], stdout=subprocess.DEVNULL) != 0:
+        raise Failure(f"cannot use {uri}")
+
+
+@contextmanager
+def run(calls: Sequence[Call], uri: str, in_guest: bool) -> Iterator[Iterator[Result | Failure]]:
+    """Names the device, and gives the outcome of each call as it ends."""
+    with tempfile.TemporaryDirectory(prefix="npu-models-") as scratch:
+        folder = Path(scratch)
+        (folder / "run.sh").write_text(_script(calls, uri, folder), errors="surrogateescape")
+        command = [*([str(VM), "--"] if in_guest else []), "bash", "run.sh"]
+        with subprocess.Popen(
+            command, cwd=folder, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, text=True
+        ) as shell:
+
+            def line() -> str:
+                if text := shell.stdout and shell.stdout.readline():
+                    return text
+                raise Failure(f"the run on {uri} ended early, with status {shell.wait()}")
+
+            try:
+                info = json.loads(line())
+                notes = ["emulated"] * info["emulated"] + ["in a QEMU guest"] * in_guest
+                say(f"running on {info['device']}" + (f" ({', '.join(notes)})" if notes else ""))
+                yield (_outcome(folder / str(number), line()) for number in range(len(calls)))
+            except BaseException:
+                shell.terminate()
+                raise
+        # A guest's status also tells of a warning from its kernel.
+        if shell.returncode != 0:
+            raise Failure(f"the run on {uri} ended with status {shell.returncode}")
+
+
+def _script(calls: Sequence[Call], uri: str, folder: Path) -> str:
+    device = f"--device={uri}"
+    lines = [PRELUDE, f"info=$(npu info --json {shlex.quote(device)}) || exit"]
+    lines.append("echo \"${info//$'\\n'}\"")
+    for number, call in enumerate(calls):
+        words = [device, f"--module={call.module.file}", f"--function={call.module.function}"]
+        for index, array in enumerate(call.inputs):
+            np.save(folder / f"input-{number}-{index}.npy", array)
+            words.append(f"--input=@input-{number}-{index}.npy")
+        lines.append(f"call {number} {shlex.join(words)}")
+    return "\n".join(lines) + "\n"
+
+
+def _outcome(stem: Path, line: str) -> Result | Failure:
+    status, start, end = line.split()
+    if status != "0":
+        log = stem.with_suffix(".log").read_text(errors="replace").strip()
+        return Failure(f"radiance-run-module ended with status {status}: {log}")
+    return Result(np.load(stem.with_suffix(".npy")), float(end) - float(start))
