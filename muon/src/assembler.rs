@@ -216,7 +216,7 @@ impl<'a> Assembler<'a> {
             Some(Symbol { name: name.to_owned(), address, size: end - address, kind })
         });
         let symbols = Symbols::new(symbols.collect());
-        Image { kind: ImageKind::GpuOnly, segments, symbols }
+        Image { kind: ImageKind::GpuOnly, segments, symbols, note: None }
     }
 }
 

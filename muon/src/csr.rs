@@ -61,3 +61,8 @@ pub const INERT: [u32; 16] = [
 pub fn is_stall_counter(number: u32) -> bool {
     matches!(number, 0xb03..=0xb1e | 0xb83..=0xb9e)
 }
+
+/// Whether a core has the register.
+pub fn exists(number: u32) -> bool {
+    NAMES.iter().any(|&(_, named)| named == number) || INERT.contains(&number) || is_stall_counter(number)
+}

@@ -8,21 +8,21 @@ use crate::chip::REGISTERS;
 use crate::instruction::*;
 
 #[derive(Clone, Copy)]
-struct Field {
+pub(crate) struct Field {
     shift: u32,
     width: u32,
 }
 
-const OPCODE: Field = Field { shift: 0, width: 7 };
-const OPEXT: Field = Field { shift: 7, width: 2 };
-const RD: Field = Field { shift: 9, width: 8 };
-const FUNCT3: Field = Field { shift: 17, width: 3 };
-const RS1: Field = Field { shift: 20, width: 8 };
-const RS2: Field = Field { shift: 28, width: 8 };
-const RS3: Field = Field { shift: 36, width: 8 };
-const SHAMT: Field = Field { shift: 36, width: 5 };
+pub(crate) const OPCODE: Field = Field { shift: 0, width: 7 };
+pub(crate) const OPEXT: Field = Field { shift: 7, width: 2 };
+pub(crate) const RD: Field = Field { shift: 9, width: 8 };
+pub(crate) const FUNCT3: Field = Field { shift: 17, width: 3 };
+pub(crate) const RS1: Field = Field { shift: 20, width: 8 };
+pub(crate) const RS2: Field = Field { shift: 28, width: 8 };
+pub(crate) const RS3: Field = Field { shift: 36, width: 8 };
+pub(crate) const SHAMT: Field = Field { shift: 36, width: 5 };
 const IMM_LOW: Field = Field { shift: 36, width: 24 };
-const FUNCT7: Field = Field { shift: 52, width: 7 };
+pub(crate) const FUNCT7: Field = Field { shift: 52, width: 7 };
 /// Specified, but no core implements it.
 const PREDICATE: Field = Field { shift: 60, width: 4 };
 
@@ -33,7 +33,7 @@ impl Field {
         ((word >> self.shift) & ((1 << self.width) - 1)) as u32
     }
 
-    fn put(self, value: impl Into<u32>) -> u64 {
+    pub fn put(self, value: impl Into<u32>) -> u64 {
         (u64::from(value.into()) & ((1 << self.width) - 1)) << self.shift
     }
 }

@@ -2,7 +2,9 @@
 
 use std::ops::Range;
 
-/// A program that is linked at the reset address, where it starts.
+use crate::note::Note;
+
+/// A program, which starts at its first byte.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Image {
     /// What kind of file it came from.
@@ -11,15 +13,19 @@ pub struct Image {
     pub segments: Vec<Segment>,
     /// Empty for a fused file.
     pub symbols: Symbols,
+    /// Only our own linker writes one.
+    pub note: Option<Note>,
 }
 
-/// The kinds of file that Radiance's toolchain makes.
+/// The kinds of file. The first two are linked at the reset address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ImageKind {
     /// A 32-bit ELF file with Muon code only.
     GpuOnly,
     /// A 64-bit ELF file whose RV64 host program, which we ignore, carries the device's segments.
     Fused,
+    /// A 32-bit ELF file with exports. It is linked at 0, and can be loaded anywhere.
+    Kernels,
 }
 
 /// Bytes at an address.

@@ -13,10 +13,15 @@ mod elf;
 mod encoding;
 mod image;
 mod instruction;
+pub mod launch;
+#[cfg(feature = "link")]
+pub mod link;
+mod note;
 mod text;
 
 #[cfg(feature = "write")]
 pub use assembler::{AssemblyError, assemble};
-pub use elf::{ElfError, MAX_FILE_SIZE};
+pub use elf::{ElfError, MAX_FILE_SIZE, file_size};
 pub use image::{Image, ImageKind, Segment, Symbol, SymbolKind, Symbols};
 pub use instruction::*;
+pub use note::{Convention, Export, FORMAT, Note, Parameter, isa_name};

@@ -1,13 +1,14 @@
-//! Reads GPU-only and fused files.
+//! Reads every kind of file.
 
 use object::elf::{self, FileHeader32, FileHeader64};
-use object::read::elf::{FileHeader, ProgramHeader, Sym};
+use object::read::elf::{FileHeader, ProgramHeader, SectionHeader, Sym};
 use object::{Endianness, FileKind};
 
 use super::{ElfError, FUSED_OFFSET, MAX_FILE_SIZE};
 use crate::chip::{IMAGE, RESET_PC, shared};
 use crate::image::{Image, ImageKind, Segment, Symbol, SymbolKind, Symbols};
 use crate::instruction::Instruction;
+use crate::note::{self, Note};
 
 /// Symbols may share one string, so a small file could otherwise name gigabytes.
 const MAX_NAME_BYTES: usize = 64 << 20;
@@ -33,33 +34,68 @@ struct Load<'file> {
 }
 
 impl Image {
-    /// Reads a GPU-only or a fused ELF file.
+    /// Reads an ELF file.
     ///
     /// Like the chip, this ignores the header's entry point.
     pub fn parse(file: &[u8]) -> Result<Self, ElfError> {
         if file.len() as u64 > MAX_FILE_SIZE {
             return Err(ElfError::FileTooLarge);
         }
-        if !file.starts_with(&elf::ELFMAG) {
-            return Err(ElfError::NotElf);
-        }
-        match FileKind::parse(file)? {
-            FileKind::Elf32 => parse::<FileHeader32<Endianness>>(file, ImageKind::GpuOnly),
-            _ => parse::<FileHeader64<Endianness>>(file, ImageKind::Fused),
+        if is_32_bit(file)? {
+            parse::<FileHeader32<Endianness>>(file)
+        } else {
+            parse::<FileHeader64<Endianness>>(file)
         }
     }
 }
 
-fn parse<H: FileHeader<Endian = Endianness>>(
-    file: &[u8],
-    kind: ImageKind,
-) -> Result<Image, ElfError> {
+/// The length of the ELF file with which `bytes` start.
+pub fn file_size(bytes: &[u8]) -> Result<usize, ElfError> {
+    let size = if is_32_bit(bytes)? {
+        end_of_file::<FileHeader32<Endianness>>(bytes)?
+    } else {
+        end_of_file::<FileHeader64<Endianness>>(bytes)?
+    };
+    (size <= bytes.len() as u64).then_some(size as usize).ok_or_else(|| corrupt("it is cut short"))
+}
+
+fn is_32_bit(file: &[u8]) -> Result<bool, ElfError> {
+    if !file.starts_with(&elf::ELFMAG) {
+        return Err(ElfError::NotElf);
+    }
+    Ok(FileKind::parse(file)? == FileKind::Elf32)
+}
+
+fn end_of_file<H: FileHeader>(bytes: &[u8]) -> Result<u64, ElfError> {
+    let header = H::parse(bytes)?;
+    let endian = header.endian()?;
+    let segments = header.program_headers(endian, bytes)?;
+    let sections = header.section_headers(endian, bytes)?;
+    let tables = [
+        (0, size_of::<H>() as u64),
+        (header.e_phoff(endian).into(), size_of_val(segments) as u64),
+        (header.e_shoff(endian).into(), size_of_val(sections) as u64),
+    ];
+    let ranges = (segments.iter().map(|segment| segment.file_range(endian)))
+        .chain(sections.iter().filter_map(|section| section.file_range(endian)))
+        .chain(tables);
+    let ends = ranges.filter(|&(_, size)| size > 0).map(|(start, size)| start.saturating_add(size));
+    Ok(ends.max().unwrap_or(0))
+}
+
+fn parse<H: FileHeader<Endian = Endianness>>(file: &[u8]) -> Result<Image, ElfError> {
     let header = H::parse(file)?;
     let endian = header.endian()?;
-    check_machine(header.e_machine(endian), endian)?;
-    if header.e_type(endian) != elf::ET_EXEC {
-        return Err(ElfError::NotExecutable);
+    if let Some(name) = machine_name(header.e_machine(endian), endian) {
+        return Err(ElfError::OtherMachine(name));
     }
+    let note = find_note(header, endian, file)?;
+    let kind = match header.e_type(endian) {
+        elf::ET_EXEC if header.is_class_64() => ImageKind::Fused,
+        elf::ET_EXEC => ImageKind::GpuOnly,
+        elf::ET_DYN if note.is_some() && !header.is_class_64() => ImageKind::Kernels,
+        _ => return Err(ElfError::NotExecutable),
+    };
 
     let mut loads = loads(header, endian, file)?;
     if kind == ImageKind::Fused {
@@ -67,38 +103,59 @@ fn parse<H: FileHeader<Endian = Endianness>>(
     } else if !loads.iter().any(|load| load.is_code) {
         return Err(corrupt("no segment holds code"));
     }
-    if !loads.iter().find(|load| load.is_code).is_some_and(|load| looks_like_muon(load.data)) {
-        return Err(ElfError::PlainRv32);
+    if note.is_none() {
+        if !loads.iter().find(|load| load.is_code).is_some_and(|load| looks_like_muon(load.data)) {
+            return Err(ElfError::PlainRv32);
+        }
+        // Variables in shared memory get a segment that only gives them their addresses.
+        let shared_end = u64::from(shared::MEMORY_BYTES);
+        loads.retain(|load| {
+            !load.data.is_empty() || load.address.saturating_add(load.memory_size) > shared_end
+        });
     }
-    // Variables in shared memory get a segment that only gives them their addresses.
-    let shared_end = u64::from(shared::MEMORY_BYTES);
-    loads.retain(|load| {
-        !load.data.is_empty() || load.address.saturating_add(load.memory_size) > shared_end
-    });
-    let segments = place(&loads)?;
+    let segments = place(&loads, if kind == ImageKind::Kernels { 0 } else { RESET_PC })?;
+    let note = note.map(|note| Note::decode(note, &segments)).transpose()?;
+    if note.as_ref().is_some_and(|note| note.exports.is_empty() == (kind == ImageKind::Kernels)) {
+        return Err(corrupt("its note is for another kind of file"));
+    }
 
     // The section table comes last in a file, so this also finds most truncation.
     let sections = header.sections(endian, file)?;
     let symbols = match kind {
-        ImageKind::GpuOnly => {
-            symbols(&sections.symbols(endian, file, elf::SHT_SYMTAB)?, endian, &segments)?
-        }
         ImageKind::Fused => Symbols::default(),
+        _ => symbols(&sections.symbols(endian, file, elf::SHT_SYMTAB)?, endian, &segments)?,
     };
-    Ok(Image { kind, segments, symbols })
+    Ok(Image { kind, segments, symbols, note })
 }
 
-fn check_machine(machine: elf::Machine, endian: Endianness) -> Result<(), ElfError> {
-    let name = match machine {
-        elf::EM_RISCV if endian == Endianness::Little => return Ok(()),
+/// The name of any processor but little-endian RISC-V.
+pub fn machine_name(machine: elf::Machine, endian: Endianness) -> Option<String> {
+    Some(match machine {
+        elf::EM_RISCV if endian == Endianness::Little => return None,
         elf::EM_RISCV => "big-endian RISC-V".to_owned(),
         elf::EM_X86_64 => "x86-64".to_owned(),
         elf::EM_386 => "x86".to_owned(),
         elf::EM_AARCH64 => "arm64".to_owned(),
         elf::EM_ARM => "32-bit Arm".to_owned(),
         other => format!("machine type {}", other.0),
-    };
-    Err(ElfError::OtherMachine(name))
+    })
+}
+
+fn find_note<'file, H: FileHeader>(
+    header: &H,
+    endian: H::Endian,
+    file: &'file [u8],
+) -> Result<Option<&'file [u8]>, ElfError> {
+    // Our linker writes one segment of notes, and looking no further bounds the work.
+    let mut segments = header.program_headers(endian, file)?.iter();
+    let notes = segments.find_map(|segment| segment.notes(endian, file).transpose()).transpose()?;
+    for note in notes.into_iter().flatten() {
+        let note = note?;
+        if note.name() == note::OWNER && note.n_type(endian).0 == note::TYPE {
+            return Ok(Some(note.desc()));
+        }
+    }
+    Ok(None)
 }
 
 /// The segments that take up memory, in the order of their addresses.
@@ -145,10 +202,11 @@ fn looks_like_muon(code: &[u8]) -> bool {
 }
 
 /// Checks every address before it copies any data.
-fn place(loads: &[Load]) -> Result<Vec<Segment>, ElfError> {
-    let mut end = u64::from(RESET_PC);
+fn place(loads: &[Load], start: u32) -> Result<Vec<Segment>, ElfError> {
+    let mut end = u64::from(start);
     if let Some(first) = loads.first().filter(|first| first.address != end) {
-        return Err(ElfError::WrongAddress(first.address));
+        let misplaced = ElfError::WrongAddress(first.address);
+        return Err(if start == RESET_PC { misplaced } else { corrupt("it does not start at 0") });
     }
     for load in loads {
         if load.address < end {
@@ -158,7 +216,7 @@ fn place(loads: &[Load]) -> Result<Vec<Segment>, ElfError> {
             return Err(corrupt("a segment is larger in the file than in memory"));
         }
         end = load.address.saturating_add(load.memory_size);
-        if end > u64::from(IMAGE.end) {
+        if end > u64::from(start) + IMAGE.len() as u64 {
             return Err(ElfError::ImageTooLarge(end));
         }
     }
@@ -206,7 +264,7 @@ fn symbols<H: FileHeader>(
 }
 
 /// Names end up in messages, where a control character could drive the terminal.
-fn printable(name: &[u8]) -> String {
+pub fn printable(name: &[u8]) -> String {
     let mut text = String::new();
     for character in String::from_utf8_lossy(name).chars() {
         if character.is_control() {

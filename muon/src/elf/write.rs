@@ -1,11 +1,11 @@
-//! Writes GPU-only and fused files.
+//! Writes every kind of file.
 
 use object::build::elf::{Builder, SectionData, SectionId};
 use object::{Endianness, elf};
 
 use super::{ElfError, FUSED_OFFSET};
-use crate::chip::RESET_PC;
 use crate::image::{Image, ImageKind, Segment, SymbolKind};
+use crate::note;
 
 const PAGE: u64 = 0x1000;
 
@@ -16,9 +16,10 @@ impl Image {
     pub fn to_elf(&self) -> Result<Vec<u8>, ElfError> {
         let fused = self.kind == ImageKind::Fused;
         let mut builder = Builder::new(Endianness::Little, fused);
-        builder.header.e_type = elf::ET_EXEC;
+        builder.header.e_type =
+            if self.kind == ImageKind::Kernels { elf::ET_DYN } else { elf::ET_EXEC };
         builder.header.e_machine = elf::EM_RISCV;
-        builder.header.e_entry = RESET_PC.into();
+        builder.header.e_entry = self.extent().start.into();
         builder.header.e_phoff = builder.file_header_size();
 
         let mut offset = PAGE;
@@ -38,6 +39,9 @@ impl Image {
                     if is_code { elf::STT_FUNC } else { elf::STT_OBJECT },
                 );
             }
+        }
+        if let Some(note) = &self.note {
+            add_note(&mut builder, &note.encode(&self.segments), offset);
         }
         for (name, kind, data) in [
             (".symtab", elf::SHT_SYMTAB, SectionData::Symbol),
@@ -91,4 +95,28 @@ fn add_segment<'a>(
     load.p_align = PAGE;
     load.sections.push(id);
     id
+}
+
+fn add_note(builder: &mut Builder, contents: &[u8], offset: u64) {
+    const ALIGN: usize = 4;
+    let header = [note::OWNER.len() as u32 + 1, contents.len() as u32, note::TYPE];
+    let mut bytes: Vec<u8> = header.into_iter().flat_map(u32::to_le_bytes).collect();
+    for part in [&[note::OWNER, b"\0"].concat(), contents] {
+        bytes.extend(part);
+        bytes.resize(bytes.len().next_multiple_of(ALIGN), 0);
+    }
+    let size = bytes.len() as u64;
+
+    let section = builder.sections.add();
+    section.name = ".note.muon".into();
+    section.sh_type = elf::SHT_NOTE;
+    section.sh_flags = elf::SHF_ALLOC;
+    (section.sh_offset, section.sh_size, section.sh_addralign) = (offset, size, ALIGN as u64);
+    section.data = SectionData::Note(bytes.into());
+    let id = section.id();
+
+    let segment = builder.segments.add();
+    (segment.p_type, segment.p_flags) = (elf::PT_NOTE, elf::PF_R);
+    (segment.p_offset, segment.p_filesz, segment.p_align) = (offset, size, ALIGN as u64);
+    segment.sections.push(id);
 }

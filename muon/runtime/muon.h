@@ -1,0 +1,210 @@
+/* What a C kernel needs to use Radiance's Muon cores. */
+#ifndef MUON_H
+#define MUON_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* Names that end in an underscore are this file's own. */
+#define MUON_INLINE_ static inline __attribute__((always_inline, unused))
+#define MUON_QUOTE_(text) #text
+#define MUON_TEXT_(text) MUON_QUOTE_(text)
+#define MUON_PASTE_(a, b) a##b
+#define MUON_NAME_(a, b) MUON_PASTE_(a, b)
+#define MUON_SECTION_(name) __attribute__((section(name "." MUON_TEXT_(__COUNTER__))))
+#define MUON_CSR_(number) \
+    __extension__({ uint32_t value_; __asm__("csrr %0, " #number : "=r"(value_)); value_; })
+
+/* Kernels. `warps`, a plain number, is the size of a workgroup. */
+
+#define MUON_LANES 16
+
+/* Each warp runs the function on all its lanes, which must branch alike: see MUON_IF. */
+#define MUON_KERNEL(warps) MUON_SECTION_(".text.muon.kernel.16." MUON_TEXT_(warps))
+/* Each warp runs the function on one lane, so any C will do. */
+#define MUON_SCALAR_KERNEL(warps) MUON_SECTION_(".text.muon.kernel.1." MUON_TEXT_(warps))
+
+/* Where the code is running. A dimension is 0, 1 or 2. */
+
+struct muon_group_ {
+    uint32_t id[3], count[3], warp, warps, barrier;
+};
+#define MUON_GROUP_ ((const struct muon_group_ *)__builtin_thread_pointer())
+
+MUON_INLINE_ uint32_t muon_lane_id(void) { return MUON_CSR_(0xcc0); }
+/* Within the workgroup. */
+MUON_INLINE_ uint32_t muon_warp_id(void) { return MUON_GROUP_->warp; }
+MUON_INLINE_ uint32_t muon_warp_count(void) { return MUON_GROUP_->warps; }
+MUON_INLINE_ uint32_t muon_workgroup_id(int dimension) { return MUON_GROUP_->id[dimension]; }
+MUON_INLINE_ uint32_t muon_workgroup_count(int dimension) { return MUON_GROUP_->count[dimension]; }
+
+/* A bit for each lane that is running this. */
+MUON_INLINE_ uint32_t muon_active_lanes(void) {
+    uint32_t mask;
+    __asm__ volatile("csrr %0, 0xcc4" : "=r"(mask));
+    return mask;
+}
+
+/* Divergence. Do not leave the body of one of these by break, continue, goto or return. */
+
+/* Each gives its condition back, so that the compiler cannot move the branch in front of it. */
+MUON_INLINE_ uint32_t muon_split_(uint32_t condition) {
+    __asm__ volatile(".insn r 0x0b, 2, 0, zero, %0, zero" : "+r"(condition) : : "memory");
+    return condition;
+}
+
+MUON_INLINE_ uint32_t muon_predicate_(uint32_t condition, uint32_t lanes) {
+    __asm__ volatile(".insn r 0x0b, 5, 0, zero, %0, %1" : "+r"(condition) : "r"(lanes) : "memory");
+    return condition;
+}
+
+MUON_INLINE_ void muon_join_(void) {
+    __asm__ volatile(".insn r 0x0b, 3, 0, zero, zero, zero" : : : "memory");
+}
+
+/* Keeps the compiler from turning a short body into a choice, which it could make after the join. */
+MUON_INLINE_ bool muon_anchor_(void) {
+    __asm__ volatile("");
+    return true;
+}
+
+#define MUON_IF_(condition, once)                           \
+    for (bool once = true; once; once = false, muon_join_()) \
+        if (muon_split_(!!(condition)) && muon_anchor_())
+
+/* Lanes that left early resume at the loop's one exit, so it must not be copied. */
+#define MUON_WHILE_(condition, lanes)     \
+    _Pragma("clang loop unroll(disable)") \
+    for (uint32_t lanes = muon_active_lanes(); muon_predicate_(!!(condition), lanes);)
+
+/* An `if` on which lanes may disagree. It can have an `else`, and nests 8 deep. */
+#define MUON_IF(condition) MUON_IF_(condition, MUON_NAME_(muon_once_, __COUNTER__))
+/* A `while` that lanes may leave at different times. */
+#define MUON_WHILE(condition) MUON_WHILE_(condition, MUON_NAME_(muon_lanes_, __COUNTER__))
+
+/* A value of up to 32 bits, and the register that holds it. */
+#define MUON_WORD_(type)                                              \
+    union {                                                           \
+        _Static_assert(sizeof(type) <= 4, "give a type of 32 bits or fewer"); \
+        uint32_t word;                                                \
+        type value;                                                   \
+    }
+#define MUON_TO_WORD_(type, x) (((MUON_WORD_(type)){.value = (x)}).word)
+#define MUON_FROM_WORD_(type, x) (((MUON_WORD_(type)){.word = (x)}).value)
+
+MUON_INLINE_ uint32_t muon_select_(bool condition, uint32_t a, uint32_t b) {
+    uint32_t mask = -(uint32_t)condition;
+    __asm__("" : "+r"(mask));
+    return (a & mask) | (b & ~mask);
+}
+
+/* `condition ? a : b` with no branch. It evaluates both. */
+#define muon_select(condition, a, b)                                               \
+    MUON_FROM_WORD_(__typeof__(1 ? (a) : (b)),                                     \
+                    muon_select_(condition, MUON_TO_WORD_(__typeof__(1 ? (a) : (b)), a), \
+                                 MUON_TO_WORD_(__typeof__(1 ? (a) : (b)), b)))
+
+/* Synchronisation. */
+
+MUON_INLINE_ void muon_fence_shared_(void) {
+    __asm__ volatile(".insn r 0x5b, 2, 0, zero, zero, zero" : : : "memory");
+}
+
+/* Waits for the workgroup's other warps, and for what they wrote to shared memory. All lanes of a
+ * warp must reach it together. */
+MUON_INLINE_ void muon_barrier(void) {
+    muon_fence_shared_();
+    __asm__ volatile(".insn r 0x5b, 1, 0, zero, %0, %1"
+                     :
+                     : "r"(MUON_GROUP_->barrier), "r"(MUON_GROUP_->warps)
+                     : "memory");
+}
+
+/* Flushes the core's data cache. Warps that share global memory need it on both sides of a barrier. */
+MUON_INLINE_ void muon_fence(void) { __asm__ volatile("fence" : : : "memory"); }
+
+/* Shared memory. */
+
+/* Declares a variable of which each workgroup has its own copy, with unspecified contents. Only the
+ * two macros below can reach it; a plain access faults. */
+#define MUON_SHARED static MUON_SECTION_(".bss.muon.shared")
+
+#define muon_shared_load(pointer) \
+    MUON_FROM_WORD_(__typeof__(*(pointer)), muon_load_(muon_shared_(pointer), sizeof *(pointer)))
+#define muon_shared_store(pointer, value) \
+    muon_store_(muon_shared_(pointer), sizeof *(pointer), MUON_TO_WORD_(__typeof__(*(pointer)), value))
+
+MUON_INLINE_ uint32_t muon_shared_(const volatile void *pointer) {
+    uint32_t start;
+    __asm__("mv %0, gp" : "=r"(start));
+    return start + (uintptr_t)pointer;
+}
+
+MUON_INLINE_ uint32_t muon_load_(uint32_t address, size_t size) {
+    uint32_t word;
+    if (size == 1)
+        __asm__ volatile(".insn i 0x2b, 4, %0, 0(%1)" : "=r"(word) : "r"(address));
+    else if (size == 2)
+        __asm__ volatile(".insn i 0x2b, 5, %0, 0(%1)" : "=r"(word) : "r"(address));
+    else
+        __asm__ volatile(".insn i 0x2b, 2, %0, 0(%1)" : "=r"(word) : "r"(address));
+    return word;
+}
+
+MUON_INLINE_ void muon_store_(uint32_t address, size_t size, uint32_t word) {
+    if (size == 1)
+        __asm__ volatile(".insn s 0x7b, 0, %0, 0(%1)" : : "r"(word), "r"(address));
+    else if (size == 2)
+        __asm__ volatile(".insn s 0x7b, 1, %0, 0(%1)" : : "r"(word), "r"(address));
+    else
+        __asm__ volatile(".insn s 0x7b, 2, %0, 0(%1)" : : "r"(word), "r"(address));
+}
+
+/* bfloat16, in the cores' own instructions. They round to nearest, ties to even. */
+
+typedef struct {
+    uint16_t bits;
+} muon_bf16;
+
+#define MUON_BF16_(instruction, ...) \
+    __extension__({ uint32_t r_; __asm__(".insn " instruction : "=r"(r_) : __VA_ARGS__); (muon_bf16){(uint16_t)r_}; })
+#define MUON_BF16_BINARY_(name, function7)                                           \
+    MUON_INLINE_ muon_bf16 muon_bf16_##name(muon_bf16 a, muon_bf16 b) {              \
+        return MUON_BF16_("r 0x53, 0, " #function7 ", %0, %1, %2", "r"(a.bits), "r"(b.bits)); \
+    }
+
+/* muon_bf16_add(a, b), and so on. */
+MUON_BF16_BINARY_(add, 0x02)
+MUON_BF16_BINARY_(sub, 0x06)
+MUON_BF16_BINARY_(mul, 0x0a)
+MUON_BF16_BINARY_(div, 0x0e)
+
+/* a * b + c, rounded once. */
+MUON_INLINE_ muon_bf16 muon_bf16_fma(muon_bf16 a, muon_bf16 b, muon_bf16 c) {
+    return MUON_BF16_("r4 0x43, 0, 2, %0, %1, %2, %3", "r"(a.bits), "r"(b.bits), "r"(c.bits));
+}
+
+MUON_INLINE_ muon_bf16 muon_bf16_exp(muon_bf16 a) {
+    return MUON_BF16_("r 0x5b, 3, 0, %0, %1, zero", "r"(a.bits));
+}
+
+MUON_INLINE_ muon_bf16 muon_bf16_from_float(float value) {
+    return MUON_BF16_("r 0x53, 0, 0x22, %0, %1, zero", "r"(MUON_TO_WORD_(float, value)));
+}
+
+MUON_INLINE_ float muon_bf16_to_float(muon_bf16 value) {
+    return MUON_FROM_WORD_(float, (uint32_t)value.bits << 16);
+}
+
+/* All that there is of the C library. */
+
+void *memcpy(void *restrict target, const void *restrict source, size_t size);
+void *memmove(void *target, const void *source, size_t size);
+void *memset(void *target, int byte, size_t size);
+int memcmp(const void *a, const void *b, size_t size);
+size_t strlen(const char *text);
+/* Stops the dispatch with a failing verdict. */
+_Noreturn void abort(void);
+
+#endif

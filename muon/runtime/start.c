@@ -1,0 +1,216 @@
+/* Start-up code: from "warp 0 of every core starts here" to `main`, or to a grid of workgroups. */
+
+/* These two mirror launch.rs. */
+struct plan {
+    uint32_t lane_mask, stacks, warp_stack_bytes, lane_stack_bytes;
+    void *function;
+    uint32_t is_iree, group_warps, groups_per_cluster, clusters, shared_bytes, local_bytes;
+    uint32_t bindings, constants, group_size[3];
+    const uint32_t *executable_constants;
+};
+
+struct launch {
+    const struct plan *plan;
+    const uint32_t *indirect_grid;
+    uint32_t grid[3], arguments[];
+};
+
+#define RESERVED_SHARED_BYTES 256
+#define MAX_WORKGROUPS INT32_MAX
+#define MAX_GRID_DEPTH UINT16_MAX
+
+#define WARP MUON_CSR_(0xcc1)
+#define CORE MUON_CSR_(0xcc2)
+#define CLUSTER MUON_CSR_(0xcd0)
+#define CORES MUON_CSR_(0xfc2)
+
+static void report(int verdict) {
+    __asm__ volatile(".insn r 0x5b, 0, 0, zero, %0, zero" : : "r"(verdict) : "memory");
+}
+
+/* Sets the two registers through which muon.h finds the workgroup. */
+static void enter(const struct muon_group_ *group, uint32_t shared_memory) {
+    __asm__ volatile("mv tp, %0\nmv gp, %1" : : "r"(group), "r"(shared_memory) : "memory");
+}
+
+void abort(void) { __builtin_trap(); }
+
+/* A fault names the function that it is in. */
+__attribute__((noinline)) static void muon_grid_is_too_large(void) { __builtin_trap(); }
+
+/* Programs. */
+
+int main(void);
+
+__attribute__((used)) static void muon_run_main(void) {
+    static const struct muon_group_ alone = {.count = {1, 1, 1}, .warps = 1};
+    enter(&alone, RESERVED_SHARED_BYTES);
+    report(main());
+}
+
+/* One lane of the first core goes on, with all of Radiance's stack area. */
+ASSEMBLY(muon_start_main,
+         "csrr t0, 0xcd0\n"
+         "csrr t1, 0xcc2\n"
+         "or t0, t0, t1\n"
+         "seqz t0, t0\n"
+         SET_LANES(t0)
+         "li sp, 0x7f000000\n"
+         "tail muon_run_main");
+
+/* Kernels. */
+
+/* What IREE's functions take, in version 6 of its executable library. */
+struct iree_environment {
+    const uint32_t *constants;
+    uint32_t imports[3];
+    uint64_t processor[8];
+};
+
+struct iree_dispatch {
+    uint32_t size_x, size_y;
+    uint16_t size_z, constant_count;
+    uint32_t count_x, count_y;
+    uint16_t count_z;
+    uint8_t max_concurrency, binding_count;
+    const uint32_t *constants, *bindings, *binding_lengths;
+};
+
+struct iree_workgroup {
+    uint32_t id_x, id_y;
+    uint16_t id_z, reserved;
+    uint32_t processor, local_memory, local_bytes;
+};
+
+typedef int iree_function(const struct iree_environment *, const struct iree_dispatch *,
+                          const struct iree_workgroup *);
+
+static void call_iree(const struct launch *launch, const struct muon_group_ *group, uint32_t slot,
+                      uint32_t stack_top) {
+    const struct plan *plan = launch->plan;
+    /* The rest describes imports and processor features, which no function of ours reads. */
+    struct iree_environment environment;
+    environment.constants = plan->executable_constants;
+    struct iree_dispatch dispatch = {
+        plan->group_size[0], plan->group_size[1], (uint16_t)plan->group_size[2], (uint16_t)plan->constants,
+        group->count[0], group->count[1], (uint16_t)group->count[2],
+        (uint8_t)(plan->groups_per_cluster * plan->clusters), (uint8_t)plan->bindings,
+        launch->arguments + plan->bindings, launch->arguments, NULL,
+    };
+    struct iree_workgroup workgroup = {
+        group->id[0], group->id[1], (uint16_t)group->id[2], 0,
+        slot, stack_top - plan->lane_stack_bytes, plan->local_bytes,
+    };
+    int status = ((iree_function *)plan->function)(&environment, &dispatch, &workgroup);
+    if (status != 0)
+        report(status);
+}
+
+/* Calls a C function with up to 128 words: eight in registers, and the rest on the stack. It reads
+ * eight even if there are fewer. */
+void muon_call(void *function, const uint32_t *words, uint32_t count);
+ASSEMBLY(muon_call,
+         "addi sp, sp, -496\n"
+         "sw ra, 492(sp)\n"
+         "mv t0, a0\n"
+         "mv t1, a1\n"
+         "li t2, 8\n"
+         "1: bgeu t2, a2, 2f\n"
+         "addi a2, a2, -1\n"
+         "slli a3, a2, 2\n"
+         "add a4, t1, a3\n"
+         "lw a4, 0(a4)\n"
+         "add a3, sp, a3\n"
+         "sw a4, -32(a3)\n"
+         "j 1b\n"
+         "2: .irp n, 0, 1, 2, 3, 4, 5, 6, 7\n"
+         "lw a\\n, 4 * \\n(t1)\n"
+         ".endr\n"
+         "jalr t0\n"
+         "lw ra, 492(sp)\n"
+         "addi sp, sp, 496\n"
+         "ret");
+
+void muon_start_warp(void);
+
+/* Starts as many of the core's other warps as have work. They inherit no registers, so the launch
+ * reaches them through the core's word of shared memory. */
+static void spawn_warps(const struct launch *launch, uint32_t total) {
+    const struct plan *plan = launch->plan;
+    uint32_t groups = (total + plan->clusters - 1 - CLUSTER) / plan->clusters;
+    groups = groups < plan->groups_per_cluster ? groups : plan->groups_per_cluster;
+    uint32_t warps = (groups * plan->group_warps + CORES - 1 - CORE) / CORES;
+    if (warps > 1) {
+        muon_store_(4 * CORE, 4, (uintptr_t)launch);
+        muon_fence_shared_();
+        __asm__ volatile(".insn r 0x0b, 1, 0, zero, %0, %1" : : "r"(warps), "r"(muon_start_warp));
+    }
+}
+
+/* With no atomics there is no work queue: each slot of warps takes every n-th workgroup. Slots
+ * alternate between clusters and between cores, so that a small grid spreads out too. */
+__attribute__((used)) static void muon_run_groups(const struct launch *launch, uint32_t stack_top) {
+    const struct plan *plan = launch->plan;
+    const uint32_t *grid = launch->indirect_grid ? launch->indirect_grid : launch->grid;
+    uint32_t width = grid[0], height = grid[1], depth = grid[2];
+    if (width == 0 || height == 0 || depth == 0)
+        return;
+    if (depth > MAX_GRID_DEPTH || width > MAX_WORKGROUPS / depth / height)
+        muon_grid_is_too_large();
+    uint32_t total = width * height * depth;
+    if (WARP == 0)
+        spawn_warps(launch, total);
+
+    uint32_t warp = WARP * CORES + CORE, place = warp / plan->group_warps;
+    if (place >= plan->groups_per_cluster)
+        return;
+    struct muon_group_ group = {{0}, {width, height, depth}, warp % plan->group_warps, plan->group_warps, place};
+    enter(&group, RESERVED_SHARED_BYTES + place * plan->shared_bytes);
+
+    uint32_t slot = place * plan->clusters + CLUSTER, slots = plan->groups_per_cluster * plan->clusters;
+    for (uint32_t index = slot; index < total; index += slots) {
+        group.id[0] = index % width;
+        group.id[1] = index / width % height;
+        group.id[2] = index / width / height;
+        if (plan->is_iree)
+            call_iree(launch, &group, slot, stack_top);
+        else
+            muon_call(plan->function, launch->arguments, plan->bindings + plan->constants);
+        /* The next workgroup gets the same shared memory. */
+        if (plan->group_warps > 1)
+            muon_barrier();
+    }
+}
+
+ASSEMBLY(muon_start_warp,
+         "csrr t0, 0xcc2\n"
+         "slli t0, t0, 2\n"
+         ".insn i 0x2b, 2, a0, 0(t0)\n"
+         "tail muon_start_kernel");
+
+/* Gives each lane a stack, by its place in the device. */
+ASSEMBLY(muon_start_kernel,
+         "lw t0, 0(a0)\n"
+         "lw t1, 0(t0)\n" /* lane_mask */
+         SET_LANES(t1)
+         "csrr t1, 0xcd0\n"
+         "csrr t2, 0xfc2\n"
+         "mul t1, t1, t2\n"
+         "csrr t2, 0xcc2\n"
+         "add t1, t1, t2\n"
+         "csrr t2, 0xfc1\n"
+         "mul t1, t1, t2\n"
+         "csrr t2, 0xcc1\n"
+         "add t1, t1, t2\n"
+         "lw t2, 8(t0)\n" /* warp_stack_bytes */
+         "mul t1, t1, t2\n"
+         "lw a1, 4(t0)\n" /* stacks */
+         "add a1, a1, t1\n"
+         "csrr t1, 0xcc0\n"
+         "addi t1, t1, 1\n"
+         "lw t2, 12(t0)\n" /* lane_stack_bytes */
+         "mul t1, t1, t2\n"
+         "add a1, a1, t1\n"
+         "mv sp, a1\n"
+         "call muon_run_groups\n"
+         SET_LANES(zero));

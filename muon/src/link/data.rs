@@ -1,0 +1,91 @@
+//! Copies sections of data into the image, and relocates them.
+
+use object::elf;
+
+use super::input::{Inputs, Kind, Relocation, SectionId};
+use super::layout::{Layout, Target};
+use super::{LinkError, Result};
+use crate::image::Segment;
+
+/// The segment, and the addresses of the words in it that point into the image.
+pub fn emit(inputs: &Inputs, layout: &Layout) -> Result<(Segment, Vec<u32>)> {
+    let (mut bytes, mut pointers) = (Vec::new(), Vec::new());
+    for (id, address) in layout.sections(Kind::Data) {
+        let (section, start) = (&inputs.sections[id], (address - layout.data.start) as usize);
+        bytes.resize(start, 0);
+        bytes.extend(section.data);
+        // A difference moves with the image unless both of its ends do, or neither.
+        for group in section.relocations.chunk_by(|a, b| a.offset == b.offset) {
+            let moves = group.iter().map(|relocation| {
+                apply(inputs, layout, relocation, address, &mut bytes[start..])
+                    .ok_or_else(|| misfit(inputs, id, relocation))
+            });
+            match moves.sum::<Result<i32>>()? {
+                0 => {}
+                1 if group.iter().all(|relocation| width(relocation) == Some(4)) => {
+                    pointers.push(address + group[0].offset);
+                }
+                _ => {
+                    return Err(inputs.error(
+                        id,
+                        group[0].offset,
+                        "a value depends on where the image is",
+                    ));
+                }
+            }
+        }
+    }
+    let memory_size = layout.data.len() as u32;
+    Ok((Segment { memory_size, ..Segment::new(layout.data.start, bytes, false) }, pointers))
+}
+
+pub fn misfit(inputs: &Inputs, section: SectionId, relocation: &Relocation) -> LinkError {
+    let (kind, symbol) = (relocation.kind.0, inputs.name(relocation.symbol));
+    let problem = format!("cannot apply a relocation of type {kind} against `{symbol}`");
+    inputs.error(section, relocation.offset, problem)
+}
+
+fn width(relocation: &Relocation) -> Option<usize> {
+    Some(match relocation.kind {
+        elf::R_RISCV_ADD8 | elf::R_RISCV_SUB8 | elf::R_RISCV_SET8 => 1,
+        elf::R_RISCV_ADD16 | elf::R_RISCV_SUB16 | elf::R_RISCV_SET16 => 2,
+        elf::R_RISCV_ADD32 | elf::R_RISCV_SUB32 | elf::R_RISCV_SET32 => 4,
+        elf::R_RISCV_32 | elf::R_RISCV_32_PCREL | elf::R_RISCV_PLT32 => 4,
+        _ => return None,
+    })
+}
+
+/// Gives how many times that adds the image's address to the field.
+fn apply(
+    inputs: &Inputs,
+    layout: &Layout,
+    relocation: &Relocation,
+    address: u32,
+    contents: &mut [u8],
+) -> Option<i32> {
+    let Relocation { offset, kind, symbol, addend } = *relocation;
+    let field = contents.get_mut(offset as usize..)?.get_mut(..width(relocation)?)?;
+    let old = field.iter().rev().fold(0, |value, &byte| value << 8 | u32::from(byte));
+    let mut target = layout.target(symbol, addend);
+    let moves = i32::from(matches!(target, Target::Image(_)));
+
+    let (value, moves) = match kind {
+        elf::R_RISCV_ADD8 | elf::R_RISCV_ADD16 | elf::R_RISCV_ADD32 => {
+            (old.wrapping_add(target.value()), moves)
+        }
+        elf::R_RISCV_SUB8 | elf::R_RISCV_SUB16 | elf::R_RISCV_SUB32 => {
+            (old.wrapping_sub(target.value()), -moves)
+        }
+        elf::R_RISCV_32_PCREL | elf::R_RISCV_PLT32 => {
+            // Here the addend to a function is the field's place in its table, not a place in code.
+            if inputs.symbols[symbol].kind != elf::STT_SECTION {
+                target = Target::Fixed(layout.target(symbol, 0).value().wrapping_add(addend));
+            }
+            (target.value().wrapping_sub(address + offset), moves - 1)
+        }
+        _ => (target.value(), moves),
+    };
+    let size = field.len();
+    field.copy_from_slice(&value.to_le_bytes()[..size]);
+    Some(moves)
+}

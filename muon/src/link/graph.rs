@@ -1,0 +1,72 @@
+//! Which sections a program needs.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use object::elf;
+
+use super::Result;
+use super::input::{Inputs, Kind, Place, SectionId};
+
+pub struct Graph {
+    /// Each live section, with those that it names.
+    references: BTreeMap<SectionId, BTreeSet<SectionId>>,
+}
+
+impl Graph {
+    pub fn new(inputs: &Inputs, roots: &[SectionId]) -> Result<Self> {
+        let (mut references, mut pending) = (BTreeMap::new(), roots.to_vec());
+        while let Some(section) = pending.pop() {
+            if let std::collections::btree_map::Entry::Vacant(entry) = references.entry(section) {
+                pending.extend(entry.insert(named_by(inputs, section)?).iter());
+            }
+        }
+        Ok(Self { references })
+    }
+
+    /// In the order of the input.
+    pub fn live(&self) -> impl Iterator<Item = SectionId> {
+        self.references.keys().copied()
+    }
+
+    pub fn reached_from(&self, roots: &[SectionId]) -> BTreeSet<SectionId> {
+        let (mut reached, mut pending) = (BTreeSet::new(), roots.to_vec());
+        while let Some(section) = pending.pop() {
+            if reached.insert(section) {
+                pending.extend(self.references.get(&section).into_iter().flatten());
+            }
+        }
+        reached
+    }
+}
+
+fn named_by(inputs: &Inputs, section: SectionId) -> Result<BTreeSet<SectionId>> {
+    let mut named = BTreeSet::new();
+    for relocation in &inputs.sections[section].relocations {
+        let symbol = &inputs.symbols[relocation.symbol];
+        let problem = match symbol.place {
+            Place::In(target) => match inputs.sections[target].kind {
+                Kind::ThreadLocal => "is thread-local; use a local variable, which each lane has",
+                Kind::Other => "is in a section that is not loaded",
+                _ => {
+                    named.insert(target);
+                    continue;
+                }
+            },
+            Place::Undefined if symbol.binding != elf::STB_WEAK => undefined(symbol.name),
+            Place::Undefined | Place::Absolute => continue,
+        };
+        let problem = format!("`{}` {problem}", inputs.name(relocation.symbol));
+        return Err(inputs.error(section, relocation.offset, problem));
+    }
+    Ok(named)
+}
+
+fn undefined(name: &[u8]) -> &'static str {
+    if name.starts_with(b"__atomic_") || name.starts_with(b"__sync_") {
+        "is not defined, since Muon has no atomics"
+    } else if name.starts_with(b"__") && name.windows(2).any(|pair| pair == b"tf") {
+        "is not defined, since `long double` is not supported"
+    } else {
+        "is not defined; the device has no C library beyond what muon.h declares"
+    }
+}
