@@ -11,7 +11,7 @@ use crate::{Common, input, output};
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// A GPU-only or fused ELF file
+    /// An ELF file from `npu cc` or from Radiance's toolchain
     file: PathBuf,
 }
 

@@ -39,6 +39,7 @@ fn as_rows(device: &Device) -> Vec<(&'static str, String)> {
         ("geometry", describe_geometry(*geometry)),
         ("registers", format!("{} a core", geometry.registers)),
         ("shared memory", format!("{} a cluster", size(geometry.shared_memory.into()))),
+        ("instructions", capabilities.isa()),
         ("data types", data_types(capabilities).join(", ")),
         ("Gemmini", yes_or_no(capabilities.gemmini)),
         ("address space", format!("{} a context", size(capabilities.address_space))),
@@ -66,6 +67,15 @@ fn as_rows(device: &Device) -> Vec<(&'static str, String)> {
             format!(
                 "{} arguments, {} bindings, {} points a wait",
                 limits.arguments, limits.bindings, limits.wait_points
+            ),
+        ),
+        (
+            "",
+            format!(
+                "{} bindings, {} constants and {} of stack a kernel",
+                limits.kernel_bindings,
+                limits.kernel_constants,
+                size(limits.kernel_stack_bytes as u64)
             ),
         ),
         ("", format!("{} MiB a buffer", limits.buffer_bytes >> 20)),
@@ -98,6 +108,7 @@ fn as_json(device: &Device) -> Value {
             "registers": geometry.registers,
             "shared_memory_bytes": geometry.shared_memory,
         },
+        "isa": capabilities.isa(),
         "data_types": data_types(capabilities),
         "gemmini": capabilities.gemmini,
         "address_space_bytes": capabilities.address_space,
@@ -111,6 +122,11 @@ fn as_json(device: &Device) -> Value {
             "buffer_bytes": buffer_bytes,
             "arguments": limits.arguments,
             "bindings": limits.bindings,
+            "kernel_bindings": limits.kernel_bindings,
+            "kernel_constants": limits.kernel_constants,
+            "kernel_stack_bytes": limits.kernel_stack_bytes,
+            "workgroups": limits.workgroups,
+            "grid_depth": limits.grid_depth,
             "wait_points": limits.wait_points,
             "watches": limits.watches,
         },

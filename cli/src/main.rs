@@ -1,5 +1,6 @@
 //! The `npu` command.
 
+mod cc;
 mod compile;
 mod disasm;
 mod info;
@@ -57,7 +58,9 @@ enum Command {
     Regs,
     /// Test a device layer by layer
     Selftest,
-    /// Run a Muon program, GPU-only or fused
+    /// Compile C kernels or a C program
+    Cc(cc::Arguments),
+    /// Run a Muon program
     Run(run::Arguments),
     /// Print a Muon program's instructions and variables
     Disasm(disasm::Arguments),
@@ -69,11 +72,19 @@ enum Command {
 
 fn main() -> ExitCode {
     env_logger::init_from_env(env_logger::Env::new().default_filter_or("warn"));
+    let words: Vec<_> = std::env::args_os().skip(1).collect();
+    if ::compile::linker::is_invocation(&words) {
+        return ::compile::linker::run(&words).unwrap_or_else(|error| {
+            eprintln!("npu: {error}");
+            FAILED.into()
+        });
+    }
     let Arguments { command, common } = Arguments::parse();
     let outcome = match command {
         Command::Info => info::main(&common),
         Command::Regs => regs::main(&common),
         Command::Selftest => selftest::main(&common),
+        Command::Cc(arguments) => cc::main(&common, arguments),
         Command::Run(arguments) => run::main(&common, &arguments),
         Command::Disasm(arguments) => disasm::main(&common, &arguments),
         Command::Compile(arguments) => compile::main(&common, arguments),

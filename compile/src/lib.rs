@@ -1,4 +1,6 @@
 //! Drives stock compilers for the device. This crate is internal, and prints nothing.
 
+pub mod cc;
+pub mod linker;
 pub mod model;
 pub mod tools;

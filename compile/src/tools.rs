@@ -1,4 +1,4 @@
-//! Finds IREE's programs.
+//! Finds the compilers' programs.
 
 use std::env;
 use std::ffi::OsString;
@@ -31,13 +31,22 @@ pub fn iree(name: &'static str, build: &Path) -> Result<PathBuf, Missing> {
     let builds = [build, Path::new(PLUGIN_BUILD)].map(|build| Path::new("build").join(build));
     let built = builds.iter().flat_map(|build| [build.join("tools"), build.join("install/bin")]);
     let active = ["VIRTUAL_ENV", "CONDA_PREFIX"].into_iter().filter_map(variable);
-    let path = env::var_os("PATH").unwrap_or_default();
     built
         .chain(active.map(|prefix| prefix.join("bin")))
-        .chain(env::split_paths(&path).filter(|folder| !folder.as_os_str().is_empty()))
+        .chain(path_folders())
         .chain(cache().map(|cache| cache.join("python/bin")))
         .find_map(|folder| program(&folder.join(name)))
         .ok_or_else(|| Missing { name, build: builds[0].clone() })
+}
+
+/// The first program of that name on `PATH`.
+pub fn on_path(name: &str) -> Option<PathBuf> {
+    path_folders().iter().find_map(|folder| program(&folder.join(name)))
+}
+
+fn path_folders() -> Vec<PathBuf> {
+    let path = env::var_os("PATH").unwrap_or_default();
+    env::split_paths(&path).filter(|folder| !folder.as_os_str().is_empty()).collect()
 }
 
 /// The `iree-lld` that belongs to an `iree-compile`.

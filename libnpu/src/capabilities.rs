@@ -2,10 +2,12 @@
 
 use std::time::Duration;
 
+use muon::launch;
 use uapi::hw;
 use uapi::ioctl::{self, Info};
 
 use crate::encoder::{MAX_ARGUMENTS, MAX_BINDINGS, MAX_RECORDED_PACKETS};
+use crate::executable::MAX_STACK_BYTES;
 
 bitflags::bitflags! {
     /// The types in which the cores compute.
@@ -86,8 +88,18 @@ pub struct Limits {
     pub command_buffer_packets: usize,
     /// Bytes in one buffer.
     pub buffer_bytes: usize,
-    /// Arguments of a dispatch.
+    /// Arguments of a program.
     pub arguments: usize,
+    /// Parameters of a kernel that are bindings.
+    pub kernel_bindings: usize,
+    /// Parameters of a kernel that are constants.
+    pub kernel_constants: usize,
+    /// Bytes of stack that a kernel needs for each lane.
+    pub kernel_stack_bytes: usize,
+    /// Workgroups in a grid.
+    pub workgroups: usize,
+    /// The third dimension of a grid.
+    pub grid_depth: usize,
     /// Slots of a command buffer.
     pub bindings: usize,
     /// Points in one wait.
@@ -97,6 +109,12 @@ pub struct Limits {
 }
 
 impl Capabilities {
+    /// The name of the cores' instruction set, with its extensions: `muon+f32+bf16` has them all.
+    pub fn isa(&self) -> String {
+        let has = |data_type| self.data_types.contains(data_type);
+        muon::isa_name(has(DataTypes::F32), has(DataTypes::BF16))
+    }
+
     pub(crate) fn from_info(info: &Info) -> Self {
         let has = |feature| info.features & feature != 0;
         let mut data_types = DataTypes::I32;
@@ -129,6 +147,11 @@ impl Capabilities {
                 buffer_bytes: (ioctl::AUTO_ADDRESS_END - ioctl::AUTO_ADDRESS_START - guard_pages)
                     as usize,
                 arguments: MAX_ARGUMENTS,
+                kernel_bindings: launch::MAX_BINDINGS,
+                kernel_constants: launch::MAX_CONSTANTS,
+                kernel_stack_bytes: MAX_STACK_BYTES,
+                workgroups: launch::MAX_WORKGROUPS as usize,
+                grid_depth: launch::MAX_GRID_DEPTH as usize,
                 bindings: MAX_BINDINGS,
                 wait_points: info.max_wait_points as usize,
                 watches: info.max_watches as usize,

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::{Buffer, CommandBuffer, Executable};
+use crate::{Buffer, CommandBuffer, Executable, Kernel};
 
 /// One piece of work for a queue or a [`Recorder`](crate::Recorder).
 #[derive(Clone, Copy, Debug)]
@@ -35,7 +35,7 @@ impl<'a> Command<'a> {
         Self(Work::Write { target: target.into(), data })
     }
 
-    /// Runs a program until all its warps have ended.
+    /// Runs a kernel or a program until all its warps have ended.
     pub fn dispatch(dispatch: impl Into<Dispatch<'a>>) -> Self {
         Self(Work::Dispatch(dispatch.into()))
     }
@@ -88,6 +88,14 @@ impl Operand<'_> {
             Place::Slot(slot) => slot.size,
         }
     }
+
+    /// As far as is known: a slot's binding is not.
+    pub(crate) fn is_aligned(self, bytes: u64) -> bool {
+        match self.0 {
+            Place::Buffer(buffer) => buffer.address().is_multiple_of(bytes),
+            Place::Slot(slot) => (slot.offset as u64).is_multiple_of(bytes),
+        }
+    }
 }
 
 impl<'a> From<&'a Buffer> for Operand<'a> {
@@ -102,7 +110,7 @@ impl From<Slot> for Operand<'_> {
     }
 }
 
-/// One 32-bit word for a program: a `u32`, or the address of a `&Buffer` or a [`Slot`].
+/// One 32-bit word for a kernel or a program: a number, or the address of a `&Buffer` or a [`Slot`].
 #[derive(Clone, Copy, Debug)]
 pub struct Argument<'a>(pub(crate) Word<'a>);
 
@@ -118,6 +126,18 @@ impl From<u32> for Argument<'_> {
     }
 }
 
+impl From<i32> for Argument<'_> {
+    fn from(value: i32) -> Self {
+        value.cast_unsigned().into()
+    }
+}
+
+impl From<f32> for Argument<'_> {
+    fn from(value: f32) -> Self {
+        value.to_bits().into()
+    }
+}
+
 impl<'a> From<&'a Buffer> for Argument<'a> {
     fn from(buffer: &'a Buffer) -> Self {
         Self(Word::AddressOf(buffer.into()))
@@ -130,27 +150,63 @@ impl From<Slot> for Argument<'_> {
     }
 }
 
-/// How to run a program. A plain `&Executable` converts to one.
+/// How many workgroups run a kernel, in three dimensions. A `[u32; 3]` converts to one.
+#[derive(Clone, Copy, Debug)]
+pub struct Grid<'a>(pub(crate) Extent<'a>);
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Extent<'a> {
+    Direct([u32; 3]),
+    Indirect(Operand<'a>),
+}
+
+impl<'a> Grid<'a> {
+    /// Three little-endian words, which the device reads as the dispatch starts. They must not
+    /// change until it ends. Counts past the [`Limits`](crate::Limits) are a fault.
+    pub fn indirect(counts: impl Into<Operand<'a>>) -> Self {
+        Self(Extent::Indirect(counts.into()))
+    }
+}
+
+impl From<[u32; 3]> for Grid<'_> {
+    fn from(counts: [u32; 3]) -> Self {
+        Self(Extent::Direct(counts))
+    }
+}
+
+/// How to run a kernel or a program. A plain `&Executable` converts to one.
 #[derive(Clone, Copy, Debug)]
 pub struct Dispatch<'a> {
-    pub(crate) executable: &'a Executable,
+    pub(crate) entry: Entry<'a>,
     pub(crate) arguments: &'a [Argument<'a>],
     pub(crate) timeout: Option<Duration>,
 }
 
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Entry<'a> {
+    Program(&'a Executable),
+    Kernel(&'a Kernel, Grid<'a>),
+}
+
 impl<'a> Dispatch<'a> {
-    /// Starts warp 0 of every core at the program's first instruction, with all lanes on.
+    /// Starts warp 0 of every core at a program's first instruction, with all lanes on.
     pub fn new(executable: &'a Executable) -> Self {
-        Self { executable, arguments: &[], timeout: None }
+        Self { entry: Entry::Program(executable), arguments: &[], timeout: None }
     }
 
-    /// Gives the program these words, and their address in `a0`. With none, `a0` is 0.
+    /// Runs a kernel once for each workgroup of `grid`, in no particular order.
+    pub fn kernel(kernel: &'a Kernel, grid: impl Into<Grid<'a>>) -> Self {
+        Self { entry: Entry::Kernel(kernel, grid.into()), arguments: &[], timeout: None }
+    }
+
+    /// A kernel takes one for each of its parameters. A program takes any, and gets their address
+    /// in `a0`, which is 0 if there are none.
     #[must_use]
     pub fn arguments(self, arguments: &'a [Argument<'a>]) -> Self {
         Self { arguments, ..self }
     }
 
-    /// Faults if the program runs for longer. The device's watchdog applies as well.
+    /// Faults if it runs for longer. The device's watchdog applies as well.
     #[must_use]
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout: Some(timeout), ..self }

@@ -7,7 +7,7 @@ use uapi::init;
 use uapi::packet::*;
 use zerocopy::{IntoBytes, transmute};
 
-use crate::command::{Operand, Place, Word, Work};
+use crate::command::{Entry, Operand, Place, Word, Work};
 use crate::context::Context;
 use crate::error::check_limit;
 use crate::{Buffer, Command, CommandBuffer, Dispatch, Error, Point, Result, Slot};
@@ -235,20 +235,29 @@ impl Encoder {
     }
 
     fn dispatch(&mut self, context: &Context, dispatch: Dispatch) -> Result<()> {
-        let Dispatch { executable, arguments, timeout } = dispatch;
-        context.check_owns(executable.context(), "executable")?;
+        let Dispatch { entry, arguments, timeout } = dispatch;
+        let (program, header) = match entry {
+            Entry::Program(executable) if executable.program.has_kernels() => {
+                return Err(Error::invalid("the executable has kernels; dispatch one with a grid"));
+            }
+            Entry::Program(executable) => (&executable.program, None),
+            Entry::Kernel(kernel, grid) => (&kernel.program, Some(kernel.header(grid, arguments)?)),
+        };
+        context.check_owns(program.context(), "executable")?;
         check_limit("arguments", arguments.len(), MAX_ARGUMENTS)?;
-        self.hold(executable.program.clone());
+        self.hold(program.clone());
 
         let block = match self.destination {
             Destination::Ring { scratch, .. } => scratch,
             Destination::CommandBuffer => slot_address(SCRATCH_SLOT, 0),
         };
-        let targets = (block..).step_by(WORDS_PER_PACKET * size_of::<u32>());
-        for (words, target) in arguments.chunks(WORDS_PER_PACKET).zip(targets) {
-            let header = Header::new(OP_WRITE_ADDRESSES, words.len() as u32);
+        let count = header.map_or(0, |header| header.len()) + arguments.len();
+        let mut words = header.iter().flatten().chain(arguments);
+        for done in (0..count).step_by(WORDS_PER_PACKET) {
+            let header = Header::new(OP_WRITE_ADDRESSES, WORDS_PER_PACKET.min(count - done) as u32);
+            let target = block + (done * size_of::<u32>()) as u64;
             let mut packet = init!(WriteAddressesPacket { header, target });
-            for (address, word) in packet.addresses.iter_mut().zip(words) {
+            for (address, word) in packet.addresses.iter_mut().zip(&mut words) {
                 *address = match word.0 {
                     Word::Value(value) => value.into(),
                     // Whether the program writes there is for the MMU to find out.
@@ -261,8 +270,9 @@ impl Encoder {
         let milliseconds = timeout.map(|timeout| timeout.as_nanos().div_ceil(1_000_000).max(1));
         self.push(transmute!(init!(DispatchPacket {
             header: Header::new(OP_DISPATCH, 0),
-            entry: executable.entry(),
-            argument: if arguments.is_empty() { 0 } else { block },
+            entry: program.entry(),
+            argument: if count == 0 { 0 } else { block },
+            flags: if program.race_free { DISPATCH_RACE_FREE } else { 0 },
             timeout_ms: milliseconds.and_then(|limit| limit.try_into().ok()).unwrap_or(0),
         })))
     }

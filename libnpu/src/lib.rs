@@ -60,13 +60,16 @@ mod wait;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use capabilities::{Capabilities, DataTypes, Geometry, Limits};
-pub use command::{Argument, Command, Dispatch, Operand, Slot};
+pub use command::{Argument, Command, Dispatch, Grid, Operand, Slot};
 pub use command_buffer::{CommandBuffer, Recorder};
 pub use counters::Counters;
 pub use device::{Device, Status};
 pub use discovery::{DeviceEntry, default_socket_path, list_devices};
 pub use error::{Error, ErrorKind, Result};
-pub use executable::Executable;
+pub use executable::{
+    EXECUTABLE_FORMAT, Executable, ExecutableFile, Kernel, KernelInfo, Occupancy, Parameter,
+    ParameterKind, common_isa, infer_format,
+};
 pub use fault::{Fault, FaultKind, Location};
 pub use fence::{Fence, Point};
 pub use memory::{Buffer, BufferOptions, HostMemory, PinError};

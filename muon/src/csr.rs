@@ -64,5 +64,7 @@ pub fn is_stall_counter(number: u32) -> bool {
 
 /// Whether a core has the register.
 pub fn exists(number: u32) -> bool {
-    NAMES.iter().any(|&(_, named)| named == number) || INERT.contains(&number) || is_stall_counter(number)
+    NAMES.iter().any(|&(_, named)| named == number)
+        || INERT.contains(&number)
+        || is_stall_counter(number)
 }

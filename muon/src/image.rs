@@ -67,6 +67,19 @@ impl Image {
     }
 }
 
+/// Adds `base` to the word at each of the [`Note::pointers`].
+pub fn rebase(segments: &mut [Segment], pointers: &[u32], base: u32) {
+    for &pointer in pointers {
+        let after = segments.partition_point(|segment| segment.address <= pointer);
+        let word = segments[..after].last_mut().and_then(|segment| {
+            segment.data.get_mut((pointer - segment.address) as usize..)?.first_chunk_mut()
+        });
+        if let Some(word) = word {
+            *word = u32::from_le_bytes(*word).wrapping_add(base).to_le_bytes();
+        }
+    }
+}
+
 /// A named place in an image.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Symbol {

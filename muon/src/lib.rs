@@ -22,6 +22,6 @@ mod text;
 #[cfg(feature = "write")]
 pub use assembler::{AssemblyError, assemble};
 pub use elf::{ElfError, MAX_FILE_SIZE, file_size};
-pub use image::{Image, ImageKind, Segment, Symbol, SymbolKind, Symbols};
+pub use image::{Image, ImageKind, Segment, Symbol, SymbolKind, Symbols, rebase};
 pub use instruction::*;
 pub use note::{Convention, Export, FORMAT, Note, Parameter, isa_name};

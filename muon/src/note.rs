@@ -10,7 +10,7 @@ use crate::launch::{MAX_BINDINGS, MAX_CONSTANTS};
 /// The name of the executable format.
 pub const FORMAT: &str = "radiance-muon-elf";
 pub(crate) const OWNER: &[u8] = b"Muon";
-pub(crate) const TYPE: u32 = 1;
+pub(crate) const TYPE: u32 = 0x4d55;
 /// It covers the note, and the start-up code's side of [`crate::launch`].
 pub(crate) const VERSION: u32 = 1;
 

@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use libnpu::{Buffer, Command, Counters, Device, Dispatch, Executable};
+use muon::ImageKind;
 
 use self::array::Layout;
 use self::report::Outcome;
@@ -26,7 +27,7 @@ NumPy has no bfloat16, so :bf16 converts from and to float32.
 Exit status: 0 for a pass or a finish with no verdict, 1 for a failing verdict, a fault or a
 timeout, 2 for bad input.")]
 pub struct Arguments {
-    /// A GPU-only or fused ELF file
+    /// An ELF file from `npu cc`, with a `main`, or from Radiance's toolchain
     file: PathBuf,
     /// Fill a variable from a file before the run
     #[arg(long, value_name = "SYMBOL=FILE")]
@@ -46,7 +47,12 @@ pub fn main(common: &Common, arguments: &Arguments) -> Result<ExitCode> {
     let timeout = arguments.timeout.as_deref().map(parse_timeout).transpose()?;
     let inputs = Variable::parse_all("--set", &arguments.set)?;
     let outputs = Variable::parse_all("--get", &arguments.get)?;
-    let (file, _) = input::read_program(&arguments.file)?;
+    let (file, image) = input::read_program(&arguments.file)?;
+    ensure!(
+        image.kind != ImageKind::Kernels,
+        "{:?} has kernels and no `main`; launch them through libnpu",
+        arguments.file
+    );
 
     let device = open_for(common, timeout)?;
     let program = device.load(&file)?;
@@ -72,7 +78,7 @@ pub fn main(common: &Common, arguments: &Arguments) -> Result<ExitCode> {
     check_writable(&outputs)?;
 
     let outcome = execute(&device, &program, timeout)?;
-    let status = report::print(common, &device, &outcome)?;
+    let status = report::print(common, &device, &outcome, image.note.is_none())?;
     for (output, layout, memory) in saves {
         save(output, layout.as_ref(), &memory)?;
     }

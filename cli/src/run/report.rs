@@ -26,7 +26,7 @@ impl Outcome {
         }
     }
 
-    fn detail(&self) -> String {
+    fn detail(&self, is_radiances: bool) -> String {
         match self {
             Self::Finished(counters) => match counters.warp_instructions() {
                 Some(instructions) => {
@@ -36,7 +36,7 @@ impl Outcome {
             },
             // Radiance's tests report a case or a count of errors above a set low bit.
             Self::Stopped(fault @ Fault { kind: FaultKind::Verdict(verdict), .. })
-                if verdict % 2 == 1 =>
+                if is_radiances && verdict % 2 == 1 =>
             {
                 format!("{fault} (case or error count {})", verdict >> 1)
             }
@@ -44,7 +44,7 @@ impl Outcome {
         }
     }
 
-    fn as_json(&self, device: &Device) -> Value {
+    fn as_json(&self, device: &Device, detail: &str) -> Value {
         let (counters, fault) = match self {
             Self::Finished(counters) => (Some(counters), None),
             Self::Stopped(fault) => (None, Some(fault)),
@@ -57,7 +57,7 @@ impl Outcome {
             "device": device.uri(),
             "emulated": device.capabilities().emulated,
             "result": self.result(),
-            "detail": self.detail(),
+            "detail": detail,
             "verdict": verdict.or((self.result() == "pass").then_some(0)),
             "location": fault.and_then(|fault| fault.location.as_ref()).map(|at| {
                 json!({ "pc": at.pc, "symbol": at.symbol, "core": at.core, "warp": at.warp, "lane": at.lane })
@@ -68,19 +68,25 @@ impl Outcome {
     }
 }
 
-pub fn print(common: &Common, device: &Device, outcome: &Outcome) -> Result<ExitCode> {
+/// `is_radiances` says that the program is from Radiance's toolchain, and follows its conventions.
+pub fn print(
+    common: &Common,
+    device: &Device,
+    outcome: &Outcome,
+    is_radiances: bool,
+) -> Result<ExitCode> {
+    let detail = outcome.detail(is_radiances);
     if common.json {
-        output::json(&outcome.as_json(device))?;
+        output::json(&outcome.as_json(device, &detail))?;
     } else {
         output::lines([format!(
-            "{} on {}: {}",
+            "{} on {}: {detail}",
             outcome.result(),
-            output::device_name(device),
-            outcome.detail()
+            output::device_name(device)
         )])?;
     }
     let Geometry { clusters, cores, .. } = device.capabilities().geometry;
-    if matches!(outcome, Outcome::Stopped(_)) && (clusters, cores) != (1, 2) {
+    if is_radiances && matches!(outcome, Outcome::Stopped(_)) && (clusters, cores) != (1, 2) {
         eprintln!("npu: note: Radiance's runtime assumes 1 cluster of 2 cores, unlike this device");
     }
     Ok(if matches!(outcome, Outcome::Finished(_)) { ExitCode::SUCCESS } else { FAILED.into() })

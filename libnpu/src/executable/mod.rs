@@ -1,19 +1,26 @@
 //! Programs in device memory.
 
+mod format;
+mod kernel;
+mod load;
+mod occupancy;
+
 use std::fmt;
 use std::sync::Arc;
 
-use muon::chip::{ARGUMENTS, RESET_PC, STACK_BYTES, STACK_TOP};
-use muon::{Image, ImageKind, Symbols};
-use uapi::hw::PAGE_SIZE;
+use muon::chip::RESET_PC;
+use muon::{ImageKind, Symbols};
 
+pub use self::format::{
+    EXECUTABLE_FORMAT, ExecutableFile, KernelInfo, Parameter, ParameterKind, common_isa,
+    infer_format,
+};
+pub use self::kernel::{Kernel, Occupancy};
+pub use self::occupancy::MAX_STACK_BYTES;
 use crate::context::Context;
-use crate::{Buffer, BufferOptions, Device, Error, ErrorKind, Result};
+use crate::{Buffer, Error, ErrorKind, Result};
 
-/// How many names an error offers in place of an unknown one.
-const SUGGESTIONS: usize = 12;
-
-/// A program that is loaded and ready for [`Command::dispatch`](crate::Command::dispatch).
+/// A loaded file: either [`Kernel`]s, or one program for [`Dispatch::new`](crate::Dispatch::new).
 ///
 /// Its variables keep their values from one dispatch to the next.
 #[derive(Clone)]
@@ -24,7 +31,11 @@ pub struct Executable {
 pub struct Program {
     kind: ImageKind,
     symbols: Symbols,
-    /// Radiance's argument area, then the image with its gaps.
+    /// From an address in the file to one on the device.
+    shift: u32,
+    pub race_free: bool,
+    kernels: Vec<kernel::Loaded>,
+    /// The image with its gaps; for a program, behind Radiance's argument area.
     memory: Buffer,
     _stacks: Buffer,
 }
@@ -34,59 +45,33 @@ impl Program {
         address
             .checked_sub(self.memory.address())
             .filter(|&offset| offset < self.memory.size() as u64)?;
-        self.symbols.describe(address.try_into().ok()?)
+        self.symbols.describe(u32::try_from(address).ok()? - self.shift)
+    }
+
+    pub fn context(&self) -> &Context {
+        &self.memory.context
+    }
+
+    pub fn has_kernels(&self) -> bool {
+        self.kind == ImageKind::Kernels
+    }
+
+    pub fn entry(&self) -> u64 {
+        if self.has_kernels() { self.shift } else { RESET_PC }.into()
     }
 }
 
-/// Executables.
-impl Device {
-    /// Loads one of Radiance's ELF files, GPU-only or fused.
-    ///
-    /// Those are all linked at the same address, so a context holds one at a time: another fails
-    /// with [`ErrorKind::AddressInUse`] until the first, and each buffer from it, is dropped.
-    pub fn load(&self, file: &[u8]) -> Result<Executable> {
-        let image = Image::parse(file)
-            .map_err(|error| Error::new(ErrorKind::BadExecutable, error.to_string()))?;
-
-        // A fused file does not say where its zeroed variables are, so the gaps are mapped too.
-        let memory = self.allocate_pages(ARGUMENTS.start.into(), image.extent().end.into())?;
-        for segment in &image.segments {
-            memory.write((segment.address - ARGUMENTS.start) as usize, &segment.data)?;
-        }
-        let stack_bytes =
-            self.capabilities().geometry.total_lanes().saturating_mul(STACK_BYTES.into());
-        let _stacks = self
-            .allocate_pages(u64::from(STACK_TOP).saturating_sub(stack_bytes), STACK_TOP.into())?;
-
-        let program =
-            Arc::new(Program { kind: image.kind, symbols: image.symbols, memory, _stacks });
-        self.context.add_program(&program);
-        Ok(Executable { program })
+/// The first few of some names, to offer in place of an unknown one.
+fn listing<'a>(names: impl Iterator<Item = &'a str>) -> Option<String> {
+    const SUGGESTIONS: usize = 12;
+    let mut names: Vec<_> = names.take(SUGGESTIONS + 1).collect();
+    if let Some(one_too_many) = names.get_mut(SUGGESTIONS) {
+        *one_too_many = "and more";
     }
-
-    fn allocate_pages(&self, start: u64, end: u64) -> Result<Buffer> {
-        let (start, end) = (start / PAGE_SIZE * PAGE_SIZE, end.next_multiple_of(PAGE_SIZE));
-        self.allocate_with((end - start) as usize, BufferOptions::new().at(start)).map_err(|error| {
-            if error.kind() != ErrorKind::AddressInUse {
-                return error;
-            }
-            let message = format!(
-                "the program needs {start:#x} to {end:#x}; drop the executable or buffer that is there"
-            );
-            Error::new(ErrorKind::AddressInUse, message)
-        })
-    }
+    (!names.is_empty()).then(|| names.join(", "))
 }
 
 impl Executable {
-    pub(crate) fn context(&self) -> &Context {
-        &self.program.memory.context
-    }
-
-    pub(crate) fn entry(&self) -> u64 {
-        RESET_PC.into()
-    }
-
     /// The memory of the variable called `name`.
     pub fn symbol(&self, name: &str) -> Result<Buffer> {
         let mut matches = self.program.symbols.all().iter().filter(|symbol| symbol.name == name);
@@ -103,25 +88,18 @@ impl Executable {
                 "symbol {name:?} has no size; give its address, {address:#x}, and a size"
             )));
         }
-        self.memory(address.into(), symbol.size as usize)
+        self.memory(u64::from(self.program.shift) + u64::from(address), symbol.size as usize)
     }
 
     fn unknown_symbol(&self, name: &str) -> Error {
-        let variables = self.program.symbols.variables();
-        let mut names: Vec<_> =
-            variables.take(SUGGESTIONS + 1).map(|symbol| symbol.name.as_str()).collect();
-        if let Some(one_too_many) = names.get_mut(SUGGESTIONS) {
-            *one_too_many = "and more";
-        }
-        let remedy = match self.program.kind {
-            ImageKind::Fused => {
-                "a fused file has none, so use the GPU-only file or an address".to_owned()
-            }
-            ImageKind::GpuOnly if names.is_empty() => {
-                "the file names no variables; was it stripped?".to_owned()
-            }
-            ImageKind::GpuOnly => format!("the variables are {}", names.join(", ")),
-        };
+        let remedy =
+            match listing(self.program.symbols.variables().map(|symbol| symbol.name.as_str())) {
+                Some(names) => format!("the variables are {names}"),
+                None if self.program.kind == ImageKind::Fused => {
+                    "a fused file has none, so use the GPU-only file or an address".to_owned()
+                }
+                None => "the file names no variables; was it stripped?".to_owned(),
+            };
         Error::new(ErrorKind::NotFound, format!("no symbol {name:?}: {remedy}"))
     }
 

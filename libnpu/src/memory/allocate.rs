@@ -30,6 +30,7 @@ const CONTROL: Placement = Placement { flags: BUFFER_COHERENT | BUFFER_CONTROL, 
 pub struct BufferOptions {
     read_only: bool,
     address: Option<u64>,
+    unshared: bool,
 }
 
 impl BufferOptions {
@@ -135,6 +136,11 @@ impl Device {
     /// Allocates `size` zeroed bytes, read-only or at a chosen address.
     pub fn allocate_with(&self, size: usize, options: BufferOptions) -> Result<Buffer> {
         Ok(Buffer::new(&self.context, self.context.allocate(size, options)?, size))
+    }
+
+    /// Allocates whole pages, which share nothing and have unmapped pages on either side.
+    pub(crate) fn allocate_pages(&self, size: usize) -> Result<Buffer> {
+        self.allocate_with(size, BufferOptions { unshared: true, ..BufferOptions::new() })
     }
 
     /// Hands `memory` to the device with no copy. [`Buffer::release`] gives it back.

@@ -1,0 +1,158 @@
+//! Compiles C for the device, with a stock clang and our linker.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::{env, fs};
+
+use muon::Image;
+pub use muon::link::Options as LinkOptions;
+
+use crate::linker::{self, Error::File};
+use crate::tools;
+
+/// Names the clang to use.
+const CLANG: &str = "NPU_CLANG";
+/// The first with Zfinx.
+const OLDEST_CLANG: u32 = 17;
+const NEWEST_CLANG_SOUGHT: u32 = 30;
+
+/// What every object for the device is compiled with.
+pub const TARGET_FLAGS: &[&str] = &[
+    "--target=riscv32-unknown-elf",
+    "-march=rv32im_zfinx",
+    "-mabi=ilp32",
+    "-mno-relax",
+    "-nostdlibinc",
+    "-fno-math-errno",
+    // The linker drops code, and bounds stacks, a section at a time.
+    "-ffunction-sections",
+    "-fdata-sections",
+    // Keeps the optimiser from copying a `join` or a barrier into the arms of a branch.
+    "-Xclang",
+    "-fconvergent-functions",
+];
+
+/// What to build.
+#[derive(Clone, Debug, Default)]
+pub struct Job {
+    /// C and assembly files, and objects.
+    pub inputs: Vec<PathBuf>,
+    /// The ELF file to write.
+    pub output: PathBuf,
+    /// For clang, after ours.
+    pub flags: Vec<OsString>,
+    /// For the linker.
+    pub link: LinkOptions,
+}
+
+/// Why nothing was built.
+#[derive(Debug, thiserror::Error)]
+#[expect(missing_docs, reason = "the messages say it")]
+pub enum Error {
+    #[error(transparent)]
+    Link(#[from] linker::Error),
+    #[error(
+        "cannot find clang {OLDEST_CLANG} or later; install one (Debian: clang-19), or set {CLANG}"
+    )]
+    NoClang,
+    #[error("{CLANG} names {0:?}, which is not clang {OLDEST_CLANG} or later")]
+    WrongClang(PathBuf),
+    #[error("{0:?} is not a .c, .s, .S or .o file")]
+    UnknownInput(PathBuf),
+    #[error("the output {0:?} would replace a source file")]
+    OutputIsSource(PathBuf),
+    #[error("clang could not compile {0:?}")]
+    Compile(PathBuf),
+}
+
+/// `NPU_CLANG`, or else the first `clang` or `clang-N` on `PATH` that is new enough.
+pub fn find_clang() -> Result<PathBuf, Error> {
+    if let Some(named) = env::var_os(CLANG).filter(|name| !name.is_empty()).map(PathBuf::from) {
+        return if is_new_enough(&named) { Ok(named) } else { Err(Error::WrongClang(named)) };
+    }
+    let numbered =
+        (OLDEST_CLANG..=NEWEST_CLANG_SOUGHT).rev().map(|version| format!("clang-{version}"));
+    let mut found =
+        ["clang".to_owned()].into_iter().chain(numbered).filter_map(|name| tools::on_path(&name));
+    found.find(|clang| is_new_enough(clang)).ok_or(Error::NoClang)
+}
+
+fn is_new_enough(clang: &Path) -> bool {
+    let major = || {
+        let output = Command::new(clang).arg("--version").output().ok()?;
+        let (_, version) = str::from_utf8(&output.stdout).ok()?.split_once("clang version ")?;
+        version.split('.').next()?.parse::<u32>().ok()
+    };
+    major().is_some_and(|major| major >= OLDEST_CLANG)
+}
+
+fn is_source(path: &Path) -> bool {
+    path.extension()
+        .is_some_and(|extension| ["c", "s", "S"].iter().any(|known| extension == *known))
+}
+
+impl Job {
+    /// Builds the output, and gives what is in it. Clang's messages go to standard error.
+    pub fn run(&self) -> Result<Image, Error> {
+        self.check()?;
+        let folder =
+            tempfile::tempdir().map_err(|error| File("write in", env::temp_dir(), error))?;
+        let (header, object) = (folder.path().join("muon.h"), folder.path().join("object.o"));
+        fs::write(&header, muon::link::HEADER).map_err(|error| File("write", header, error))?;
+
+        let clang =
+            self.inputs.iter().any(|input| is_source(input)).then(find_clang).transpose()?;
+        let mut objects = Vec::new();
+        for input in &self.inputs {
+            let bytes = match clang.as_ref().filter(|_| is_source(input)) {
+                Some(clang) => {
+                    self.compile(clang, folder.path(), input, &object)?;
+                    let bytes = linker::read(&object)?;
+                    // So that it cannot be taken for the next one's, if a flag stops clang early.
+                    fs::remove_file(&object)
+                        .map_err(|error| File("remove", object.clone(), error))?;
+                    bytes
+                }
+                None => linker::read(input)?,
+            };
+            objects.push((input.display().to_string(), bytes));
+        }
+        Ok(linker::write(&objects, self.link, &self.output)?)
+    }
+
+    fn check(&self) -> Result<(), Error> {
+        let output = self.output.canonicalize().ok();
+        for input in &self.inputs {
+            let found = input.canonicalize().map_err(|error| File("read", input.clone(), error))?;
+            if !is_source(input) && input.extension().is_none_or(|extension| extension != "o") {
+                return Err(Error::UnknownInput(input.clone()));
+            }
+            if output == Some(found) || output.as_deref().is_some_and(is_source) {
+                return Err(Error::OutputIsSource(self.output.clone()));
+            }
+        }
+        Ok(())
+    }
+
+    fn compile(
+        &self,
+        clang: &Path,
+        include: &Path,
+        source: &Path,
+        object: &Path,
+    ) -> Result<(), Error> {
+        // Clang would take a name that starts with - or @ for something else.
+        let is_plain = !matches!(source.as_os_str().as_encoded_bytes().first(), Some(b'-' | b'@'));
+        let name = if is_plain { source.to_owned() } else { Path::new(".").join(source) };
+        let mut command = Command::new(clang);
+        // The linker reads kernels' parameters from the debug information.
+        command
+            .args(TARGET_FLAGS)
+            .args(["-O2", "-g", "-Wno-unused-command-line-argument", "-isystem"])
+            .arg(include);
+        command.args(&self.flags).args(["-c", "-o"]).arg(object).arg(name).stdin(Stdio::null());
+        let status = command.status().map_err(|error| File("run", clang.to_owned(), error))?;
+        if status.success() { Ok(()) } else { Err(Error::Compile(source.to_owned())) }
+    }
+}

@@ -1,0 +1,98 @@
+//! The program that `iree-compile` calls as its linker, with the command line of `lld`.
+
+use std::ffi::OsString;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode};
+use std::{env, fs, io};
+
+use muon::link::{self, LinkError, Object};
+use muon::{ElfError, Image, MAX_FILE_SIZE};
+
+use crate::tools;
+
+/// Names the `lld` that gets objects for other processors.
+const HOST_LINKER: &str = "NPU_HOST_LINKER";
+
+/// Why nothing was linked.
+#[derive(Debug, thiserror::Error)]
+#[expect(missing_docs, reason = "the messages say it")]
+pub enum Error {
+    #[error("cannot {0} {1:?}: {2}")]
+    File(&'static str, PathBuf, io::Error),
+    #[error(transparent)]
+    Link(#[from] LinkError),
+    #[error(transparent)]
+    Elf(#[from] ElfError),
+    #[error("usage as a linker: npu -flavor gnu -o OUTPUT OBJECT.o...")]
+    Usage,
+    #[error(
+        "an object for the host needs iree-lld or ld.lld; put one on PATH, or set {HOST_LINKER}"
+    )]
+    NoHostLinker,
+}
+
+/// Whether a program's arguments are meant for a linker.
+pub fn is_invocation(arguments: &[OsString]) -> bool {
+    arguments.first().is_some_and(|first| first == "-flavor")
+}
+
+/// Links RV32 objects for the device. The compiler also links code that it runs itself, to fold
+/// constants, and that goes on to a real `lld`.
+pub fn run(arguments: &[OsString]) -> Result<ExitCode, Error> {
+    let output = &arguments.windows(2).find(|pair| pair[0] == "-o").ok_or(Error::Usage)?[1];
+    let paths = arguments.iter().filter(|&word| word != output).map(Path::new);
+    let paths = paths.filter(|path| path.extension().is_some_and(|extension| extension == "o"));
+    let objects = paths.map(|path| Ok((path.display().to_string(), read(path)?)));
+    let objects: Vec<_> = objects.collect::<Result<_, Error>>()?;
+
+    if link::is_rv32(&objects.first().ok_or(Error::Usage)?.1) {
+        write(&objects, link::Options::default(), Path::new(output))?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    let named = env::var_os(HOST_LINKER).map(PathBuf::from);
+    let beside_compiler =
+        || tools::iree_lld(&tools::iree("iree-compile", Path::new(tools::STOCK_BUILD)).ok()?);
+    let on_path = || ["iree-lld", "ld.lld"].into_iter().find_map(tools::on_path);
+    let linker = named.or_else(beside_compiler).or_else(on_path).ok_or(Error::NoHostLinker)?;
+    let status = Command::new(&linker).args(arguments).status();
+    let status = status.map_err(|error| Error::File("run", linker, error))?;
+    Ok(if status.success() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+/// Reads no more than it takes for the linker to find a file too large.
+pub(crate) fn read(path: &Path) -> Result<Vec<u8>, Error> {
+    let mut bytes = Vec::new();
+    let outcome =
+        fs::File::open(path).and_then(|file| file.take(MAX_FILE_SIZE + 1).read_to_end(&mut bytes));
+    outcome.map(|_| bytes).map_err(|error| Error::File("read", path.into(), error))
+}
+
+/// Links objects, each with the name that messages give it, into a file.
+pub(crate) fn write(
+    objects: &[(String, Vec<u8>)],
+    options: link::Options,
+    output: &Path,
+) -> Result<Image, Error> {
+    let objects: Vec<_> = objects.iter().map(|(name, bytes)| Object { name, bytes }).collect();
+    let image = link::link(&objects, options)?;
+    replace(output, &image.to_elf()?)
+        .map_err(|error| Error::File("write", output.into(), error))?;
+    Ok(image)
+}
+
+/// An old file stays until the new one is whole.
+fn replace(path: &Path, contents: &[u8]) -> io::Result<()> {
+    use std::os::unix::fs::PermissionsExt;
+
+    if path.symlink_metadata().is_ok_and(|found| !found.is_file()) {
+        return fs::write(path, contents);
+    }
+    let folder = std::path::absolute(path)?.parent().map(Path::to_owned).unwrap_or_default();
+    // Its own error would name the temporary file.
+    let file =
+        tempfile::Builder::new().permissions(fs::Permissions::from_mode(0o666)).tempfile_in(folder);
+    let file = file.map_err(|error| io::Error::from(error.kind()))?;
+    fs::write(&file, contents)?;
+    file.persist(path).map(drop).map_err(|error| error.error)
+}
