@@ -13,6 +13,8 @@
 #define MUON_PASTE_(a, b) a##b
 #define MUON_NAME_(a, b) MUON_PASTE_(a, b)
 #define MUON_SECTION_(name) __attribute__((section(name "." MUON_TEXT_(__COUNTER__))))
+#define MUON_KERNEL_(lanes, warps) \
+    __attribute__((used)) MUON_SECTION_(".text.muon.kernel." #lanes "." MUON_TEXT_(warps))
 #define MUON_CSR_(number) \
     __extension__({ uint32_t value_; __asm__("csrr %0, " #number : "=r"(value_)); value_; })
 
@@ -21,9 +23,9 @@
 #define MUON_LANES 16
 
 /* Each warp runs the function on all its lanes, which must branch alike: see MUON_IF. */
-#define MUON_KERNEL(warps) MUON_SECTION_(".text.muon.kernel.16." MUON_TEXT_(warps))
+#define MUON_KERNEL(warps) MUON_KERNEL_(16, warps)
 /* Each warp runs the function on one lane, so any C will do. */
-#define MUON_SCALAR_KERNEL(warps) MUON_SECTION_(".text.muon.kernel.1." MUON_TEXT_(warps))
+#define MUON_SCALAR_KERNEL(warps) MUON_KERNEL_(1, warps)
 
 /* Where the code is running. A dimension is 0, 1 or 2. */
 

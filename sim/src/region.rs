@@ -5,9 +5,10 @@
 use std::ffi::c_void;
 use std::ptr::NonNull;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64, Ordering};
 
 use memmap2::{MmapOptions, MmapRaw};
+use muon::Width;
 use zerocopy::{FromBytes, IntoBytes};
 
 /// A range of host memory.
@@ -96,6 +97,11 @@ unsafe fn move_bytes(target: *mut u8, source: *const u8, size: usize) {
 
 type Memmove = unsafe extern "C" fn(*mut c_void, *const c_void, usize) -> *mut c_void;
 
+#[inline]
+fn aligned(at: NonNull<u8>, width: Width) -> Option<*mut u8> {
+    (at.addr().get() & (width as usize - 1) == 0).then_some(at.as_ptr())
+}
+
 /// Part of a [`Region`], which it keeps mapped. An access that is out of bounds, or a write to
 /// read-only memory, does nothing and gives `None`.
 #[derive(Clone)]
@@ -169,6 +175,39 @@ impl Span {
         Some(())
     }
 
+    /// Reads a naturally aligned value.
+    #[inline]
+    pub fn load_narrow(&self, offset: usize, width: Width) -> Option<u32> {
+        let at = aligned(self.at(offset, width as usize)?, width)?;
+        // SAFETY: it is aligned, in bounds and mapped; an atomic tolerates other writers, and a
+        // relaxed load is allowed on read-only memory.
+        Some(unsafe {
+            match width {
+                Width::Byte => AtomicU8::from_ptr(at).load(Ordering::Relaxed).into(),
+                Width::Half => AtomicU16::from_ptr(at.cast()).load(Ordering::Relaxed).into(),
+                Width::Word => AtomicU32::from_ptr(at.cast()).load(Ordering::Relaxed),
+            }
+        })
+    }
+
+    /// Writes the low bytes of `value` to a naturally aligned place.
+    #[inline]
+    pub fn store_narrow(&self, offset: usize, width: Width, value: u32) -> Option<()> {
+        let at = aligned(self.at_for_writing(offset, width as usize)?, width)?;
+        // SAFETY: it is aligned, in bounds and writable; an atomic tolerates other writers.
+        unsafe {
+            match width {
+                Width::Byte => AtomicU8::from_ptr(at).store(value as u8, Ordering::Relaxed),
+                Width::Half => {
+                    AtomicU16::from_ptr(at.cast()).store(value as u16, Ordering::Relaxed)
+                }
+                Width::Word => AtomicU32::from_ptr(at.cast()).store(value, Ordering::Relaxed),
+            }
+        }
+        Some(())
+    }
+
+    #[inline]
     fn word(&self, offset: usize) -> Option<&AtomicU64> {
         let word = self.at(offset, size_of::<u64>())?.cast::<u64>();
         // SAFETY: it is aligned and stays mapped while `self` lives; an atomic tolerates other
@@ -177,6 +216,7 @@ impl Span {
     }
 
     /// Reads an aligned word in one piece, before any later access.
+    #[inline]
     pub fn load(&self, offset: usize) -> Option<u64> {
         // Only a relaxed load is allowed on read-only memory.
         let value = self.word(offset)?.load(Ordering::Relaxed);

@@ -8,6 +8,7 @@ mod instructions;
 mod kernels;
 mod memory;
 mod queues;
+mod race_free;
 mod transfers;
 mod warps;
 mod wild;

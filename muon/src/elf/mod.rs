@@ -5,7 +5,9 @@ mod read;
 mod write;
 
 pub use read::file_size;
-pub(crate) use read::{machine_name, printable};
+#[cfg(feature = "link")]
+pub(crate) use read::machine_name;
+pub(crate) use read::printable;
 
 use crate::chip::{IMAGE, RESET_PC};
 use crate::note;

@@ -107,7 +107,8 @@ pub fn link(objects: &[Object], options: Options) -> Result<Image> {
         }
         None => (kernel::roots(&inputs)?, 0),
     };
-    let (kind, start, base) = match (roots.is_empty(), inputs.global("main").is_some()) {
+    let main = inputs.global("main").map(|main| inputs.code_section(main)).transpose()?;
+    let (kind, start, base) = match (roots.is_empty(), main.is_some()) {
         (true, true) => (ImageKind::GpuOnly, "muon_start_main", RESET_PC),
         (false, false) => (ImageKind::Kernels, "muon_start_kernel", 0),
         (true, false) => refuse!("nothing to run; define `int main(void)` or mark a MUON_KERNEL"),

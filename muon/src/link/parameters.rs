@@ -57,7 +57,9 @@ fn read(
         let mut children = tree.root()?.children();
         while let Some(child) = children.next()? {
             let entry = child.entry();
+            // A file with only line tables names functions too, but marks none as external.
             if entry.tag() == gimli::DW_TAG_subprogram
+                && entry.attr(gimli::DW_AT_external)?.is_some()
                 && entry.attr(gimli::DW_AT_declaration)?.is_none()
             {
                 signatures.insert(name(unit, entry)?, signature(unit, child)?);

@@ -34,6 +34,11 @@ impl Core {
         })
     }
 
+    #[inline]
+    pub fn is_runnable(&self, warp: usize) -> bool {
+        self.live & !self.waiting & (1 << warp) != 0
+    }
+
     /// Starts each idle warp below `count`.
     pub fn spawn(&mut self, count: u32, pc: u32) {
         for (index, warp) in self.warps.iter_mut().enumerate().take(count as usize) {

@@ -1,7 +1,7 @@
 //! Runs one instruction on one warp.
 
 use muon::chip::INSTRUCTION_BYTES;
-use muon::{CsrOp, Extension, FloatOp, Format, Instruction, Op, Rounding, Space, Width};
+use muon::{CsrOp, FloatOp, Format, Instruction, Op, Rounding, Space, Width};
 use sequencer::{AccessError, Position, Tally};
 use uapi::hw::{FAULT_DIVERGENCE, FAULT_INSTRUCTION, FAULT_MISALIGNED, FAULT_VERDICT, Fault};
 
@@ -90,7 +90,7 @@ impl Execution<'_> {
             Op::Load(space, width, extension) => {
                 self.each_address(width, |this, lane, address| {
                     let value = this.load(space, address, width)?;
-                    this.warp().set(rd, lane, extend(value, width, extension));
+                    this.warp().set(rd, lane, integer::extend(value, width, extension));
                     Ok(())
                 })?;
             }
@@ -225,13 +225,5 @@ impl Execution<'_> {
         let stride = u32::from(csr::counts_lanes(number));
         self.warp().set_active(rd, |_, lane| old + stride * lane as u32);
         Ok(())
-    }
-}
-
-fn extend(value: u32, width: Width, extension: Extension) -> u32 {
-    match (extension, width) {
-        (Extension::Sign, Width::Byte) => value as i8 as u32,
-        (Extension::Sign, Width::Half) => value as i16 as u32,
-        _ => value,
     }
 }

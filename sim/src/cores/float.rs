@@ -75,6 +75,12 @@ pub fn compute(op: FloatOp, format: Format, mode: Rounding, registers: [u32; 3])
     (pack(value, format), flags)
 }
 
+/// The register for a result that the host computed, whose NaNs are not the device's.
+#[inline]
+pub fn canonical(value: f32) -> u32 {
+    if value.is_nan() { CANONICAL_NAN } else { value }.to_bits()
+}
+
 /// A bfloat16 number is the top half of a single.
 #[inline]
 fn unpack(register: u32, format: Format) -> f32 {

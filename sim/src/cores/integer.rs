@@ -1,6 +1,6 @@
 //! RV32IM arithmetic and comparisons.
 
-use muon::{Condition, IntegerOp};
+use muon::{Condition, Extension, IntegerOp, Width};
 
 #[inline]
 pub fn compute(op: IntegerOp, a: u32, b: u32) -> u32 {
@@ -38,5 +38,15 @@ pub fn holds(condition: Condition, a: u32, b: u32) -> bool {
         Condition::Ge => (a as i32) >= (b as i32),
         Condition::Ltu => a < b,
         Condition::Geu => a >= b,
+    }
+}
+
+/// Fills a register from a narrow load.
+#[inline]
+pub fn extend(value: u32, width: Width, extension: Extension) -> u32 {
+    match (extension, width) {
+        (Extension::Sign, Width::Byte) => value as i8 as u32,
+        (Extension::Sign, Width::Half) => value as i16 as u32,
+        _ => value,
     }
 }

@@ -1,15 +1,18 @@
 //! Radiance's Muon cores, as an interpreter.
 //!
 //! Radiance's own programs contain races that only near-lockstep timing hides, so the cores take
-//! turns at every instruction, and so do the warps of a core. The result is deterministic. Caches
-//! are not modelled: every access is visible at once.
+//! turns at every instruction, and so do the warps of a core. Only in a race-free dispatch does
+//! a warp get a long turn. Either way the result is deterministic. Caches are not modelled: every
+//! access is visible at once.
 
 mod cluster;
 mod csr;
+mod decoder;
 mod execute;
 mod float;
 mod integer;
 mod rounding;
+mod scalar;
 mod warp;
 
 use std::task::Poll;
@@ -20,6 +23,7 @@ use sequencer::{AccessError, Launch, Position, Tally};
 use uapi::hw::{FAULT_DEADLOCK, FAULT_INSTRUCTION, FAULT_MISALIGNED, Fault};
 
 use self::cluster::Cluster;
+use self::decoder::Decoder;
 use self::execute::{Execution, Trap};
 use crate::Config;
 use crate::mmu::{Access, AddressSpace};
@@ -27,12 +31,13 @@ use crate::region::Span;
 
 /// Instructions between looks at the rings and the driver's commands.
 const SLICE_INSTRUCTIONS: u64 = 2048;
-const DECODED_ENTRIES: usize = 8192;
+/// The same for a race-free dispatch, whose instructions are several times quicker.
+const TURN_INSTRUCTIONS: u64 = 16384;
 
 pub struct Gpu {
     clusters: Vec<Cluster>,
-    /// Words and their meaning, by address. Every fetch compares the word, so code may change.
-    decoded: Vec<(u64, Option<Instruction>)>,
+    decoder: Decoder,
+    race_free: bool,
     tally: Tally,
     /// Rounds since the dispatch began, which stand in for cycles.
     rounds: u64,
@@ -42,7 +47,8 @@ impl Gpu {
     pub fn new(config: Config) -> Self {
         Self {
             clusters: (0..config.clusters).map(|id| Cluster::new(id, config.cores)).collect(),
-            decoded: vec![(0, Instruction::decode(0)); DECODED_ENTRIES],
+            decoder: Decoder::new(),
+            race_free: false,
             tally: Tally::default(),
             rounds: 0,
         }
@@ -57,7 +63,7 @@ impl Gpu {
         for cluster in &mut self.clusters {
             cluster.start(launch.entry, launch.argument);
         }
-        (self.tally, self.rounds) = (Tally::default(), 0);
+        (self.tally, self.rounds, self.race_free) = (Tally::default(), 0, launch.race_free);
     }
 
     pub fn run_slice(&mut self, space: &mut AddressSpace) -> Poll<Result<Tally, Fault>> {
@@ -94,25 +100,43 @@ impl Gpu {
         })
     }
 
-    /// Runs one instruction on each core that has a runnable warp.
+    /// Gives a turn to one warp of each core that has a runnable one.
     fn run_round(&mut self, space: &mut AddressSpace) -> Result<(), Fault> {
-        self.rounds += 1;
+        let cores = self.clusters.iter().map(|cluster| cluster.cores.len() as u64).sum::<u64>();
+        let turn = if self.race_free { TURN_INSTRUCTIONS / cores } else { 1 };
+        let start = self.rounds;
         for cluster in &mut self.clusters {
             for core in 0..cluster.cores.len() {
                 let Some(warp) = cluster.cores[core].schedule() else {
                     continue;
                 };
-                let pc = cluster.cores[core].warps[warp].pc;
-                let (tally, cycle) = (&mut self.tally, self.rounds);
-                let outcome =
-                    fetch(&mut self.decoded, space, pc).and_then(|(word, instruction)| {
+                let mut done = 0;
+                while done < turn && cluster.cores[core].is_runnable(warp) {
+                    let (decoder, tally) = (&mut self.decoder, &mut self.tally);
+                    if self.race_free {
+                        let quick = scalar::run(
+                            &mut cluster.cores[core],
+                            warp,
+                            decoder,
+                            space,
+                            turn - done - 1,
+                        );
+                        tally.warp_instructions += quick;
+                        tally.lane_instructions += quick;
+                        done += quick;
+                    }
+                    done += 1;
+                    let (pc, cycle) = (cluster.cores[core].warps[warp].pc, start + done);
+                    let outcome = fetch(decoder, space, pc).and_then(|(word, instruction)| {
                         Execution { cluster, core, warp, space, tally, cycle, word, instruction }
                             .run()
                     });
-                outcome.map_err(|trap| {
-                    let core = (cluster.id as usize * cluster.cores.len() + core) as u16;
-                    trap.at(Position { pc, core, warp: warp as u16 })
-                })?;
+                    outcome.map_err(|trap| {
+                        let core = (cluster.id as usize * cluster.cores.len() + core) as u16;
+                        trap.at(Position { pc, core, warp: warp as u16 })
+                    })?;
+                }
+                self.rounds = self.rounds.max(start + done);
             }
         }
         Ok(())
@@ -121,7 +145,7 @@ impl Gpu {
 
 #[inline]
 fn fetch(
-    decoded: &mut [(u64, Option<Instruction>)],
+    decoder: &mut Decoder,
     space: &mut AddressSpace,
     pc: u32,
 ) -> Result<(u64, Instruction), Trap> {
@@ -129,9 +153,5 @@ fn fetch(
         return Err(AccessError { kind: FAULT_MISALIGNED, address: pc.into() }.into());
     }
     let word = space.access(pc.into(), Access::Fetch, Span::load)?;
-    let entry = &mut decoded[(pc / INSTRUCTION_BYTES) as usize % DECODED_ENTRIES];
-    if entry.0 != word {
-        *entry = (word, Instruction::decode(word));
-    }
-    Ok((word, entry.1.ok_or(Trap::new(FAULT_INSTRUCTION, word))?))
+    Ok((word, decoder.decode(pc, word).instruction.ok_or(Trap::new(FAULT_INSTRUCTION, word))?))
 }

@@ -1,0 +1,124 @@
+//! A race-free dispatch may run by a quicker route, which must give what lockstep gives.
+
+use libnpu::{Command, Dispatch, Fault};
+use muon::{Image, Instruction, Note, Op, assemble};
+use npu_tests::*;
+use proptest::prelude::*;
+use proptest::test_runner::{RngSeed, TestRunner};
+
+const BODY_WORDS: usize = 48;
+/// The body works on x8 to x15, and x16 points to the state.
+const REGISTERS: std::ops::Range<u8> = 8..16;
+const STATE_WORDS: usize = 32;
+
+/// Loads the registers and `frm` from the state, runs the body, and stores them with the flags.
+fn frame() -> Image {
+    let each =
+        |op: &str| REGISTERS.map(|r| format!("{op} x{r}, {}(x16);", 4 * r)).collect::<String>();
+    let (load, store, body) = (each("lw"), each("sw"), "nop;".repeat(BODY_WORDS + 4));
+    assemble(&format!(
+        "csrr t0, mhartid; sltiu t0, t0, 1; tmc t0
+         lw x16, 0(a0); lw t0, 0(x16); csrrw zero, frm, t0; {load}
+         body: {body}
+         {store} csrr t0, fflags; sw t0, 0(x16); csrr t0, minstret; sw t0, 4(x16); tmc zero"
+    ))
+    .unwrap()
+}
+
+fn instruction() -> impl Strategy<Value = u64> {
+    let opcodes = vec![
+        0x03_u64, 0x13, 0x17, 0x23, 0x33, 0x37, 0x43, 0x47, 0x4b, 0x4f, 0x53, 0x53, 0x53, 0x63,
+        0x6f,
+    ];
+    let legal = |(opcode, bits, registers): (u64, u64, [u8; 4])| {
+        // Most words are illegal, so step through the functions from a random one.
+        let word = |step: u64| {
+            (bits.wrapping_add(step << 52 | step << 17)) & 0x07f0_00ff_300e_0000 | opcode
+        };
+        let old = (0..128).find_map(|step| Instruction::decode(word(step)))?;
+        let [rd, rs1, rs2, rs3] = registers.map(|register| REGISTERS.start + register % 8);
+        let new = Instruction { rd, rs1, rs2, rs3, ..old };
+        // One access in sixty-four may be misaligned.
+        let place =
+            |width| bits as u32 % 128 & if bits >> 8 & 63 == 0 { !0 } else { !(width as u32 - 1) };
+        match old.op {
+            Op::Load(_, width, _) | Op::Store(_, width) => {
+                Instruction { rs1: 16, imm: place(width), ..new }
+            }
+            Op::Branch(_) | Op::Jal => Instruction { imm: 8 + bits as u32 % 4 * 8, ..new },
+            _ => new,
+        }
+        .encode()
+    };
+    (prop::sample::select(opcodes), any::<u64>(), any::<[u8; 4]>())
+        .prop_filter_map("illegal", legal)
+}
+
+fn value() -> impl Strategy<Value = u32> {
+    let edges = vec![
+        0,
+        1,
+        u32::MAX,
+        0x8000_0000,
+        0x7f80_0000,
+        0xff80_0000,
+        0x7fa0_0001,
+        0xffc1_2345,
+        0x7f7f_ffff,
+        0x0080_0000,
+    ];
+    prop_oneof![prop::sample::select(edges), any::<u32>(), (-9.0_f32..9.0).prop_map(f32::to_bits)]
+}
+
+#[test]
+fn random_programs_give_the_same_state_and_the_same_faults() {
+    let note = Note {
+        isa: "muon".into(),
+        race_free: true,
+        constants: 0,
+        pointers: vec![],
+        exports: vec![],
+    };
+    let sides = [None, Some(note)].map(|note| {
+        let (rig, image) = (Rig::open(), Image { note, ..frame() });
+        let program = rig.load(&image.to_elf().unwrap()).unwrap();
+        let body = image.symbols.all().iter().find(|symbol| symbol.name == "body").unwrap();
+        let body = program.memory(body.address.into(), 8 * BODY_WORDS).unwrap();
+        (rig.allocate(4 * STATE_WORDS).unwrap(), body, program, rig)
+    });
+    let config = ProptestConfig {
+        cases: 400,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..Default::default()
+    };
+    let cases = (
+        prop::collection::vec(instruction(), BODY_WORDS),
+        prop::collection::vec(value(), STATE_WORDS - 1),
+        prop_oneof![3 => Just(0_u32), 1 => 0..5_u32],
+    );
+    let outcome = TestRunner::new(config).run(&cases, |(code, values, rounding)| {
+        let [lockstep, race_free] = sides.each_ref().map(|(state, body, program, rig)| {
+            body.write(0, &code.iter().flat_map(|word| word.to_le_bytes()).collect::<Vec<_>>())
+                .unwrap();
+            state
+                .write(
+                    0,
+                    &[rounding]
+                        .iter()
+                        .chain(&values)
+                        .flat_map(|word| word.to_le_bytes())
+                        .collect::<Vec<_>>(),
+                )
+                .unwrap();
+            let outcome =
+                rig.run(&[Command::dispatch(Dispatch::new(program).arguments(&[state.into()]))]);
+            rig.restart().unwrap();
+            let fault = outcome.err().map(|error| error.fault().cloned().unwrap());
+            (words(state), fault.map(|Fault { kind, location, .. }| (kind, location)))
+        });
+        prop_assert_eq!(lockstep, race_free);
+        Ok(())
+    });
+    outcome.unwrap();
+}

@@ -1,0 +1,55 @@
+//! C code through clang and our linker, on the device that `NPU_DEVICE` names.
+
+mod helpers;
+mod kernels;
+mod language;
+mod linking;
+mod metadata;
+mod runtime;
+
+use compile::cc::Job;
+use libnpu::{Argument, Buffer, Command, Dispatch, Executable, Grid};
+use npu_tests::Rig;
+
+/// Compiles and links `sources`, each behind `#include <muon.h>`.
+fn try_build(sources: &[&str], flags: &str) -> Result<Vec<u8>, String> {
+    let folder = tempfile::tempdir().unwrap();
+    let write = |(index, source)| {
+        let path = folder.path().join(format!("{index}.c"));
+        std::fs::write(&path, format!("#include <muon.h>\n{source}")).unwrap();
+        path
+    };
+    let job = Job {
+        inputs: sources.iter().enumerate().map(write).collect(),
+        output: folder.path().join("out"),
+        flags: "-Wall -Wextra -Werror"
+            .split(' ')
+            .chain(flags.split_whitespace())
+            .map(Into::into)
+            .collect(),
+        ..Job::default()
+    };
+    job.run().map_err(|error| error.to_string())?;
+    Ok(std::fs::read(job.output).unwrap())
+}
+
+#[track_caller]
+fn build(source: &str, flags: &str) -> Vec<u8> {
+    try_build(&[source], flags).unwrap()
+}
+
+fn launch<'a>(
+    rig: &Rig,
+    executable: &Executable,
+    name: &str,
+    grid: impl Into<Grid<'a>>,
+    arguments: &[Argument],
+) -> libnpu::Result<()> {
+    let kernel = executable.kernel(name)?;
+    let grid: Grid = grid.into();
+    rig.run(&[Command::dispatch(Dispatch::kernel(&kernel, grid).arguments(arguments))])
+}
+
+fn word_buffer(rig: &Rig, words: &[u32]) -> Buffer {
+    rig.buffer(&words.iter().flat_map(|word| word.to_le_bytes()).collect::<Vec<_>>())
+}
