@@ -1,1 +1,139 @@
-//! `npu compile`.
+//! `npu compile` with IREE's own programs, which must be installed. `targets.rs` needs none.
+
+use std::process::Command;
+
+use serde_json::json;
+
+use crate::{Desk, Ran};
+
+const DOUBLE: &str = "
+    func.func @double(%a: tensor<4xf32>) -> tensor<4xf32> {
+      %0 = arith.addf %a, %a : tensor<4xf32>
+      return %0 : tensor<4xf32>
+    }";
+const HOST: &str = "generic: [--iree-hal-target-backends=llvm-cpu, --iree-llvmcpu-target-cpu=host]";
+
+fn desk() -> Desk {
+    let desk = Desk::new();
+    desk.write("m.mlir", DOUBLE);
+    desk.write("t.yaml", HOST);
+    desk
+}
+
+/// Writes `m.onnx` from ONNX's text syntax, with the Python that the importer uses.
+fn write_onnx(desk: &Desk, opsets: &str, graph: &str) {
+    const SAVE: &str =
+        "import onnx, sys; onnx.save(onnx.parser.parse_model(sys.argv[1]), 'm.onnx')";
+    let importer = compile::tools::iree("iree-import-onnx", "".as_ref()).unwrap();
+    let mut python = Command::new(importer.canonicalize().unwrap().with_file_name("python3"));
+    let text = format!("<ir_version: 7, opset_import: [{opsets}]> {graph}");
+    Ran::from(python.args(["-c", SAVE, &text]).current_dir(&desk.0)).succeeded();
+}
+
+#[track_caller]
+fn compiled(desk: &Desk, words: &str) -> Ran {
+    let ran = desk.npu(&format!("compile {words}"));
+    assert_eq!(ran.status, 0, "{ran:?}");
+    ran
+}
+
+fn files(desk: &Desk, folder: &str) -> Vec<String> {
+    let entries = desk.path(folder).read_dir().unwrap();
+    let mut names: Vec<_> =
+        entries.map(|e| e.unwrap().file_name().into_string().unwrap()).collect();
+    names.sort();
+    names
+}
+
+fn contains(bytes: &[u8], text: &str) -> bool {
+    bytes.windows(text.len()).any(|window| window == text.as_bytes())
+}
+
+#[test]
+fn old_onnx_is_upgraded_and_its_signature_is_reported() {
+    let desk = desk();
+    let graph = "net (float[N, 4] x, int64[2] i) => (float[2, 4] y) { y = Gather(x, i) }";
+    write_onnx(&desk, r#""": 11"#, graph);
+    let ran = compiled(&desk, "m.onnx --target t.yaml --output-dir out");
+    assert!(ran.output.ends_with("out/m.vmfb\nfunction net(?x4xf32, 2xi64) -> (2x4xf32)\n"));
+    assert!(ran.errors.starts_with("importing ") && ran.errors.contains("\ncompiling m.mlir"));
+    assert!(contains(&desk.read("out/m.mlir"), "opset_version = 17"));
+    assert_eq!(files(&desk, "out"), ["m.mlir", "m.vmfb"]);
+}
+
+#[test]
+fn a_failure_names_the_operator_and_keeps_the_last_module() {
+    let desk = desk();
+    compiled(&desk, "m.mlir --target t.yaml --output-dir out");
+    let module = desk.read("out/m.vmfb");
+    let graph = "net (float[4] x) => (float[4] y) { y = acme.Frobnicate(x) }";
+    write_onnx(&desk, r#""": 17, "acme": 1"#, graph);
+
+    let ran = desk.npu("compile m.onnx --target t.yaml --output-dir out");
+    assert!(ran.status == 2 && ran.errors.contains("the operator Frobnicate"), "{ran:?}");
+    assert_eq!(desk.read("out/m.vmfb"), module);
+    assert_eq!(files(&desk, "out"), ["m.mlir", "m.vmfb", "m_error.log"]);
+
+    compiled(&desk, "m.mlir --target t.yaml --output-dir out");
+    assert_eq!(files(&desk, "out"), ["m.mlir", "m.vmfb"]);
+}
+
+#[test]
+fn other_failures_give_their_cause() {
+    let desk = desk();
+    desk.write("junk.onnx", "junk");
+    desk.write("bad.mlir", "\nfunc.fun @f()");
+    for (words, cause) in [
+        ("junk.onnx", "DecodeError"),
+        ("bad.mlir", "line 2:1: error"),
+        ("m.mlir --iree-compile-arg --nonsense", "'--nonsense'"),
+        ("m.mlir --iree-compile-arg --version", "wrote no output"),
+    ] {
+        let ran = desk.npu(&format!("compile {words} --target t.yaml --output-dir out"));
+        assert!(ran.status == 2 && ran.errors.contains(cause), "{ran:?}");
+        assert!(!ran.errors.contains("Traceback"), "{ran:?}");
+    }
+    assert!(files(&desk, "out").iter().all(|name| !name.ends_with(".vmfb")));
+}
+
+#[test]
+fn dumps_and_benchmarks_are_where_merlin_puts_them() {
+    let desk = desk();
+    desk.write("out/benchmarks/stale.mlir", DOUBLE);
+    let options = "--build-benchmarks --dump-phases --dump-graph --json";
+    let report = compiled(&desk, &format!("m.mlir --target t.yaml --output-dir out {options}"));
+    let function = json!({ "name": "double", "inputs": ["4xf32"], "outputs": ["4xf32"] });
+    assert_eq!(report.json()["functions"], json!([function]));
+
+    for folder in ["sources", "files", "binaries", "configs", "benchmarks/vmfb", "phases"] {
+        assert!(!files(&desk, &format!("out/{folder}")).is_empty(), "{folder}");
+    }
+    assert!(contains(&desk.read("out/m_dispatch_graph.dot"), "digraph"));
+    let archive = desk.read("out/m_t_benchmarks.zip");
+    assert!(contains(&archive, "_benchmark.mlir") && contains(&archive, "_benchmark.vmfb"));
+    assert!(!contains(&archive, "stale"));
+}
+
+#[test]
+fn imported_mlir_is_reused_only_on_request() {
+    let desk = desk();
+    desk.write("out/m.mlir", DOUBLE.replace("double", "edited"));
+    let words = "m.mlir --output-dir out --compile-to global-optimization";
+    compiled(&desk, &format!("{words} --reuse-imported-mlir"));
+    assert!(contains(&desk.read("out/m_global_optimization.mlir"), "@edited"));
+    compiled(&desk, words);
+    assert!(contains(&desk.read("out/m_global_optimization.mlir"), "@double"));
+}
+
+#[test]
+fn names_stay_text() {
+    let desk = desk();
+    let name = "-é $(touch hit) 'a\";b";
+    desk.write(&format!("{name}.mlir"), DOUBLE);
+    let mut command = desk.command("compile --target t.yaml --output-dir . --");
+    let ran = Ran::from(command.arg(format!("{name}.mlir")));
+    assert_eq!(ran.status, 0, "{ran:?}");
+    let [source, module] = ["mlir", "vmfb"].map(|extension| format!("{name}.{extension}"));
+    assert_eq!(files(&desk, "."), [&*source, &module, "m.mlir", "t.yaml"]);
+    assert_eq!(desk.read(&source), DOUBLE.as_bytes());
+}

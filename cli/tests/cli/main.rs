@@ -4,6 +4,7 @@ mod compile;
 mod data;
 mod reports;
 mod run;
+mod targets;
 
 use std::path::PathBuf;
 use std::process::Command;
@@ -37,6 +38,7 @@ impl Desk {
     }
 
     fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
+        std::fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
         std::fs::write(self.path(name), contents).unwrap();
     }
 

@@ -11,21 +11,24 @@ pub fn summary(program: &Path, input: &Path, status: ExitStatus, printed: &str) 
     let lines: Vec<_> = printed.lines().filter(|line| !line.trim().is_empty()).collect();
     let (heading, details) = if let Some(start) = exception(&lines) {
         (format!("{program} cannot import {input:?}"), &lines[start..])
+    } else if let Some(end) = lines.iter().position(|line| line.starts_with("Linking failed")) {
+        // The linker spoke just before, and the operator that the compiler then blames is any.
+        (format!("{program} cannot link {input:?}"), &lines[end.saturating_sub(MAX_LINES)..end])
     } else if let Some(first) = lines.iter().position(|line| line.contains(": error: ")) {
         // Only the compiler's own line and the source line under it tell of this error.
         let heading = match lines[first..].iter().take(2).find_map(|line| operator(line)) {
             Some(name) => format!("{program} cannot compile the operator {name} in {input:?}"),
             None => format!("{program} cannot compile {input:?}"),
         };
-        // The linker's reason comes before the compiler's error.
-        let is_link = lines[first].contains("failed to link");
-        (heading, if is_link { &lines[..1] } else { &lines[first..=first] })
+        (heading, &lines[first..=first])
     } else if status.success() {
         (format!("{program} wrote no output for {input:?}"), &lines[..])
     } else {
         (format!("{program} failed on {input:?} ({status})"), &lines[..])
     };
+    let place = format!("{}:", input.display());
     details.iter().take(MAX_LINES).fold(heading, |text, line| {
+        let line = line.replace(&place, "line ");
         match line.char_indices().nth(MAX_LINE_LENGTH) {
             Some((end, _)) => format!("{text}\n  {}...", &line[..end]),
             None => format!("{text}\n  {line}"),

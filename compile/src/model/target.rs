@@ -86,7 +86,11 @@ impl Target {
         if let Some(version) = header.filter(|version| version != VERSION) {
             return Err(refuse(format!("it has version {version}, and this npu reads {VERSION}")));
         }
-        let contents = from_yaml::<Contents>(text).map_err(refuse)?;
+        let contents = from_yaml::<Contents>(text)
+            .map_err(|cause| refuse(format!("{cause} (see docs/models.md for the format)")))?;
+        if contents.keys.is_empty() {
+            return Err(refuse("it is empty".into()));
+        }
         if let Some((key, meant)) = contents.mistyped_key() {
             return Err(refuse(format!("unknown key {key:?}; did you mean {meant:?}?")));
         }
