@@ -7,6 +7,9 @@ import minilm
 from common import Array, Failure, run_main, say
 from compiler import compile_model
 
+# Fixed shapes run over twice as fast as dynamic ones. The model was trained on up to 128 tokens.
+LENGTHS = (16, 32, 64, 128)
+
 SENTENCES = [
     "How do I bake bread?",
     "The train leaves at noon.",
@@ -15,19 +18,18 @@ SENTENCES = [
 ]
 
 
-def encode(number: int, sentence: str) -> list[Array]:
+def count_tokens(number: int, sentence: str) -> int:
     try:
         sentence.encode()
     except UnicodeError:
         raise Failure(f"sentence {number} is not UTF-8") from None
-    inputs = minilm.encode(sentence)
-    tokens = inputs[0].size
+    tokens = minilm.encode(sentence)[0].size
     # The tokenizer marks the start and the end.
     if tokens <= 2:
         raise Failure(f"sentence {number} is empty")
-    if tokens > minilm.MAX_TOKENS:
-        raise Failure(f"sentence {number} has {tokens} tokens; the limit is {minilm.MAX_TOKENS}")
-    return inputs
+    if tokens > LENGTHS[-1]:
+        raise Failure(f"sentence {number} has {tokens} tokens; the limit is {LENGTHS[-1]}")
+    return tokens
 
 
 def main() -> bool:
@@ -39,17 +41,18 @@ def main() -> bool:
     if len(sentences) < 2:
         parser.error("give two or more sentences, each in quotes")
 
-    inputs = [encode(number, sentence) for number, sentence in enumerate(sentences, 1)]
-    module = compile_model("minilm-dynamic", minilm.dynamic())
+    counts = [count_tokens(number, sentence) for number, sentence in enumerate(sentences, 1)]
+    length = min(length for length in LENGTHS if length >= max(counts))
+    module = compile_model(f"minilm-{length}", minilm.static(length))
+    calls = [device.Call(module, minilm.encode(sentence, length)) for sentence in sentences]
     uri = "radiance://kmod" if arguments.vm else "radiance://direct"
     outputs: list[Array] = []
-    with device.run([device.Call(module, each) for each in inputs], uri, arguments.vm) as results:
-        for result in results:
+    with device.run(calls, uri, arguments.vm) as results:
+        for count, result in zip(counts, results, strict=True):
             if isinstance(result, Failure):
                 raise result
-            outputs.append(result.output)
-            size = f"{result.output.shape[1]} tokens in {result.seconds:.1f} s"
-            say(f"sentence {len(outputs)} of {len(sentences)}: {size}")
+            outputs.append(result.output[:, :count])
+            say(f"sentence {len(outputs)} of {len(sentences)} took {result.seconds:.1f} s")
 
     scores = [minilm.similarity(outputs[0], output) for output in outputs[1:]]
     print(f"\nSimilarity to: {sentences[0]}")

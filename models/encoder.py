@@ -10,7 +10,8 @@ from onnxruntime.quantization import quantize_dynamic
 import graph
 from common import Array
 
-WORDS, WIDTH, HEADS, HIDDEN = 100, 32, 2, 64
+# The compiler unrolls whole tiles, so wider layers take it many times as long.
+WORDS, WIDTH, HEADS, HIDDEN = 100, 8, 2, 4
 
 
 def dynamic() -> bytes:

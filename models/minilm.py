@@ -10,8 +10,6 @@ import hub
 from common import Array
 
 REPOSITORY = "Xenova/all-MiniLM-L6-v2"
-# The length that it was trained on.
-MAX_TOKENS = 128
 
 
 def dynamic() -> bytes:

@@ -45,8 +45,8 @@ fn files(desk: &Desk, folder: &str) -> Vec<String> {
     names
 }
 
-fn contains(bytes: &[u8], text: &str) -> bool {
-    bytes.windows(text.len()).any(|window| window == text.as_bytes())
+fn contains(bytes: &[u8], part: impl AsRef<[u8]>) -> bool {
+    bytes.windows(part.as_ref().len()).any(|window| window == part.as_ref())
 }
 
 #[test]
@@ -59,6 +59,45 @@ fn old_onnx_is_upgraded_and_its_signature_is_reported() {
     assert!(ran.errors.starts_with("importing ") && ran.errors.contains("\ncompiling m.mlir"));
     assert!(contains(&desk.read("out/m.mlir"), "opset_version = 17"));
     assert_eq!(files(&desk, "out"), ["m.mlir", "m.vmfb"]);
+}
+
+#[test]
+fn the_built_in_target_links_muon_code_from_any_folder() {
+    // The product is evaluated while compiling, which needs the host's linker too.
+    const FOLDS: &str = "
+        func.func @main(%a: tensor<2x2xf32>) -> tensor<2x2xf32> {
+          %w = arith.constant dense<[[1.0, 2.0], [3.0, 4.0]]> : tensor<2x2xf32>
+          %0 = linalg.matmul ins(%w, %w : tensor<2x2xf32>, tensor<2x2xf32>)
+                             outs(%w : tensor<2x2xf32>) -> tensor<2x2xf32>
+          %1 = arith.addf %a, %0 : tensor<2x2xf32>
+          return %1 : tensor<2x2xf32>
+        }";
+    let desk = Desk::new();
+    desk.write("m.mlir", FOLDS);
+    // IREE hands the linker's path to a shell.
+    let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    let npu = folder.path().join("n p'u $HOME");
+    std::fs::hard_link(env!("CARGO_BIN_EXE_npu"), &npu).unwrap();
+    let mut command = Command::new(npu);
+    command.args(["compile", "m.mlir", "--output-dir=out", "--dump-artifacts"]);
+    let ran = Ran::from(command.current_dir(&desk.0));
+    assert_eq!(ran.status, 0, "{ran:?}");
+
+    let module = desk.read("out/m.vmfb");
+    assert!(contains(&module, "radiance-muon-elf"));
+    assert!(contains(&module, [8f32, 12., 18., 26.].map(f32::to_le_bytes).concat()));
+    let binaries = files(&desk, "out/binaries");
+    let listing = desk.npu(&format!("disasm out/binaries/{}", binaries[0])).succeeded();
+    assert!(listing.output.contains("fadd.s"), "{listing:?}");
+}
+
+#[test]
+fn a_link_failure_gives_the_linkers_reason() {
+    let desk = desk();
+    desk.write("ld.sh", "echo no such symbol >&2; exit 1");
+    let mut command = desk.command("compile m.mlir --iree-compile-arg");
+    let ran = Ran::from(command.arg("--iree-llvmcpu-embedded-linker-path=sh ld.sh"));
+    assert!(ran.status == 2 && ran.errors.contains("m.mlir\"\n  no such symbol\n"), "{ran:?}");
 }
 
 #[test]

@@ -64,7 +64,7 @@ impl Plan {
         let source = Source::find(&options.model, options.quantized)?;
         let target = Target::load(options.target.as_deref())?;
         let hw = target.profile(options.hw.as_deref())?;
-        let mut warnings: Vec<_> = target.warnings().collect();
+        let warnings = target.warnings().collect();
 
         let base = &source.base;
         let label = hw.as_ref().map_or(target.name.clone(), |hw| format!("{}_{hw}", target.name));
@@ -88,9 +88,6 @@ impl Plan {
             flags.push(format!("{LINKER_FLAG}={}", quote(absolute(&options.linker)?.as_ref())));
             if std::env::var_os(HOST_LINKER).is_none() {
                 variable = tools::iree_lld(&compiler).map(|linker| (HOST_LINKER, linker));
-                warnings.extend(variable.is_none().then(|| {
-                    format!("{compiler:?} has no iree-lld; if linking fails, set {HOST_LINKER}")
-                }));
             }
         }
         let with = |middle: Vec<OsString>| {
