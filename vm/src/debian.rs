@@ -25,6 +25,13 @@ pub struct Recipe<'a> {
 /// An unpacked [`Recipe`].
 pub struct Root(pub PathBuf);
 
+/// Part of a name in the cache, which changes with what is kept there.
+pub fn fingerprint(contents: impl Hash) -> String {
+    let mut hasher = DefaultHasher::new();
+    contents.hash(&mut hasher);
+    format!("{:08x}", hasher.finish() as u32)
+}
+
 fn cache_folder() -> Result<PathBuf> {
     let variable =
         |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
@@ -65,9 +72,8 @@ fn mirror() -> Result<String> {
 impl Recipe<'_> {
     /// Downloads the packages, unless they are in the cache.
     pub fn unpacked(&self) -> Result<Root> {
-        let (cache, mut hasher) = (cache_folder()?, DefaultHasher::new());
-        self.hash(&mut hasher);
-        let root = cache.join(format!("{}-{:08x}", self.name, hasher.finish() as u32));
+        let cache = cache_folder()?;
+        let root = cache.join(format!("{}-{}", self.name, fingerprint(self)));
         fs::create_dir_all(&cache).with_context(|| format!("cannot create {cache:?}"))?;
 
         let lock = File::create(cache.join("lock"))?;

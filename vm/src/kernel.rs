@@ -6,9 +6,9 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::debian::{Recipe, Root};
+use crate::debian::{Recipe, Root, fingerprint};
 use crate::process::capture;
-use crate::{checkout, tools_folder};
+use crate::{checkout, debug_kernel, tools_folder};
 
 /// Debian's kernels: their series, and the suite that has each.
 pub const SERIES: [(&str, &str); 2] = [("6.12", "trixie"), ("6.1", "bookworm")];
@@ -64,6 +64,20 @@ impl Kernel {
             busybox: Some(root.0.join("usr/bin/busybox")),
             headers: format!("/usr/src/linux-headers-{release}").into(),
             release,
+            toolchain: Some(root),
+        })
+    }
+
+    /// One with KASAN, UBSAN, lockdep, kmemleak, DMA-API checks and fault injection.
+    pub fn debug() -> Result<Self> {
+        let (root, tree) = debug_kernel::built()?;
+        let name = tree.file_name().unwrap_or_default();
+        Ok(Self {
+            image: root.0.join(name).join("bzImage"),
+            modules: None,
+            busybox: Some(root.0.join("usr/bin/busybox")),
+            release: format!("6.12-debug-{}", fingerprint(root.0.join(name))),
+            headers: tree,
             toolchain: Some(root),
         })
     }

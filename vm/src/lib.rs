@@ -5,6 +5,7 @@
 
 mod console;
 mod debian;
+mod debug_kernel;
 pub mod guest;
 mod initramfs;
 pub mod kernel;

@@ -25,6 +25,9 @@ struct Arguments {
     #[arg(long, value_name = "SERIES", default_value = SERIES[0].0, conflicts_with = "kernel_image")]
     #[arg(value_parser = PossibleValuesParser::new(SERIES.map(|(series, _)| series)))]
     kernel: String,
+    /// Boot a kernel with KASAN, UBSAN, lockdep, kmemleak, DMA checks and fault injection
+    #[arg(long, conflicts_with_all = ["kernel", "kernel_image"])]
+    debug_kernel: bool,
     /// Boot this kernel instead; it needs 9p over virtio, and overlayfs
     #[arg(long, value_name = "FILE", requires_all = ["kernel_headers", "busybox"])]
     kernel_image: Option<PathBuf>,
@@ -50,6 +53,7 @@ impl Arguments {
             Some((image, headers)) => {
                 Kernel::custom(image, headers, self.kernel_modules.as_deref())
             }
+            None if self.debug_kernel => Kernel::debug(),
             None => Kernel::debian(&self.kernel).context(
                 "no kernel from --kernel-image, --kernel-headers and --busybox, and none to fetch",
             ),
