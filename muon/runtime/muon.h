@@ -191,8 +191,10 @@ MUON_INLINE_ muon_bf16 muon_bf16_exp(muon_bf16 a) {
     return MUON_BF16_("r 0x5b, 3, 0, %0, %1, zero", "r"(a.bits));
 }
 
+/* These two avoid the cores' conversions, which Radiance's simulator gets wrong. */
 MUON_INLINE_ muon_bf16 muon_bf16_from_float(float value) {
-    return MUON_BF16_("r 0x53, 0, 0x22, %0, %1, zero", "r"(MUON_TO_WORD_(float, value)));
+    uint32_t bits = MUON_TO_WORD_(float, value), rounded = (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+    return (muon_bf16){(uint16_t)muon_select_(bits << 1 > 0xff000000u, 0x7fc0, rounded)};
 }
 
 MUON_INLINE_ float muon_bf16_to_float(muon_bf16 value) {

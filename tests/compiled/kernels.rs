@@ -172,6 +172,29 @@ fn bfloat16_runs_in_the_cores_own_instructions() {
 }
 
 #[test]
+fn a_float_rounds_to_bfloat16_in_every_lane() {
+    let source = "MUON_KERNEL(1) void test(uint32_t *words) {
+        words += muon_lane_id();
+        *words = muon_bf16_from_float(*(float *)words).bits;
+    }";
+    let cases = [
+        (0x3f80_8000, 0x3f80),
+        (0x3f81_8000, 0x3f82),
+        (0x3f80_8001, 0x3f81),
+        (0x7f7f_ffff, 0x7f80),
+        (0xff80_0000, 0xff80),
+        (0x7f80_0001, 0x7fc0),
+        (0xffff_ffff, 0x7fc0),
+        (0x8000_8001, 0x8001),
+    ];
+    let (floats, expected): (Vec<u32>, Vec<u32>) = cases.repeat(2).into_iter().unzip();
+    let rig = Rig::open();
+    let (executable, buffer) = (rig.load(&build(source, "")).unwrap(), word_buffer(&rig, &floats));
+    launch(&rig, &executable, "test", [1, 1, 1], &[(&buffer).into()]).unwrap();
+    assert_eq!(words(&buffer), expected);
+}
+
+#[test]
 fn the_most_parameters_arrive_in_order() {
     let parameters = (0..64).map(|n| format!("int *p{n}, int c{n}")).collect::<Vec<_>>().join(", ");
     let body: String = (0..64).map(|n| format!("*p{n} = c{n};")).collect();
