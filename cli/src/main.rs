@@ -2,6 +2,7 @@
 
 mod cc;
 mod compile;
+mod control;
 mod disasm;
 mod info;
 mod input;

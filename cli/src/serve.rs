@@ -8,9 +8,9 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use serde_json::json;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
-use sim::{Config, RpcServer, VfioServer};
+use sim::{Config, InterruptKind, RpcServer, VfioServer};
 
-use crate::{Common, output};
+use crate::{Common, control, output};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -29,6 +29,22 @@ pub struct Arguments {
     /// Longest run of one dispatch; 0 for no limit
     #[arg(long, value_name = "MS", default_value_t = Config::default().watchdog_ms)]
     watchdog_ms: u32,
+    /// Width of the PCI device's bus addresses, from 32 to 64
+    #[arg(long, value_name = "N", default_value_t = Config::default().dma_bits, requires = "vfio_user")]
+    dma_bits: u32,
+    /// The best kind of interrupt that it offers
+    #[arg(long, value_name = "KIND", value_enum, default_value_t = Interrupts::Msix, requires = "vfio_user")]
+    interrupts: Interrupts,
+    /// Take `inject FAULT`, `clear` and `strays` on standard input
+    #[arg(long, requires = "vfio_user")]
+    control: bool,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Interrupts {
+    Msix,
+    Msi,
+    Intx,
 }
 
 pub fn main(common: &Common, arguments: &Arguments) -> Result<ExitCode> {
@@ -36,16 +52,25 @@ pub fn main(common: &Common, arguments: &Arguments) -> Result<ExitCode> {
         common.device.is_none(),
         "`npu sim` is a device, and uses none; choose its socket with --socket"
     );
-    let &Arguments { clusters, cores, watchdog_ms, .. } = arguments;
-    let config = Config { clusters, cores, watchdog_ms };
+    let &Arguments { clusters, cores, watchdog_ms, dma_bits, .. } = arguments;
+    let config = Config { clusters, cores, watchdog_ms, dma_bits };
     // Each watch of each client takes a descriptor here.
     let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
     setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
     let signals = Signals::new([SIGINT, SIGTERM, SIGHUP])?;
 
     if let Some(path) = &arguments.vfio_user {
-        let mut server = VfioServer::bind(path, config)?;
+        let interrupts = match arguments.interrupts {
+            Interrupts::Msix => InterruptKind::Msix,
+            Interrupts::Msi => InterruptKind::Msi,
+            Interrupts::Intx => InterruptKind::Intx,
+        };
+        let mut server = VfioServer::bind(path, config, interrupts)?;
         announce(common, "vfio-user", path, signals)?;
+        if arguments.control {
+            let injector = server.injector();
+            std::thread::spawn(move || control::serve(&injector));
+        }
         return Err(server.serve().into());
     }
     let path = arguments.socket.clone().unwrap_or_else(libnpu::default_socket_path);

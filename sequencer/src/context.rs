@@ -2,7 +2,8 @@
 
 use alloc::vec::Vec;
 
-use uapi::hw::{FENCE_CAUSE_FAULT, Fault, failed_value};
+use uapi::hw::{ContextDescriptor, FAULT_NONE, FENCE_CAUSE_FAULT, Fault, failed_value};
+use uapi::init;
 
 use crate::hardware::{ContextId, Hardware};
 use crate::queue::{Queue, Step};
@@ -23,8 +24,12 @@ pub struct Context {
 }
 
 impl Context {
-    pub fn new(id: ContextId, watchdog_ms: u32) -> Self {
-        Self { id, watchdog_ms, queues: Vec::new(), used: [0; 2], faults: 0, failure: None }
+    /// Takes up the context where its descriptor says that it stands.
+    pub fn new(id: ContextId, descriptor: &ContextDescriptor) -> Self {
+        let ContextDescriptor { watchdog_ms, fault: Fault { kind, serial: faults, .. }, .. } =
+            *descriptor;
+        let failure = (kind != FAULT_NONE).then(|| failed_value(FENCE_CAUSE_FAULT, faults));
+        Self { id, watchdog_ms, queues: Vec::new(), used: [0; 2], faults, failure }
     }
 
     pub fn queue(&mut self, id: u8) -> Option<&mut Queue> {
@@ -89,7 +94,7 @@ impl Context {
             queue.report_failure(hw, None);
             queue.wake(hw);
         }
-        hw.record_fault(self.id, &Fault::default());
+        hw.record_fault(self.id, &init!(Fault { serial: self.faults }));
     }
 
     /// The value with which a queue that is stopped now fails its signals.

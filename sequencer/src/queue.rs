@@ -14,6 +14,9 @@ use crate::hardware::{AccessError, ContextId, Hardware};
 const HEAD: u64 = offset_of!(Ring, head) as u64;
 const SLEEP: u64 = offset_of!(Ring, sleep) as u64;
 const FAILURE: u64 = offset_of!(Ring, failure) as u64;
+const CALLED: u64 = offset_of!(Ring, called) as u64;
+const SKIPPING: u64 = offset_of!(Ring, skipping) as u64;
+const COUNTERS: u64 = offset_of!(Ring, counters.values) as u64;
 const TAIL: u64 = offset_of!(Ring, tail) as u64;
 
 const COUNTERS_PRESENT: u64 = 1 << COUNTER_DISPATCHES
@@ -51,6 +54,8 @@ pub struct Queue {
     /// A wait has met this failed value, so the rest of the submission is skipped.
     skipping: Option<u64>,
     call: Option<Call>,
+    /// Finished packets of the call at `head`.
+    called: u64,
     pub job: Option<Job>,
     /// When it last advanced or woke.
     pub active_at: u64,
@@ -80,14 +85,28 @@ impl Queue {
             sleep: hw.load(context, ring + SLEEP).ok()?,
             halted: false,
             ends_submission: false,
-            skipping: None,
+            skipping: Some(hw.load(context, ring + SKIPPING).ok()?)
+                .filter(|&value| value >= FENCE_FAILED),
             call: None,
+            called: hw.load(context, ring + CALLED).ok()?,
             job: None,
             active_at: 0,
             counters: init!(Counters { present: COUNTERS_PRESENT }),
         };
+        hw.read(context, ring + COUNTERS, queue.counters.values.as_mut_bytes()).ok()?;
         queue.wake(hw);
         Some(queue)
+    }
+
+    /// Leaves in the ring all that [`Self::start`] needs to go on. A job will start over.
+    pub fn save(&self, hw: &mut impl Hardware) {
+        self.tell_host(hw, CALLED, self.called);
+        self.tell_host(hw, SKIPPING, self.skipping.unwrap_or(0));
+        for (&value, field) in
+            self.counters.values.iter().zip((COUNTERS..).step_by(size_of::<u64>()))
+        {
+            self.tell_host(hw, field, value);
+        }
     }
 
     /// Whether the sequencer has to look at it without being told.
@@ -137,7 +156,7 @@ impl Queue {
 
     /// Gives up the packet under way, which the next step will find again and skip.
     pub fn abandon(&mut self) {
-        (self.job, self.call) = (None, None);
+        (self.job, self.call, self.called) = (None, None, 0);
     }
 
     /// Skips everything submitted so far, and fails its signals with `failure`.
@@ -233,7 +252,11 @@ impl Queue {
                 self.job = Some(job);
                 return Ok(Step::Advanced);
             }
-            Command::Call(call) => {
+            Command::Call(mut call) => {
+                // Only a call that a power-off interrupted has any packets done.
+                self.called = self.called.min(u64::from(call.remaining) - 1);
+                call.remaining -= self.called as u32;
+                call.next += self.called * PACKET_SIZE;
                 self.call = Some(call);
                 return Ok(Step::Advanced);
             }
@@ -248,9 +271,10 @@ impl Queue {
         if let Some(call) = self.call.as_mut().filter(|call| call.remaining > 1) {
             call.remaining -= 1;
             call.next += PACKET_SIZE;
+            self.called += 1;
             return Ok(());
         }
-        self.call = None;
+        (self.call, self.called) = (None, 0);
         if self.ends_submission {
             self.skipping = None;
         }

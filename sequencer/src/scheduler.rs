@@ -5,8 +5,10 @@ use core::task::Poll;
 use core::time::Duration;
 
 use uapi::hw::{
-    FAULT_WATCHDOG, FENCE_CAUSE_CANCELLED, Fault, MAX_QUEUES, RingDescriptor, failed_value,
+    ContextDescriptor, FAULT_HUNG, FAULT_NO_CORE, FAULT_POWER_OFF, FAULT_WATCHDOG,
+    FENCE_CAUSE_CANCELLED, Fault, MAX_QUEUES, RingDescriptor, failed_value,
 };
+use uapi::init;
 use uapi::packet::*;
 
 use crate::command::Job;
@@ -77,12 +79,16 @@ impl Sequencer {
         Self { contexts: Vec::new(), running: [None; 2], clocks: [0; 2], linger }
     }
 
-    /// Starts a context whose dispatches may run for `watchdog_ms`, or for ever if that is 0.
-    pub fn start_context(&mut self, id: ContextId, watchdog_ms: u32) -> Result<(), Refused> {
+    /// Starts a context, with its descriptor's watchdog and fault.
+    pub fn start_context(
+        &mut self,
+        id: ContextId,
+        descriptor: &ContextDescriptor,
+    ) -> Result<(), Refused> {
         if self.context(id).is_ok() {
             return Err(Refused);
         }
-        self.contexts.push(Context::new(id, watchdog_ms));
+        self.contexts.push(Context::new(id, descriptor));
         Ok(())
     }
 
@@ -90,6 +96,15 @@ impl Sequencer {
     pub fn stop_context(&mut self, hw: &mut impl Hardware, id: ContextId) {
         self.abort(hw, |running| running.context == id);
         self.contexts.retain(|context| context.id != id);
+    }
+
+    /// Faults a context if it has an engine.
+    pub fn abort_context(&mut self, hw: &mut impl Hardware, id: ContextId) {
+        for engine in Engine::ALL {
+            if self.running[engine as usize].is_some_and(|running| running.context == id) {
+                self.cut_off(hw, engine, FAULT_HUNG);
+            }
+        }
     }
 
     /// Empties a faulted context's queues and lets it run again.
@@ -144,10 +159,51 @@ impl Sequencer {
 
     /// Gives every queue a turn and polls both engines once.
     pub fn step(&mut self, hw: &mut impl Hardware) -> Activity {
+        self.step_lingering(hw, self.linger)
+    }
+
+    /// Takes a last look at every queue, and says whether none can run.
+    ///
+    /// Each gets a new sleep flag, so a host that has rung for the old one in vain will ring again.
+    pub fn is_idle(&mut self, hw: &mut impl Hardware) -> bool {
+        let queues = self.contexts.iter_mut().flat_map(|context| &mut context.queues);
+        queues.for_each(|queue| queue.wake(hw));
+        self.step_lingering(hw, 0) == Activity::Asleep
+    }
+
+    /// In place of [`Self::step`]: goes on with the dispatch under way, if any, and with nothing else.
+    pub fn drain(&mut self, hw: &mut impl Hardware) -> Poll<()> {
+        if self.running[Engine::Cores as usize].is_none() {
+            return Poll::Ready(());
+        }
+        self.drive(hw, Engine::Cores);
+        Poll::Pending
+    }
+
+    /// Saves every queue in its ring, and forgets every context.
+    ///
+    /// A transfer can be done again, but a dispatch cannot, so that one's context faults.
+    pub fn power_off(&mut self, hw: &mut impl Hardware) {
+        self.cut_off(hw, Engine::Cores, FAULT_POWER_OFF);
+        self.abort(hw, |_| true);
+        self.contexts.drain(..).flat_map(|context| context.queues).for_each(|queue| queue.save(hw));
+    }
+
+    fn cut_off(&mut self, hw: &mut impl Hardware, engine: Engine, kind: u32) {
+        if let Some(Running { context, queue, .. }) = self.running[engine as usize] {
+            let fault = match engine {
+                Engine::Cores => hw.abort_dispatch().fault(kind, 0),
+                Engine::Copy => init!(Fault { kind, core: FAULT_NO_CORE }),
+            };
+            self.fail(hw, context, queue, fault);
+        }
+    }
+
+    fn step_lingering(&mut self, hw: &mut impl Hardware, linger: u64) -> Activity {
         let now = hw.now();
         let mut activity = Activity::Asleep;
         for index in 0..self.contexts.len() {
-            match self.contexts[index].serve(hw, now, self.linger) {
+            match self.contexts[index].serve(hw, now, linger) {
                 Ok(served) => activity = activity.max(served),
                 Err((queue, fault)) => {
                     self.fail(hw, self.contexts[index].id, queue, fault);

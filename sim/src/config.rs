@@ -4,6 +4,7 @@ use std::ops::RangeInclusive;
 
 const CLUSTERS: RangeInclusive<u32> = 1..=4;
 const CORES: RangeInclusive<u32> = 1..=2;
+const DMA_BITS: RangeInclusive<u32> = 32..=64;
 
 /// The model's geometry, and the watchdog that [`Driver`](crate::Driver) sets.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -14,11 +15,13 @@ pub struct Config {
     pub cores: u32,
     /// Longest run of one dispatch, or 0 for no limit. A guest's kernel sets its own.
     pub watchdog_ms: u32,
+    /// Width of bus addresses.
+    pub dma_bits: u32,
 }
 
 impl Default for Config {
     fn default() -> Self {
-        Self { clusters: 1, cores: 2, watchdog_ms: 10_000 }
+        Self { clusters: 1, cores: 2, watchdog_ms: 10_000, dma_bits: 64 }
     }
 }
 
@@ -48,9 +51,11 @@ impl From<std::io::Error> for ConfigError {
 
 impl Config {
     pub(crate) fn check(&self) -> Result<(), ConfigError> {
-        for (name, value, range) in
-            [("clusters", self.clusters, CLUSTERS), ("cores", self.cores, CORES)]
-        {
+        for (name, value, range) in [
+            ("clusters", self.clusters, CLUSTERS),
+            ("cores", self.cores, CORES),
+            ("DMA bits", self.dma_bits, DMA_BITS),
+        ] {
             if !range.contains(&value) {
                 return Err(ConfigError::OutOfRange { name, value, range });
             }

@@ -1,6 +1,7 @@
 //! The whole device, and the thread on which it runs.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
@@ -9,9 +10,10 @@ use uapi::hw::*;
 
 use crate::bus::Bus;
 use crate::copy_engine::CopyEngine;
+use crate::injection::Injections;
 use crate::machine::Machine;
-use crate::registers::{CONTEXTS, InterruptLine, Mail, Registers, Request};
-use crate::{Config, ConfigError};
+use crate::registers::{CONTEXTS, InterruptLine, Mail, Outcome, Registers, Request};
+use crate::{Config, ConfigError, Injection};
 
 /// How long a stalled queue is polled before it sleeps: a few times the cost of waking it.
 const LINGER: Duration = Duration::from_micros(200);
@@ -23,14 +25,20 @@ pub struct Device {
 }
 
 impl Device {
-    pub fn start(config: Config, line: InterruptLine) -> Result<Self, ConfigError> {
+    pub fn start(
+        config: Config,
+        line: InterruptLine,
+        injections: Arc<Injections>,
+    ) -> Result<Self, ConfigError> {
         config.check()?;
-        let (registers, bus) = (Arc::new(Registers::new(config, line)), Arc::new(Bus::default()));
-        let (copy_engine, helper) = CopyEngine::start()?;
+        let bus = Arc::new(Bus::new(config.dma_bits));
+        let (copy_engine, helper) = CopyEngine::start(bus.clone(), injections.clone())?;
+        let registers = Arc::new(Registers::new(config, line, injections));
         let processor = Processor {
             sequencer: Sequencer::new(LINGER),
             machine: Machine::new(config, bus.clone(), registers.clone(), copy_engine),
             registers: registers.clone(),
+            power: Power::On,
         };
         let main =
             std::thread::Builder::new().name("npu-device".into()).spawn(|| processor.run())?;
@@ -47,16 +55,24 @@ impl Drop for Device {
     }
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Power {
+    On,
+    Draining,
+    Off,
+}
+
 struct Processor {
     sequencer: Sequencer,
     machine: Machine,
     registers: Arc<Registers>,
+    power: Power,
 }
 
 impl Processor {
     fn run(mut self) {
         loop {
-            let activity = self.sequencer.step(&mut self.machine);
+            let activity = self.step();
             if activity == Activity::Asleep || self.registers.has_mail() {
                 let mail = self.registers.take_mail();
                 if mail.request == Some(Request::Quit) {
@@ -70,8 +86,34 @@ impl Processor {
         }
     }
 
+    fn step(&mut self) -> Activity {
+        if self.registers.is_hung() || self.machine.is_stuck() {
+            return Activity::Asleep;
+        }
+        match self.power {
+            Power::On => {
+                let activity = self.sequencer.step(&mut self.machine);
+                let state = if activity == Activity::Asleep { POWER_IDLE } else { POWER_ACTIVE };
+                self.registers.power.store(state, Ordering::Relaxed);
+                return activity;
+            }
+            Power::Draining if self.sequencer.drain(&mut self.machine).is_pending() => {
+                return Activity::Working;
+            }
+            Power::Draining => {
+                self.power_off();
+                self.registers.power_off();
+            }
+            Power::Off => {}
+        }
+        Activity::Asleep
+    }
+
     fn handle(&mut self, mail: &Mail) {
-        for (context, queues) in (0..).zip(mail.doorbells).filter(|(_, queues)| *queues != 0) {
+        let is_hung = self.registers.is_hung();
+        for (context, queues) in
+            (0..).zip(mail.doorbells).filter(|(_, queues)| *queues != 0 && !is_hung)
+        {
             for queue in (0..MAX_QUEUES as u8).filter(|queue| queues & (1 << queue) != 0) {
                 self.sequencer.doorbell(&mut self.machine, context, queue);
             }
@@ -79,16 +121,51 @@ impl Processor {
         if mail.flush {
             (0..CONTEXTS as ContextId).for_each(|context| self.machine.invalidate(context));
         }
+        let done = |result: Result<(), Refused>| Outcome::Done { refused: result.is_err() };
         let outcome = match mail.request {
-            Some(Request::Command { word, context_table }) => self.command(word, context_table),
-            Some(Request::Reset) => {
-                (0..CONTEXTS as ContextId).for_each(|context| self.stop_context(context));
-                Ok(())
+            Some(Request::Reset) if !self.registers.injections.has(Injection::DeadDevice) => {
+                self.reset()
             }
-            _ if mail.flush => Ok(()),
+            Some(_) if is_hung => Outcome::Ignored,
+            Some(Request::Power(state)) => {
+                self.change_power(state).unwrap_or_else(|refused| done(Err(refused)))
+            }
+            Some(Request::Command { .. }) if self.power != Power::On => done(Err(Refused)),
+            Some(Request::Command { word, context_table }) => {
+                done(self.command(word, context_table))
+            }
+            _ if mail.flush => Outcome::Flushed,
             _ => return,
         };
-        self.registers.finish(mail.request, outcome.is_err());
+        self.registers.finish(outcome);
+    }
+
+    fn reset(&mut self) -> Outcome {
+        (0..CONTEXTS as ContextId).for_each(|context| self.stop_context(context));
+        self.registers.injections.remove(Injection::HungDevice);
+        self.power = Power::On;
+        Outcome::Forgotten { power: POWER_IDLE }
+    }
+
+    fn change_power(&mut self, state: u32) -> Result<Outcome, Refused> {
+        match (state, self.power) {
+            (POWER_DRAINING, Power::On) => {
+                self.power = Power::Draining;
+                self.registers.power.store(POWER_DRAINING, Ordering::Relaxed);
+                return Ok(Outcome::Done { refused: false });
+            }
+            (POWER_OFF_IF_IDLE, Power::On) if self.sequencer.is_idle(&mut self.machine) => {}
+            (POWER_OFF, _) => {}
+            _ => return Err(Refused),
+        }
+        self.power_off();
+        Ok(Outcome::Forgotten { power: POWER_OFF })
+    }
+
+    fn power_off(&mut self) {
+        self.sequencer.power_off(&mut self.machine);
+        (0..CONTEXTS as ContextId).for_each(|context| self.machine.remove_context(context));
+        self.power = Power::Off;
     }
 
     fn command(&mut self, word: u32, context_table: u64) -> Result<(), Refused> {
@@ -104,10 +181,11 @@ impl Processor {
             COMMAND_PING => {}
             COMMAND_CONTEXT_START => {
                 let descriptor = machine.read_descriptor(address).ok_or(Refused)?;
-                sequencer.start_context(context, descriptor.watchdog_ms)?;
+                sequencer.start_context(context, &descriptor)?;
                 machine.add_context(context, address, descriptor.page_table);
             }
             COMMAND_CONTEXT_STOP => self.stop_context(context),
+            COMMAND_CONTEXT_ABORT => sequencer.abort_context(machine, context),
             COMMAND_CONTEXT_RESTART => sequencer.restart_context(machine, context)?,
             COMMAND_QUEUE_START => {
                 let rings = machine.read_descriptor(address).ok_or(Refused)?.rings;

@@ -11,6 +11,7 @@ mod copy_engine;
 mod cores;
 mod device;
 mod driver;
+mod injection;
 mod machine;
 mod mmu;
 mod region;
@@ -22,9 +23,10 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use config::{Config, ConfigError};
 pub use driver::{Driver, Placed, Session};
+pub use injection::Injection;
 pub use region::Region;
 #[cfg(feature = "server")]
-pub use server::{RpcServer, ServeError, VfioServer};
+pub use server::{Injector, InterruptKind, RpcServer, ServeError, VfioServer};
 
 /// Ignores poisoning, so that one client's thread cannot take the others down with it.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

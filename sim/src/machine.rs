@@ -7,16 +7,19 @@ use std::task::Poll;
 use std::time::Instant;
 
 use sequencer::{AccessError, ContextId, Launch, Position, Tally, Transfer};
-use uapi::hw::{ContextDescriptor, FAULT_NONE, Fault};
-use zerocopy::IntoBytes;
+use uapi::hw::{ContextDescriptor, FAULT_NONE, Fault, JOB_RUNNING, JOB_SERIAL_SHIFT};
 
-use crate::Config;
 use crate::bus::Bus;
 use crate::copy_engine::CopyEngine;
 use crate::cores::Gpu;
 use crate::mmu::{Access, AddressSpace};
 use crate::region::Span;
 use crate::registers::{CONTEXTS, Registers};
+use crate::{Config, Injection};
+
+/// Indices in [`Registers::jobs`].
+const CORES: usize = 0;
+const COPY: usize = 1;
 
 struct Context {
     space: AddressSpace,
@@ -66,6 +69,7 @@ impl Machine {
     }
 
     pub fn remove_context(&mut self, id: ContextId) {
+        self.invalidate(id);
         self.contexts[usize::from(id)] = None;
         self.last_dispatcher.take_if(|last| *last == id);
     }
@@ -73,9 +77,23 @@ impl Machine {
     /// Drops a context's cached translations, and with them every access in flight.
     pub fn invalidate(&mut self, id: ContextId) {
         if let Some(context) = &mut self.contexts[usize::from(id)] {
-            context.space.flush();
             self.copy_engine.drain();
+            context.space.flush();
         }
+    }
+
+    /// Whether the cores have been told to hang, and have a dispatch to hang in.
+    pub fn is_stuck(&self) -> bool {
+        self.dispatching.is_some() && self.registers.injections.has(Injection::HungEngine)
+    }
+
+    /// Shows who has an engine now.
+    fn show_job(&self, engine: usize, context: Option<ContextId>) {
+        let register = &self.registers.jobs[engine];
+        let serial =
+            (register.load(Ordering::Relaxed) >> JOB_SERIAL_SHIFT) + u32::from(context.is_some());
+        let holder = context.map_or(0, |context| JOB_RUNNING | u32::from(context));
+        register.store(serial << JOB_SERIAL_SHIFT | holder, Ordering::Relaxed);
     }
 
     fn descriptor(&self, id: ContextId) -> Option<Span> {
@@ -108,6 +126,7 @@ impl sequencer::Memory for Machine {
     }
 
     fn store(&mut self, id: ContextId, address: u64, value: u64) -> Result<(), AccessError> {
+        let value = self.registers.injections.garble(value);
         let store = |page: &Span, offset| page.store(offset, value);
         space(&mut self.contexts, id)?.access(address, Access::Control, store)
     }
@@ -124,20 +143,31 @@ impl sequencer::Cores for Machine {
         }
         self.gpu.start(launch);
         self.dispatching = Some(id);
+        self.show_job(CORES, Some(id));
         self.registers.dispatches.fetch_add(1, Ordering::Relaxed);
     }
 
     fn poll_dispatch(&mut self) -> Poll<Result<Tally, Fault>> {
-        let Some(id) = self.dispatching.take() else {
+        let Some(id) = self.dispatching else {
             return Poll::Ready(Ok(Tally::default()));
         };
-        let outcome = self.gpu.run_slice(space(&mut self.contexts, id).map_err(Fault::from)?);
-        self.dispatching = outcome.is_pending().then_some(id);
+        if self.is_stuck() {
+            return Poll::Pending;
+        }
+        let space = space(&mut self.contexts, id);
+        let outcome = space
+            .map_or_else(|error| Poll::Ready(Err(error.into())), |space| self.gpu.run_slice(space));
+        if outcome.is_ready() {
+            self.dispatching = None;
+            self.show_job(CORES, None);
+        }
         outcome
     }
 
     fn abort_dispatch(&mut self) -> Position {
         self.dispatching = None;
+        self.show_job(CORES, None);
+        self.registers.injections.remove(Injection::HungEngine);
         self.gpu.position()
     }
 }
@@ -147,14 +177,20 @@ impl sequencer::CopyEngine for Machine {
         if let Ok(space) = space(&mut self.contexts, id) {
             self.copy_engine.begin(space, transfer, self.dispatching.is_some());
         }
+        self.show_job(COPY, Some(id));
     }
 
     fn poll_transfer(&mut self) -> Poll<Result<(), AccessError>> {
-        self.copy_engine.poll(self.dispatching.is_some())
+        let outcome = self.copy_engine.poll(self.dispatching.is_some());
+        if outcome.is_ready() {
+            self.show_job(COPY, None);
+        }
+        outcome
     }
 
     fn abort_transfer(&mut self) {
         self.copy_engine.drain();
+        self.show_job(COPY, None);
     }
 }
 
@@ -170,11 +206,14 @@ impl sequencer::Host for Machine {
         if let Some(descriptor) = self.descriptor(id) {
             // The first word holds the kind, which makes the record valid. Clearing only that word
             // keeps a driver that is reading the old record from getting half of it.
-            let (first, rest) = fault.as_bytes().split_at(size_of::<u64>());
-            if fault.kind != FAULT_NONE {
-                descriptor.write(RECORD + first.len(), rest);
+            let words: [u64; size_of::<Fault>() / size_of::<u64>()] = zerocopy::transmute!(*fault);
+            let written = if fault.kind == FAULT_NONE { 1 } else { words.len() };
+            for (index, &word) in words[..written].iter().enumerate().rev() {
+                descriptor.store(
+                    RECORD + index * size_of::<u64>(),
+                    self.registers.injections.garble(word),
+                );
             }
-            descriptor.store(RECORD, u64::from(fault.serial) << 32 | u64::from(fault.kind));
         }
     }
 
@@ -182,7 +221,8 @@ impl sequencer::Host for Machine {
         const EVENTS: usize = offset_of!(ContextDescriptor, events);
 
         if let Some(descriptor) = self.descriptor(id) {
-            descriptor.store(EVENTS, descriptor.load(EVENTS).unwrap_or(0).wrapping_add(1));
+            let events = descriptor.load(EVENTS).unwrap_or(0).wrapping_add(1);
+            descriptor.store(EVENTS, self.registers.injections.garble(events));
         }
         self.registers.interrupt();
     }

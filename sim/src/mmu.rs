@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use sequencer::AccessError;
 use uapi::hw::*;
@@ -49,7 +50,18 @@ impl Page {
     }
 }
 
+/// The right to use translations outside the TLB, which ends with the next flush.
+#[derive(Clone, Default)]
+pub struct Lease(Arc<AtomicBool>);
+
+impl Lease {
+    pub fn has_ended(&self) -> bool {
+        self.0.load(Ordering::Relaxed)
+    }
+}
+
 pub struct AddressSpace {
+    pub lease: Lease,
     bus: Arc<Bus>,
     root: u64,
     /// Only valid entries are cached, so mapping needs no flush.
@@ -58,11 +70,12 @@ pub struct AddressSpace {
 
 impl AddressSpace {
     pub fn new(bus: Arc<Bus>, root: u64) -> Self {
-        Self { bus, root, tlb: Box::new([const { None }; TLB_ENTRIES]) }
+        Self { lease: Lease::default(), bus, root, tlb: Box::new([const { None }; TLB_ENTRIES]) }
     }
 
     pub fn flush(&mut self) {
         self.tlb.fill(None);
+        std::mem::take(&mut self.lease).0.store(true, Ordering::Relaxed);
     }
 
     /// The page that holds `address`, and the offset within it.

@@ -1,12 +1,13 @@
 //! The registers and doorbells, which other threads touch, and what they leave for the device's.
 
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
-use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 
 use muon::chip;
 use uapi::hw::*;
 
-use crate::{Config, lock};
+use crate::injection::Injections;
+use crate::{Config, Injection, lock};
 
 pub const CONTEXTS: usize = 64;
 
@@ -17,8 +18,25 @@ pub type InterruptLine = Box<dyn Fn(bool) + Send + Sync>;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Request {
     Command { word: u32, context_table: u64 },
+    Power(u32),
     Reset,
     Quit,
+}
+
+/// How the device's thread has answered its mail.
+#[derive(Clone, Copy)]
+pub enum Outcome {
+    /// There was no request.
+    Flushed,
+    Done {
+        refused: bool,
+    },
+    /// The status stays busy until a reset.
+    Ignored,
+    /// The registers are as after a reset, but for this `POWER_*` state.
+    Forgotten {
+        power: u32,
+    },
 }
 
 /// All that the device's thread has to act on.
@@ -35,6 +53,8 @@ struct State {
     values: Values,
     /// The device's thread is acting on a request or a flush that it has taken.
     acting: bool,
+    /// It has dropped a request, as a hung device does.
+    stuck: bool,
     level: bool,
 }
 
@@ -57,7 +77,7 @@ impl Mail {
 
 impl State {
     fn is_busy(&self) -> bool {
-        self.acting || self.mail.request.is_some()
+        self.acting || self.stuck || self.mail.request.is_some()
     }
 }
 
@@ -71,13 +91,22 @@ pub struct Registers {
     mail_done: Condvar,
     pub dispatches: AtomicU32,
     pub faults: AtomicU32,
+    /// Of the cores, and of the copy engine.
+    pub jobs: [AtomicU32; 2],
+    pub power: AtomicU32,
+    pub injections: Arc<Injections>,
 }
 
 /// The host's side.
 impl Registers {
-    pub fn new(config: Config, line: InterruptLine) -> Self {
-        let state =
-            State { mail: Mail::EMPTY, values: Values::default(), acting: false, level: false };
+    pub fn new(config: Config, line: InterruptLine, injections: Arc<Injections>) -> Self {
+        let state = State {
+            mail: Mail::EMPTY,
+            values: Values::default(),
+            acting: false,
+            stuck: false,
+            level: false,
+        };
         Self {
             config,
             line,
@@ -87,6 +116,9 @@ impl Registers {
             mail_done: Condvar::new(),
             dispatches: AtomicU32::new(0),
             faults: AtomicU32::new(0),
+            jobs: Default::default(),
+            power: AtomicU32::new(POWER_IDLE),
+            injections,
         }
     }
 
@@ -96,7 +128,7 @@ impl Registers {
             REG_IDENTITY => IDENTITY,
             REG_VERSION => HW_VERSION_MAJOR << 16 | HW_VERSION_MINOR,
             REG_FEATURES => FEATURE_F32 | FEATURE_BF16 | FEATURE_EMULATED,
-            REG_DMA_BITS => u64::BITS,
+            REG_DMA_BITS => self.config.dma_bits,
             REG_CONTEXTS => CONTEXTS as u32,
             REG_QUEUES => MAX_QUEUES as u32,
             REG_CLUSTERS => self.config.clusters,
@@ -112,6 +144,9 @@ impl Registers {
             REG_IRQ_ENABLE => state.values.irq_enable,
             REG_CONTEXT_TABLE_LO => state.values.table_low,
             REG_CONTEXT_TABLE_HI => state.values.table_high,
+            REG_POWER => self.power.load(Ordering::Relaxed),
+            REG_JOB_CORES => self.jobs[0].load(Ordering::Relaxed),
+            REG_JOB_COPY => self.jobs[1].load(Ordering::Relaxed),
             REG_COUNT_DOORBELLS => state.values.doorbells,
             REG_COUNT_INTERRUPTS => state.values.interrupts,
             REG_COUNT_DISPATCHES => self.dispatches.load(Ordering::Relaxed),
@@ -130,6 +165,7 @@ impl Registers {
                 let context_table = u64::from(table_high) << 32 | u64::from(table_low);
                 return self.post(state, Request::Command { word: value, context_table });
             }
+            REG_POWER if !state.is_busy() => return self.post(state, Request::Power(value)),
             REG_SCRATCH => state.values.scratch = value,
             REG_IRQ_STATUS => state.values.irq_status &= !value,
             REG_IRQ_ENABLE => state.values.irq_enable = value & IRQ_EVENT,
@@ -150,7 +186,8 @@ impl Registers {
 
     /// Waits for a command, a reset or a flush to end, instead of polling the status.
     pub fn wait_until_idle(&self) {
-        let pending = |state: &mut State| state.is_busy() || state.mail.flush;
+        let pending =
+            |state: &mut State| state.acting || state.mail.request.is_some() || state.mail.flush;
         drop(self.mail_done.wait_while(lock(&self.state), pending));
     }
 
@@ -202,20 +239,35 @@ impl Registers {
         std::mem::replace(&mut state.mail, Mail::EMPTY)
     }
 
-    pub fn finish(&self, request: Option<Request>, refused: bool) {
+    pub fn finish(&self, outcome: Outcome) {
         let mut state = lock(&self.state);
-        match request {
-            Some(Request::Reset) => {
-                state.values = Values::default();
-                self.dispatches.store(0, Ordering::Relaxed);
-                self.faults.store(0, Ordering::Relaxed);
-                self.update_line(&mut state);
-            }
-            Some(_) => state.values.error = refused,
-            None => {}
+        match outcome {
+            Outcome::Flushed => {}
+            Outcome::Done { refused } => state.values.error = refused,
+            Outcome::Ignored => state.stuck = true,
+            Outcome::Forgotten { power } => self.forget(&mut state, power),
         }
         state.acting = false;
         self.mail_done.notify_all();
+    }
+
+    /// Powers off at the end of a drain, which is no request's end.
+    pub fn power_off(&self) {
+        self.forget(&mut lock(&self.state), POWER_OFF);
+    }
+
+    fn forget(&self, state: &mut State, power: u32) {
+        (state.values, state.stuck) = (Values::default(), false);
+        for counter in [&self.dispatches, &self.faults].into_iter().chain(&self.jobs) {
+            counter.store(0, Ordering::Relaxed);
+        }
+        self.power.store(power, Ordering::Relaxed);
+        self.update_line(state);
+    }
+
+    /// Whether it has been told to ignore requests.
+    pub fn is_hung(&self) -> bool {
+        self.injections.has(Injection::HungDevice) || self.injections.has(Injection::DeadDevice)
     }
 
     pub fn interrupt(&self) {

@@ -72,7 +72,10 @@ fn the_socket_is_private_and_replaces_only_a_dead_one() {
     let server = RpcServer::bind(&path, Config::default()).unwrap();
     assert_eq!(path.metadata().unwrap().permissions().mode() & 0o777, 0o600);
     assert!(matches!(RpcServer::bind(&path, Config::default()), Err(ServeError::InUse(_))));
-    assert!(matches!(VfioServer::bind(&path, Config::default()), Err(ServeError::InUse(_))));
+    assert!(matches!(
+        VfioServer::bind(&path, Config::default(), npu_sim::InterruptKind::Msix),
+        Err(ServeError::InUse(_))
+    ));
     drop(server);
 
     File::create_new(&path).unwrap();
@@ -183,7 +186,8 @@ fn attach_memory(client: &mut vfio_user::Client, contents: &[u8]) {
 }
 
 fn serve_vfio(path: &Path) {
-    let mut server = VfioServer::bind(path, Config::default()).unwrap();
+    let mut server =
+        VfioServer::bind(path, Config::default(), npu_sim::InterruptKind::Msix).unwrap();
     std::thread::spawn(move || server.serve());
 }
 

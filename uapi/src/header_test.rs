@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
 use std::process::Command;
 
-use crate::{hw, ioctl, packet, request};
+use crate::{dump, hw, ioctl, packet, request};
 
 const HEADERS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../kmod/include/uapi");
 
@@ -17,14 +17,14 @@ pub(crate) struct Layout {
 }
 
 fn constants() -> impl Iterator<Item = (String, u64)> {
-    [hw::CONSTANTS, packet::CONSTANTS, ioctl::CONSTANTS, request::CONSTANTS]
+    [hw::CONSTANTS, packet::CONSTANTS, ioctl::CONSTANTS, request::CONSTANTS, dump::CONSTANTS]
         .into_iter()
         .flatten()
         .map(|(name, value)| (format!("NPU_{name}"), *value))
 }
 
 fn layouts() -> impl Iterator<Item = &'static Layout> {
-    [hw::STRUCTS, packet::STRUCTS, ioctl::STRUCTS].into_iter().flatten()
+    [hw::STRUCTS, packet::STRUCTS, ioctl::STRUCTS, dump::STRUCTS].into_iter().flatten()
 }
 
 /// C expressions, each with the value that the mirror gives it.
@@ -48,14 +48,20 @@ fn output_of(command: &mut Command) -> String {
 }
 
 fn preprocessed(flag: &str) -> String {
-    output_of(Command::new("cc").args(["-E", flag]).arg(format!("{HEADERS}/npu_ioctl.h")))
+    output_of(Command::new("cc").current_dir(HEADERS).args([
+        "-E",
+        flag,
+        "-include",
+        "npu_dump.h",
+        "npu_ioctl.h",
+    ]))
 }
 
 #[test]
 fn every_size_offset_and_value_is_the_c_compilers() {
     let claims = claims();
     let mut program = String::from(
-        "#include <stddef.h>\n#include <stdio.h>\n#include <npu_ioctl.h>\nint main(void) {\n",
+        "#include <stddef.h>\n#include <stdio.h>\n#include <npu_dump.h>\n#include <npu_ioctl.h>\nint main(void) {\n",
     );
     for expression in claims.keys() {
         writeln!(program, "printf(\"%llu\\n\", (unsigned long long)({expression}));").unwrap();

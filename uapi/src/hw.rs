@@ -1,5 +1,7 @@
 //! Registers, page tables, the context table, fences and ring control blocks (`npu_hw.h`).
 
+use crate::packet::Counters;
+
 constants! {
     /// A placeholder: no ID has been assigned to this device.
     PCI_VENDOR_ID: u16 = 0x1234;
@@ -48,6 +50,12 @@ constants! {
     REG_CONTEXT_TABLE_HI: u32 = 0x124;
     /// A write starts a `COMMAND_*`.
     REG_COMMAND: u32 = 0x130;
+    /// A `POWER_*` state.
+    REG_POWER: u32 = 0x140;
+    /// What the cores are running: see [`JOB_RUNNING`].
+    REG_JOB_CORES: u32 = 0x150;
+    /// The same for the copy engine.
+    REG_JOB_COPY: u32 = 0x154;
     /// Doorbell writes since reset.
     REG_COUNT_DOORBELLS: u32 = 0x200;
     /// Interrupts since reset.
@@ -100,6 +108,26 @@ constants! {
     COMMAND_QUEUE_STOP: u8 = 6;
     /// Drops the context's cached translations.
     COMMAND_INVALIDATE: u8 = 7;
+    /// Faults the context if it has an engine.
+    COMMAND_CONTEXT_ABORT: u8 = 8;
+
+    /// Some queue is awake.
+    POWER_ACTIVE: u32 = 0;
+    /// Every queue is asleep.
+    POWER_IDLE: u32 = 1;
+    /// Only written: powers off, unless a queue can run.
+    POWER_OFF_IF_IDLE: u32 = 2;
+    /// It starts no more work, and powers off when the dispatch under way has ended.
+    POWER_DRAINING: u32 = 3;
+    /// It has saved its queues and forgotten its contexts. A reset turns it on.
+    POWER_OFF: u32 = 4;
+
+    /// The context that has the engine.
+    JOB_CONTEXT_MASK: u32 = 0xff;
+    /// The engine is busy.
+    JOB_RUNNING: u32 = 0x100;
+    /// Above this bit, the engine counts its jobs.
+    JOB_SERIAL_SHIFT: u32 = 16;
 
     /// The most contexts that a device can have.
     MAX_CONTEXTS: u32 = 256;
@@ -159,6 +187,10 @@ constants! {
     FAULT_RING: u32 = 14;
     /// The two ranges of a copy overlap.
     FAULT_OVERLAP: u32 = 15;
+    /// The driver aborted the context, since its engine was stuck.
+    FAULT_HUNG: u32 = 16;
+    /// The device was powered off during a dispatch.
+    FAULT_POWER_OFF: u32 = 17;
     /// In [`Fault::core`]: the fault did not come from a core.
     FAULT_NO_CORE: u16 = 0xffff;
 
@@ -250,12 +282,18 @@ structs! {
         sleep: u64,
         /// A failed fence value while the context is faulted.
         failure: u64,
+        /// Across a power-off: finished packets of the call at the head.
+        called: u64,
+        /// Across a power-off: the failed value that the submission at the head has met.
+        skipping: u64,
         /// Zero.
-        reserved1: [u64; 6],
+        reserved1: [u64; 4],
         /// The number of packets submitted.
         tail: u64,
         /// Zero.
         reserved2: [u64; 15],
+        /// Across a power-off: what the queue has done.
+        counters: Counters,
     }
 }
 

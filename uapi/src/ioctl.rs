@@ -20,6 +20,8 @@ constants! {
 
     /// User memory can be pinned.
     CAP_PIN: u32 = 0x1;
+    /// A dma-buf can be imported.
+    CAP_DMA_BUF: u32 = 0x2;
 
     /// The device may not write the buffer.
     BUFFER_READ_ONLY: u32 = 0x1;
@@ -41,6 +43,9 @@ constants! {
     WAIT_ANY: u32 = 0x1;
     /// Wait for ever.
     NO_DEADLINE: u64 = i64::MAX as u64;
+
+    /// The device is powered off. Work for it powers it on.
+    CONTEXT_SUSPENDED: u32 = 0x1;
 }
 
 structs! {
@@ -78,7 +83,7 @@ structs! {
         max_ring_entries: u32,
         /// Points in one wait.
         max_wait_points: u32,
-        /// Open watch descriptors of a context.
+        /// A context's open watch descriptors, and apart from those its sleeping waits.
         max_watches: u32,
         /// Bytes in one coherent buffer.
         max_coherent_buffer: u32,
@@ -86,6 +91,10 @@ structs! {
         max_coherent_total: u64,
         /// Bytes in a context's address space.
         address_space: u64,
+        /// Buffers of a context.
+        max_buffers: u32,
+        /// Zero.
+        reserved: u32,
     }
 
     /// Allocates zeroed memory and maps it for the device.
@@ -123,6 +132,22 @@ structs! {
         reserved: u32,
         /// Input: start of the memory, a multiple of the host's page size.
         pointer: u64,
+    }
+
+    /// Maps all of a dma-buf for the device.
+    BufferImport = npu_buffer_import {
+        /// Output: bytes.
+        size: u64,
+        /// Input with [`BUFFER_FIXED`], and output: the device address.
+        address: u64,
+        /// Input: [`BUFFER_READ_ONLY`] and [`BUFFER_FIXED`].
+        flags: u32,
+        /// Output: names the buffer in other calls.
+        handle: u32,
+        /// Input: the dma-buf.
+        fd: i32,
+        /// Zero.
+        reserved: u32,
     }
 
     /// Takes a buffer away from the device.
@@ -205,6 +230,10 @@ structs! {
         interrupts: u64,
         /// Waits that a timer ended because no interrupt had come.
         late_wakeups: u64,
+        /// [`CONTEXT_SUSPENDED`].
+        flags: u32,
+        /// How often the device has been powered on again since it was found.
+        resumes: u32,
     }
 
     /// The argument of the calls that have no parameter yet.

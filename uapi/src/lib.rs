@@ -15,6 +15,7 @@ compile_error!("the device's structures are little-endian, and this crate uses n
 #[macro_use]
 mod mirror;
 
+pub mod dump;
 pub mod hw;
 pub mod ioctl;
 pub mod packet;

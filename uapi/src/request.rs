@@ -29,4 +29,6 @@ constants! {
     IOCTL_CONTEXT_STATUS: u32 = ior!(TYPE, 10, size_of::<args::ContextStatus>());
     /// Takes [`args::Action`], and lets a faulted context run again.
     IOCTL_CONTEXT_RESTART: u32 = iow!(TYPE, 11, size_of::<args::Action>());
+    /// Takes [`args::BufferImport`].
+    IOCTL_BUFFER_IMPORT: u32 = iorw!(TYPE, 12, size_of::<args::BufferImport>());
 }

@@ -38,6 +38,9 @@
 #define NPU_REG_CONTEXT_TABLE_LO	0x120
 #define NPU_REG_CONTEXT_TABLE_HI	0x124
 #define NPU_REG_COMMAND			0x130
+#define NPU_REG_POWER			0x140
+#define NPU_REG_JOB_CORES		0x150
+#define NPU_REG_JOB_COPY		0x154
 #define NPU_REG_COUNT_DOORBELLS		0x200
 #define NPU_REG_COUNT_INTERRUPTS	0x204
 #define NPU_REG_COUNT_DISPATCHES	0x208
@@ -76,6 +79,19 @@
 #define NPU_COMMAND_QUEUE_START		5
 #define NPU_COMMAND_QUEUE_STOP		6
 #define NPU_COMMAND_INVALIDATE		7
+#define NPU_COMMAND_CONTEXT_ABORT	8
+
+/* NPU_REG_POWER reads one of these, and takes the last three. */
+#define NPU_POWER_ACTIVE		0
+#define NPU_POWER_IDLE			1
+#define NPU_POWER_OFF_IF_IDLE		2
+#define NPU_POWER_DRAINING		3
+#define NPU_POWER_OFF			4
+
+/* NPU_REG_JOB_*: the context that has the engine, and a count of its jobs. */
+#define NPU_JOB_CONTEXT_MASK		0xff
+#define NPU_JOB_RUNNING			0x100
+#define NPU_JOB_SERIAL_SHIFT		16
 
 #define NPU_MAX_CONTEXTS		256
 #define NPU_MAX_QUEUES			8
@@ -109,6 +125,8 @@
 #define NPU_FAULT_PACKET		13
 #define NPU_FAULT_RING			14
 #define NPU_FAULT_OVERLAP		15
+#define NPU_FAULT_HUNG			16
+#define NPU_FAULT_POWER_OFF		17
 
 /* In npu_fault.core: the fault did not come from a core. */
 #define NPU_FAULT_NO_CORE		0xffff
@@ -159,7 +177,8 @@ struct npu_ring_descriptor {
  * @reserved0: zero
  * @events: device writes: changes before each interrupt for this context
  * @reserved1: zero
- * @fault: device writes: @fault.kind last, and NPU_FAULT_NONE on a restart
+ * @fault: device writes: @fault.kind last, and NPU_FAULT_NONE on a restart.
+ *	NPU_COMMAND_CONTEXT_START takes up its kind and its serial.
  * @rings: driver writes: read by NPU_COMMAND_QUEUE_START
  */
 struct npu_context_descriptor {
@@ -196,24 +215,48 @@ struct npu_fence {
 #define NPU_FENCE_CAUSE_CANCELLED	2	/* code: 0 */
 #define NPU_FENCE_CAUSE_HOST		3	/* code: the host's choice */
 
+#define NPU_COUNTER_DISPATCHES		0
+#define NPU_COUNTER_WARP_INSTRUCTIONS	1
+#define NPU_COUNTER_LANE_INSTRUCTIONS	2
+#define NPU_COUNTER_PASSES		3
+#define NPU_COUNTER_TRANSFER_BYTES	4
+
+/**
+ * struct npu_counters - what one queue has done since it started
+ * @present: bit n is set if the device counts @values[n]
+ * @values: indexed by NPU_COUNTER_*
+ */
+struct npu_counters {
+	__le64 present;
+	__le64 values[31];
+};
+
 /**
  * struct npu_ring - the control block in front of a queue's packets
  * @head: the device signals the number of packets that it has finished
  * @reserved0: zero
  * @sleep: device writes: counts up, and is odd while a doorbell is needed
  * @failure: device writes: a failed fence value while the context is faulted
+ * @called: device keeps: finished packets of the call at @head
+ * @skipping: device keeps: the failed value that the submission at @head has met
  * @reserved1: zero
  * @tail: host writes: the number of packets submitted
  * @reserved2: zero
+ * @counters: device keeps
+ *
+ * What the device keeps, it writes as it powers off and reads as the queue starts.
  */
 struct npu_ring {
 	struct npu_fence head;
 	__le64 reserved0[4];
 	__le64 sleep;
 	__le64 failure;
-	__le64 reserved1[6];
+	__le64 called;
+	__le64 skipping;
+	__le64 reserved1[4];
 	__le64 tail;
 	__le64 reserved2[15];
+	struct npu_counters counters;
 };
 
 #define NPU_PACKET_SIZE			64
@@ -324,22 +367,6 @@ struct npu_packet_call {
 	__le64 bindings;
 	__le64 binding_count;
 	__le64 reserved[4];
-};
-
-#define NPU_COUNTER_DISPATCHES		0
-#define NPU_COUNTER_WARP_INSTRUCTIONS	1
-#define NPU_COUNTER_LANE_INSTRUCTIONS	2
-#define NPU_COUNTER_PASSES		3
-#define NPU_COUNTER_TRANSFER_BYTES	4
-
-/**
- * struct npu_counters - what one queue has done since it started
- * @present: bit n is set if the device counts @values[n]
- * @values: indexed by NPU_COUNTER_*
- */
-struct npu_counters {
-	__le64 present;
-	__le64 values[31];
 };
 
 #endif /* _UAPI_NPU_HW_H */

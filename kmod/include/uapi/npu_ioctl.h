@@ -12,7 +12,8 @@
  *
  * Calls fail with ENODEV once the device is gone, and with ECONNRESET once a
  * reset of the device has lost the context; such a context can still destroy
- * its buffers and queues. open() fails with EBUSY if no context is free.
+ * its buffers and queues. open() fails with EBUSY if no context is free, and
+ * with EDQUOT if the user has as many as the contexts_per_user parameter allows.
  */
 #ifndef _UAPI_NPU_IOCTL_H
 #define _UAPI_NPU_IOCTL_H
@@ -39,6 +40,8 @@
 
 /* NPU_IOCTL_BUFFER_PIN works. */
 #define NPU_CAP_PIN			0x1
+/* NPU_IOCTL_BUFFER_IMPORT works. */
+#define NPU_CAP_DMA_BUF			0x2
 
 /**
  * struct npu_info - what the driver and the device can do; all output
@@ -58,10 +61,13 @@
  * @max_queues: queues in a context
  * @max_ring_entries: packets in a ring
  * @max_wait_points: points in one wait
- * @max_watches: open watch descriptors of a context
+ * @max_watches: a context's open watch descriptors, and apart from those its
+ *	sleeping waits
  * @max_coherent_buffer: bytes in one coherent buffer
  * @max_coherent_total: bytes in all the coherent buffers of a context
  * @address_space: bytes in a context's address space
+ * @max_buffers: buffers of a context
+ * @reserved: zero
  */
 struct npu_info {
 	__u32 abi_major;
@@ -84,6 +90,8 @@ struct npu_info {
 	__u32 max_coherent_buffer;
 	__u64 max_coherent_total;
 	__u64 address_space;
+	__u32 max_buffers;
+	__u32 reserved;
 };
 
 /* The device may not write the buffer. */
@@ -109,8 +117,9 @@ struct npu_info {
  * @reserved: zero
  * @mmap_offset: output: where mmap() finds the start of the buffer
  *
- * ENOSPC means that the address space has no room, and EDQUOT that a limit on
- * coherent memory is reached.
+ * ENOSPC means that the address space has no room, ENOBUFS that the context has
+ * all the buffers it may have, and EDQUOT that a limit on coherent memory is
+ * reached. The memory is charged to the caller's cgroup.
  */
 struct npu_buffer_create {
 	__u64 size;
@@ -143,6 +152,30 @@ struct npu_buffer_pin {
 	__u32 properties;
 	__u32 reserved;
 	__u64 pointer;
+};
+
+/**
+ * struct npu_buffer_import - map all of a dma-buf for the device
+ * @size: output: bytes
+ * @address: as in struct npu_buffer_create
+ * @flags: input: NPU_BUFFER_READ_ONLY and _FIXED
+ * @handle: output: names the buffer in other calls
+ * @fd: input: the dma-buf, which may be closed afterwards
+ * @reserved: zero
+ *
+ * The host reaches the memory through the dma-buf's own mmap() and
+ * DMA_BUF_IOCTL_SYNC. The driver neither waits for its fences nor adds any.
+ *
+ * EBADF means that @fd is no dma-buf, EACCES that it is read-only and @flags
+ * do not say so, and EOPNOTSUPP that the device could reach only a copy.
+ */
+struct npu_buffer_import {
+	__u64 size;
+	__u64 address;
+	__u32 flags;
+	__u32 handle;
+	__s32 fd;
+	__u32 reserved;
 };
 
 /**
@@ -231,6 +264,7 @@ struct npu_point {
  *	ETIMEDOUT, or NPU_NO_DEADLINE
  *
  * A signal interrupts the wait, which can be repeated with the same argument.
+ * EDQUOT means that the context has all the sleeping waits it may have.
  */
 struct npu_fence_wait {
 	__u64 points;
@@ -255,16 +289,23 @@ struct npu_fence_watch {
 	__u32 flags;
 };
 
+/* The device is powered off. Work for it powers it on. */
+#define NPU_CONTEXT_SUSPENDED		0x1
+
 /**
  * struct npu_context_status - all output
  * @fault: its kind is NPU_FAULT_NONE unless the context is stopped by a fault
  * @interrupts: interrupts that the device has raised for this context
  * @late_wakeups: waits that a timer ended because no interrupt had come
+ * @flags: NPU_CONTEXT_SUSPENDED
+ * @resumes: how often the device has been powered on again since it was found
  */
 struct npu_context_status {
 	struct npu_fault fault;
 	__u64 interrupts;
 	__u64 late_wakeups;
+	__u32 flags;
+	__u32 resumes;
 };
 
 /**
@@ -297,5 +338,6 @@ struct npu_action {
 #define NPU_IOCTL_FENCE_NOTIFY		_IOW(NPU_IOCTL_TYPE, 9, struct npu_action)
 #define NPU_IOCTL_CONTEXT_STATUS	_IOR(NPU_IOCTL_TYPE, 10, struct npu_context_status)
 #define NPU_IOCTL_CONTEXT_RESTART	_IOW(NPU_IOCTL_TYPE, 11, struct npu_action)
+#define NPU_IOCTL_BUFFER_IMPORT		_IOWR(NPU_IOCTL_TYPE, 12, struct npu_buffer_import)
 
 #endif /* _UAPI_NPU_IOCTL_H */

@@ -19,6 +19,7 @@ impl Direct {
             clusters: clusters.unwrap_or(default.clusters),
             cores: cores.unwrap_or(default.cores),
             watchdog_ms: watchdog_ms.unwrap_or(default.watchdog_ms),
+            ..default
         };
         let driver = Driver::start(config).map_err(|error| match error {
             ConfigError::OutOfRange { .. } => Error::invalid(format!("bad device URI: {error}")),

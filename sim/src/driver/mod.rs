@@ -28,6 +28,7 @@ use crate::{Config, ConfigError, lock};
 /// The kernel module has the same limits.
 const MAX_WAIT_POINTS: u32 = 256;
 const MAX_WATCHES: u32 = 256;
+const MAX_BUFFERS: u32 = 1 << 17;
 const MAX_COHERENT_BUFFER: u32 = 4 << 20;
 const MAX_COHERENT_TOTAL: u64 = 64 << 20;
 
@@ -60,7 +61,7 @@ impl Driver {
             }
         };
         let driver = Self {
-            device: Device::start(config, Box::new(line))?,
+            device: Device::start(config, Box::new(line), Arc::default())?,
             watchdog_ms: config.watchdog_ms,
             table: Region::zeroed(CONTEXTS * size_of::<ContextDescriptor>())?.into_span(),
             slots: Arc::new(Mutex::new([const { None }; CONTEXTS])),
@@ -117,6 +118,7 @@ impl Driver {
             max_ring_entries: hw::MAX_RING_ENTRIES,
             max_wait_points: MAX_WAIT_POINTS,
             max_watches: MAX_WATCHES,
+            max_buffers: MAX_BUFFERS,
             max_coherent_buffer: MAX_COHERENT_BUFFER,
             max_coherent_total: MAX_COHERENT_TOTAL,
             address_space: hw::ADDRESS_SPACE_SIZE,

@@ -13,7 +13,7 @@ use zerocopy::IntoBytes;
 
 use super::page_table::{PageTable, TABLE_BYTES};
 use super::watches::{Awaited, Watches};
-use super::{Driver, MAX_COHERENT_BUFFER, MAX_COHERENT_TOTAL, MAX_WAIT_POINTS, errno};
+use super::{Driver, MAX_BUFFERS, MAX_COHERENT_BUFFER, MAX_COHERENT_TOTAL, MAX_WAIT_POINTS, errno};
 use crate::lock;
 use crate::region::{Region, Span};
 
@@ -124,6 +124,9 @@ impl Session {
         }
 
         let mut state = lock(&self.state);
+        if state.buffers.len() >= MAX_BUFFERS as usize {
+            return Err(Errno::ENOBUFS);
+        }
         let mut buffer = Buffer { memory, address, bus_address: 0, flags };
         let coherent_total = state.coherent_bytes + buffer.coherent_bytes();
         if buffer.coherent_bytes() > MAX_COHERENT_BUFFER.into()
@@ -151,8 +154,9 @@ impl Session {
         state.coherent_bytes -= buffer.coherent_bytes();
         state.page_table.unmap(buffer.address);
         self.watches.end_where(|awaited| awaited.handle == handle);
+        let outcome = self.command(hw::COMMAND_INVALIDATE, 0);
         self.driver.unmap_for_dma(buffer.bus_address);
-        self.command(hw::COMMAND_INVALIDATE, 0)
+        outcome
     }
 
     /// Starts a queue on the ring at the start of a coherent buffer, and returns its number.
@@ -216,7 +220,10 @@ impl Session {
 
         // Keeps a restart from clearing the record while it is read.
         let _state = lock(&self.state);
-        let is_valid = self.descriptor.load(RECORD).is_some_and(|first_word| first_word != 0);
+        let is_valid = self
+            .descriptor
+            .load(RECORD)
+            .is_some_and(|first_word| first_word as u32 != hw::FAULT_NONE);
         let fault: Option<Fault> = is_valid.then(|| self.descriptor.read_value(RECORD)).flatten();
         let (interrupts, late_wakeups) = self.watches.counts();
         init!(ContextStatus { fault: fault.unwrap_or_default(), interrupts, late_wakeups })

@@ -2,12 +2,19 @@
 
 use std::fs::File;
 use std::io::Write;
+use std::sync::Arc;
+use std::time::Duration;
 
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use vfio_bindings::bindings::vfio::*;
 
-#[derive(Default)]
+use crate::Injection;
+use crate::injection::Injections;
+
+const LATENESS: Duration = Duration::from_millis(100);
+
 pub struct Interrupts {
+    injections: Arc<Injections>,
     intx: Option<File>,
     /// MSI or MSI-X, of which a driver enables one at most.
     message: Option<File>,
@@ -17,14 +24,25 @@ pub struct Interrupts {
 }
 
 impl Interrupts {
+    pub fn new(injections: Arc<Injections>) -> Self {
+        Self { injections, intx: None, message: None, intx_masked: false, level: false }
+    }
+
     pub fn set_level(&mut self, level: bool) {
         self.level = level;
         self.deliver();
     }
 
     fn deliver(&mut self) {
+        if self.level {
+            self.send();
+        }
+    }
+
+    pub fn send(&mut self) {
+        let has = |injection| self.injections.has(injection);
         let target = match (&self.message, &self.intx) {
-            _ if !self.level => return,
+            _ if has(Injection::LostInterrupts) || has(Injection::Vanished) => return,
             (Some(message), _) => message,
             (None, Some(intx)) if !self.intx_masked => {
                 self.intx_masked = true;
@@ -33,7 +51,15 @@ impl Interrupts {
             _ => return,
         };
         // This fails only if the peer has gone, or has not taken the last interrupt.
-        let _ = { target }.write(&1_u64.to_ne_bytes());
+        let signal = |mut eventfd: &File| drop(eventfd.write(&1_u64.to_ne_bytes()));
+        if !has(Injection::LateInterrupts) {
+            signal(target);
+        } else if let Ok(target) = target.try_clone() {
+            std::thread::spawn(move || {
+                std::thread::sleep(LATENESS);
+                signal(&target);
+            });
+        }
     }
 
     /// Acts on `VFIO_DEVICE_SET_IRQS`.

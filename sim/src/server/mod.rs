@@ -1,5 +1,6 @@
 //! Serves the model to other processes.
 
+mod injector;
 mod interrupts;
 mod pci_config;
 mod quota;
@@ -9,6 +10,8 @@ mod vfio;
 
 use std::path::PathBuf;
 
+pub use self::injector::Injector;
+pub use self::pci_config::InterruptKind;
 pub use self::rpc::RpcServer;
 pub use self::vfio::VfioServer;
 

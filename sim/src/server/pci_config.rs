@@ -13,6 +13,7 @@ pub const BAR2_SIZE: u32 = 0x1000;
 const COMMAND: usize = 0x04;
 const BUS_MASTER: u8 = 1 << 2;
 const POWER: usize = 0x40;
+const D3_HOT: u8 = 3;
 const MSI: usize = 0x50;
 const MSIX: usize = 0x60;
 const EXPRESS: usize = 0x70;
@@ -37,8 +38,8 @@ const LAYOUT: &[(usize, u32, u32)] = &[
     // INTA.
     (0x3c, 0x0100, 0xff),
     (POWER, capability(0x01, MSI, 3), 0),
-    // Keeps its state through D3hot.
-    (POWER + 4, 0x8, 0x3),
+    // D0 or D3hot, on the way back from which it is reset.
+    (POWER + 4, 0, 0x3),
     // One vector, 64-bit address.
     (MSI, capability(0x05, MSIX, 0x80), 0x0001_0000),
     (MSI + 4, 0, !3),
@@ -56,17 +57,33 @@ const LAYOUT: &[(usize, u32, u32)] = &[
     (EXPRESS + 16, 0x0011_0000, 0xcb),
 ];
 
+/// The best kind of interrupt that the function offers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum InterruptKind {
+    /// Only the legacy line.
+    Intx,
+    /// That and MSI.
+    Msi,
+    /// All three.
+    Msix,
+}
+
 pub struct PciConfig {
     bytes: [u8; SIZE],
     writable: [u8; SIZE],
 }
 
 impl PciConfig {
-    pub fn new() -> Self {
+    pub fn new(interrupts: InterruptKind) -> Self {
         let mut config = Self { bytes: [0; SIZE], writable: [0; SIZE] };
         for &(offset, value, writable) in LAYOUT {
             config.bytes[offset..][..4].copy_from_slice(&value.to_le_bytes());
             config.writable[offset..][..4].copy_from_slice(&writable.to_le_bytes());
+        }
+        match interrupts {
+            InterruptKind::Intx => config.bytes[POWER + 1] = EXPRESS as u8,
+            InterruptKind::Msi => config.bytes[MSI + 1] = EXPRESS as u8,
+            InterruptKind::Msix => {}
         }
         config
     }
@@ -76,17 +93,22 @@ impl PciConfig {
         Some(())
     }
 
-    /// Says whether the write asks for a function-level reset.
+    /// Says whether the write resets the function.
     pub fn write(&mut self, offset: usize, from: &[u8]) -> Option<bool> {
+        let was_asleep = self.is_asleep();
         let bytes = self.bytes.get_mut(offset..)?.get_mut(..from.len())?;
         for ((byte, new), writable) in bytes.iter_mut().zip(from).zip(&self.writable[offset..]) {
             *byte = *byte & !writable | new & writable;
         }
         let reset_byte = RESET_BYTE.checked_sub(offset).and_then(|index| from.get(index));
-        Some(reset_byte.is_some_and(|byte| byte & 0x80 != 0))
+        Some(reset_byte.is_some_and(|byte| byte & 0x80 != 0) || (was_asleep && !self.is_asleep()))
+    }
+
+    pub fn is_asleep(&self) -> bool {
+        self.bytes[POWER + 4] == D3_HOT
     }
 
     pub fn is_bus_master(&self) -> bool {
-        self.bytes[COMMAND] & BUS_MASTER != 0
+        self.bytes[COMMAND] & BUS_MASTER != 0 && !self.is_asleep()
     }
 }

@@ -11,12 +11,13 @@ use uapi::hw::{REG_RESET, RESET_DEVICE};
 use vfio_bindings::bindings::vfio::*;
 use vfio_user::{DmaMapFlags, DmaUnmapFlags, IrqInfo, Server, ServerBackend, ServerRegion};
 
-use super::ServeError;
 use super::interrupts::Interrupts;
 use super::pci_config::{self, PciConfig};
 use super::socket::{SocketFile, listen};
+use super::{Injector, InterruptKind, ServeError};
 use crate::device::Device;
-use crate::{Config, Region, lock};
+use crate::injection::Injections;
+use crate::{Config, Injection, Region, lock};
 
 /// A model for one virtual machine at a time.
 pub struct VfioServer {
@@ -27,17 +28,29 @@ pub struct VfioServer {
 
 impl VfioServer {
     /// Starts a model and listens on `path`, which only this user can reach.
-    pub fn bind(path: &Path, config: Config) -> Result<Self, ServeError> {
-        let interrupts = Arc::new(Mutex::new(Interrupts::default()));
+    pub fn bind(path: &Path, config: Config, best: InterruptKind) -> Result<Self, ServeError> {
+        let injections = Arc::new(Injections::default());
+        let interrupts = Arc::new(Mutex::new(Interrupts::new(injections.clone())));
         let line = interrupts.clone();
-        let device = Device::start(config, Box::new(move |level| lock(&line).set_level(level)))?;
-        let mut function = Function { device, config: PciConfig::new(), interrupts };
+        let device =
+            Device::start(config, Box::new(move |level| lock(&line).set_level(level)), injections)?;
+        let mut function = Function { device, config: PciConfig::new(best), best, interrupts };
         function.reset_function();
 
         let (listener, file) = listen(path, SockType::Stream)?;
-        let irqs = (0..VFIO_PCI_NUM_IRQS).map(irq).collect();
+        let irqs = (0..VFIO_PCI_NUM_IRQS).map(|index| irq(index, best)).collect();
         let regions = (0..VFIO_PCI_NUM_REGIONS).map(region).collect();
         Ok(Self { server: Server::from_owned_fd(listener, true, irqs, regions), function, file })
+    }
+
+    /// A handle with which to make the device misbehave.
+    pub fn injector(&self) -> Injector {
+        let Function { device, interrupts, .. } = &self.function;
+        Injector {
+            registers: device.registers.clone(),
+            bus: device.bus.clone(),
+            interrupts: interrupts.clone(),
+        }
     }
 
     /// Serves one connection after another, each on a fresh device. Returns only if the socket
@@ -51,17 +64,20 @@ impl VfioServer {
                 Ok(Err(error)) => log::info!("the connection ended: {error}"),
                 Err(_) => log::warn!("dropped a connection that does not speak vfio-user"),
             }
+            let injections = self.function.device.registers.injections.clone();
+            injections.clear();
             self.function.reset_function();
             self.function.device.bus.remove(0, u64::MAX);
-            *lock(&self.function.interrupts) = Interrupts::default();
+            *lock(&self.function.interrupts) = Interrupts::new(injections);
         }
     }
 }
 
-fn irq(index: u32) -> IrqInfo {
+fn irq(index: u32, best: InterruptKind) -> IrqInfo {
     let (flags, count) = match index {
         VFIO_PCI_INTX_IRQ_INDEX => (VFIO_IRQ_INFO_MASKABLE | VFIO_IRQ_INFO_AUTOMASKED, 1),
-        VFIO_PCI_MSI_IRQ_INDEX | VFIO_PCI_MSIX_IRQ_INDEX => (VFIO_IRQ_INFO_NORESIZE, 1),
+        VFIO_PCI_MSI_IRQ_INDEX if best >= InterruptKind::Msi => (VFIO_IRQ_INFO_NORESIZE, 1),
+        VFIO_PCI_MSIX_IRQ_INDEX if best == InterruptKind::Msix => (VFIO_IRQ_INFO_NORESIZE, 1),
         _ => (0, 0),
     };
     IrqInfo { index, flags: flags | VFIO_IRQ_INFO_EVENTFD, count }
@@ -85,19 +101,30 @@ fn region(index: u32) -> ServerRegion {
 struct Function {
     device: Device,
     config: PciConfig,
+    best: InterruptKind,
     interrupts: Arc<Mutex<Interrupts>>,
 }
 
 impl Function {
+    fn has_vanished(&self) -> bool {
+        self.device.registers.injections.has(Injection::Vanished)
+    }
+
+    /// Whether an access to a region gets no answer.
+    fn is_deaf(&self, region: u32) -> bool {
+        self.has_vanished() || (self.config.is_asleep() && region != VFIO_PCI_CONFIG_REGION_INDEX)
+    }
+
     fn reset_function(&mut self) {
+        self.device.registers.injections.remove(Injection::DeadDevice);
         self.device.registers.write(REG_RESET, RESET_DEVICE);
         self.device.registers.wait_until_idle();
-        self.config = PciConfig::new();
+        self.config = PciConfig::new(self.best);
         self.follow_bus_master();
     }
 
     fn follow_bus_master(&self) {
-        if self.device.bus.set_blocked(!self.config.is_bus_master()) {
+        if self.device.bus.set_blocked(!self.config.is_bus_master() || self.has_vanished()) {
             self.device.registers.flush();
         }
     }
@@ -111,6 +138,7 @@ fn register_offset(offset: u64, size: usize) -> Option<u32> {
 impl ServerBackend for Function {
     fn region_read(&mut self, region: u32, offset: u64, data: &mut [u8]) -> io::Result<()> {
         match (region, register_offset(offset, data.len())) {
+            _ if self.is_deaf(region) => data.fill(u8::MAX),
             (VFIO_PCI_CONFIG_REGION_INDEX, _) => {
                 self.config.read(offset as usize, data).ok_or(ErrorKind::InvalidInput)?;
             }
@@ -126,6 +154,7 @@ impl ServerBackend for Function {
 
     fn region_write(&mut self, region: u32, offset: u64, data: &[u8]) -> io::Result<()> {
         match (region, register_offset(offset, data.len()).zip(data.first_chunk())) {
+            _ if self.is_deaf(region) => {}
             (VFIO_PCI_CONFIG_REGION_INDEX, _) => {
                 if self.config.write(offset as usize, data).ok_or(ErrorKind::InvalidInput)? {
                     self.reset_function();
