@@ -20,7 +20,11 @@ const NEWEST_CLANG_SOUGHT: u32 = 30;
 /// What every object for the device is compiled with.
 pub const TARGET_FLAGS: &[&str] = &[
     "--target=riscv32-unknown-elf",
-    "-march=rv32im_zfinx",
+    // Zicond spares choices a branch, and clang 17 counts it as an experiment. The linker spends a
+    // register on it, and 31 are all that fit eight warps.
+    "-march=rv32im_zfinx_zicond1p0",
+    "-menable-experimental-extensions",
+    "-ffixed-x31",
     "-mabi=ilp32",
     "-mno-relax",
     "-nostdlibinc",
@@ -31,6 +35,7 @@ pub const TARGET_FLAGS: &[&str] = &[
     // Keeps the optimiser from copying a `join` or a barrier into the arms of a branch.
     "-Xclang",
     "-fconvergent-functions",
+    "-DMUON_CONVERGENT",
 ];
 
 /// What to build.

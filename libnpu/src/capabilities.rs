@@ -7,7 +7,6 @@ use uapi::hw;
 use uapi::ioctl::{self, Info};
 
 use crate::encoder::{MAX_ARGUMENTS, MAX_BINDINGS, MAX_RECORDED_PACKETS};
-use crate::executable::MAX_STACK_BYTES;
 
 bitflags::bitflags! {
     /// The types in which the cores compute.
@@ -149,7 +148,7 @@ impl Capabilities {
                 arguments: MAX_ARGUMENTS,
                 kernel_bindings: launch::MAX_BINDINGS,
                 kernel_constants: launch::MAX_CONSTANTS,
-                kernel_stack_bytes: MAX_STACK_BYTES,
+                kernel_stack_bytes: launch::MAX_STACK_BYTES,
                 workgroups: launch::MAX_WORKGROUPS as usize,
                 grid_depth: launch::MAX_GRID_DEPTH as usize,
                 bindings: MAX_BINDINGS,

@@ -2,6 +2,10 @@
 #ifndef MUON_H
 #define MUON_H
 
+#ifndef MUON_CONVERGENT
+#error "use npu cc, or compile with -Xclang -fconvergent-functions -DMUON_CONVERGENT"
+#endif
+
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -12,6 +16,7 @@
 #define MUON_TEXT_(text) MUON_QUOTE_(text)
 #define MUON_PASTE_(a, b) a##b
 #define MUON_NAME_(a, b) MUON_PASTE_(a, b)
+#define MUON_FRESH_ MUON_NAME_(muon_local_, __COUNTER__)
 #define MUON_SECTION_(name) __attribute__((section(name "." MUON_TEXT_(__COUNTER__))))
 #define MUON_KERNEL_(lanes, warps) \
     __attribute__((used)) MUON_SECTION_(".text.muon.kernel." #lanes "." MUON_TEXT_(warps))
@@ -81,16 +86,16 @@ MUON_INLINE_ bool muon_anchor_(void) {
     for (uint32_t lanes = muon_active_lanes(); muon_predicate_(!!(condition), lanes);)
 
 /* An `if` on which lanes may disagree. It can have an `else`, and nests 8 deep. */
-#define MUON_IF(condition) MUON_IF_(condition, MUON_NAME_(muon_once_, __COUNTER__))
+#define MUON_IF(condition) MUON_IF_(condition, MUON_FRESH_)
 /* A `while` that lanes may leave at different times. */
-#define MUON_WHILE(condition) MUON_WHILE_(condition, MUON_NAME_(muon_lanes_, __COUNTER__))
+#define MUON_WHILE(condition) MUON_WHILE_(condition, MUON_FRESH_)
 
-/* A value of up to 32 bits, and the register that holds it. */
-#define MUON_WORD_(type)                                              \
-    union {                                                           \
+/* A value, and the register that holds it. */
+#define MUON_WORD_(type)                                                      \
+    union {                                                                   \
         _Static_assert(sizeof(type) <= 4, "give a type of 32 bits or fewer"); \
-        uint32_t word;                                                \
-        type value;                                                   \
+        uint32_t word;                                                        \
+        type value;                                                           \
     }
 #define MUON_TO_WORD_(type, x) (((MUON_WORD_(type)){.value = (x)}).word)
 #define MUON_FROM_WORD_(type, x) (((MUON_WORD_(type)){.word = (x)}).value)
@@ -101,11 +106,17 @@ MUON_INLINE_ uint32_t muon_select_(bool condition, uint32_t a, uint32_t b) {
     return (a & mask) | (b & ~mask);
 }
 
+#define MUON_SELECT_(condition, first, second, a, b)                                             \
+    __extension__({                                                                              \
+        __auto_type a = (first);                                                                 \
+        __auto_type b = (second);                                                                \
+        MUON_FROM_WORD_(__typeof__(1 ? a : b),                                                   \
+                        muon_select_(condition, MUON_TO_WORD_(__typeof__(1 ? a : b), a),         \
+                                     MUON_TO_WORD_(__typeof__(1 ? a : b), b)));                  \
+    })
+
 /* `condition ? a : b` with no branch. It evaluates both. */
-#define muon_select(condition, a, b)                                               \
-    MUON_FROM_WORD_(__typeof__(1 ? (a) : (b)),                                     \
-                    muon_select_(condition, MUON_TO_WORD_(__typeof__(1 ? (a) : (b)), a), \
-                                 MUON_TO_WORD_(__typeof__(1 ? (a) : (b)), b)))
+#define muon_select(condition, a, b) MUON_SELECT_(condition, a, b, MUON_FRESH_, MUON_FRESH_)
 
 /* Synchronisation. */
 
@@ -132,10 +143,22 @@ MUON_INLINE_ void muon_fence(void) { __asm__ volatile("fence" : : : "memory"); }
  * two macros below can reach it; a plain access faults. */
 #define MUON_SHARED static MUON_SECTION_(".bss.muon.shared")
 
-#define muon_shared_load(pointer) \
-    MUON_FROM_WORD_(__typeof__(*(pointer)), muon_load_(muon_shared_(pointer), sizeof *(pointer)))
-#define muon_shared_store(pointer, value) \
-    muon_store_(muon_shared_(pointer), sizeof *(pointer), MUON_TO_WORD_(__typeof__(*(pointer)), value))
+#define muon_shared_load(pointer) MUON_LOAD_(pointer, MUON_FRESH_)
+#define muon_shared_store(pointer, value) MUON_STORE_(pointer, value, MUON_FRESH_)
+
+#define MUON_POINTER_(pointer, p) \
+    __auto_type p = (pointer);    \
+    _Static_assert(_Alignof(__typeof__(*p)) >= sizeof *p, "shared memory takes aligned values of 1, 2 or 4 bytes")
+#define MUON_LOAD_(pointer, p)                                                   \
+    __extension__({                                                              \
+        MUON_POINTER_(pointer, p);                                               \
+        MUON_FROM_WORD_(__typeof__(*p), muon_load_(muon_shared_(p), sizeof *p)); \
+    })
+#define MUON_STORE_(pointer, value, p)                                                 \
+    __extension__({                                                                    \
+        MUON_POINTER_(pointer, p);                                                     \
+        muon_store_(muon_shared_(p), sizeof *p, MUON_TO_WORD_(__typeof__(*p), value)); \
+    })
 
 MUON_INLINE_ uint32_t muon_shared_(const volatile void *pointer) {
     uint32_t start;

@@ -42,6 +42,7 @@
 
 #include "float.c"
 #include "integer.c"
+#include "math.c"
 #include "memory.c"
 #include "start.c"
 

@@ -15,7 +15,6 @@ struct launch {
     uint32_t grid[3], arguments[];
 };
 
-#define RESERVED_SHARED_BYTES 256
 #define MAX_WORKGROUPS INT32_MAX
 #define MAX_GRID_DEPTH UINT16_MAX
 
@@ -28,7 +27,8 @@ static void report(int verdict) {
     __asm__ volatile(".insn r 0x5b, 0, 0, zero, %0, zero" : : "r"(verdict) : "memory");
 }
 
-/* Sets the two registers through which muon.h finds the workgroup. */
+/* Sets the two registers through which muon.h finds the workgroup. The linker puts shared variables
+ * behind the bytes that are reserved for this code, so the first workgroup's are at an offset of 0. */
 static void enter(const struct muon_group_ *group, uint32_t shared_memory) {
     __asm__ volatile("mv tp, %0\nmv gp, %1" : : "r"(group), "r"(shared_memory) : "memory");
 }
@@ -40,12 +40,13 @@ __attribute__((noinline)) static void muon_grid_is_too_large(void) { __builtin_t
 
 /* Programs. */
 
-int main(void);
+int main(int count, char **arguments);
 
 __attribute__((used)) static void muon_run_main(void) {
     static const struct muon_group_ alone = {.count = {1, 1, 1}, .warps = 1};
-    enter(&alone, RESERVED_SHARED_BYTES);
-    report(main());
+    static char *no_arguments[] = {NULL};
+    enter(&alone, 0);
+    report(main(0, no_arguments));
 }
 
 /* One lane of the first core goes on, with all of Radiance's stack area. */
@@ -165,7 +166,7 @@ __attribute__((used)) static void muon_run_groups(const struct launch *launch, u
     if (place >= plan->groups_per_cluster)
         return;
     struct muon_group_ group = {{0}, {width, height, depth}, warp % plan->group_warps, plan->group_warps, place};
-    enter(&group, RESERVED_SHARED_BYTES + place * plan->shared_bytes);
+    enter(&group, place * plan->shared_bytes);
 
     uint32_t slot = place * plan->clusters + CLUSTER, slots = plan->groups_per_cluster * plan->clusters;
     for (uint32_t index = slot; index < total; index += slots) {

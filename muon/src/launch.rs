@@ -17,8 +17,10 @@ pub const MAX_WORKGROUPS: u32 = i32::MAX as u32;
 pub const MAX_GRID_DEPTH: u32 = u16::MAX as u32;
 /// The start of shared memory is the start-up code's own.
 pub const RESERVED_SHARED_BYTES: u32 = 256;
-/// A stack's size and address are multiples of this.
-pub const STACK_ALIGN: u32 = 16;
+/// A stack's size and address are multiples of this, so that no cache line holds two cores' stacks.
+pub const STACK_ALIGN: u32 = 64;
+/// For each lane.
+pub const MAX_STACK_BYTES: usize = 256 << 10;
 /// An image must be loaded at a multiple of this.
 pub const IMAGE_ALIGN: u32 = 4096;
 

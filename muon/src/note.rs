@@ -5,7 +5,7 @@
 
 use crate::elf::{ElfError, printable};
 use crate::image::Segment;
-use crate::launch::{MAX_BINDINGS, MAX_CONSTANTS};
+use crate::launch::{MAX_BINDINGS, MAX_CONSTANTS, MAX_STACK_BYTES};
 
 /// The name of the executable format.
 pub const FORMAT: &str = "radiance-muon-elf";
@@ -97,6 +97,7 @@ impl Export {
         let counts = [
             (self.bindings(), MAX_BINDINGS, "bindings"),
             (self.constants(), MAX_CONSTANTS, "constants"),
+            (self.stack_bytes as usize, MAX_STACK_BYTES, "bytes of stack a lane"),
         ];
         match counts.into_iter().find(|(count, limit, _)| count > limit) {
             Some((count, limit, what)) => {

@@ -52,6 +52,11 @@ fn order(a: u64, b: u64, if_unordered: i32) -> u64 {
     (d(a).partial_cmp(&d(b)).map_or(if_unordered, |order| order as i32) as u32).into()
 }
 
+fn extreme(a: u64, b: u64, pick: fn(&[f64]) -> Option<&f64>, spreads_nan: bool) -> u64 {
+    let numbers: Vec<_> = [d(a), d(b)].into_iter().filter(|value| !value.is_nan()).collect();
+    double(*pick(&numbers).filter(|_| !spreads_nan || numbers.len() == 2).unwrap_or(&f64::NAN))
+}
+
 /// The cores take a NaN to the largest integer, and Rust takes it to zero.
 fn high_nan(value: f64) -> f64 {
     if value.is_nan() { f64::INFINITY } else { value }
@@ -69,6 +74,18 @@ const BINARY: &[Routine] = &[
     ("__gtdf2", "W(Q, Q)", |a, b| order(a, b, -1)),
     ("__gedf2", "W(Q, Q)", |a, b| order(a, b, -1)),
     ("__unorddf2", "W(Q, Q)", |a, b| (d(a).is_nan() || d(b).is_nan()).into()),
+    ("fmin", "Q(Q, Q)", |a, b| {
+        extreme(a, b, |pair| pair.iter().min_by(|x, y| x.total_cmp(y)), false)
+    }),
+    ("fmax", "Q(Q, Q)", |a, b| {
+        extreme(a, b, |pair| pair.iter().max_by(|x, y| x.total_cmp(y)), false)
+    }),
+    ("fminimum", "Q(Q, Q)", |a, b| {
+        extreme(a, b, |pair| pair.iter().min_by(|x, y| x.total_cmp(y)), true)
+    }),
+    ("fmaximum", "Q(Q, Q)", |a, b| {
+        extreme(a, b, |pair| pair.iter().max_by(|x, y| x.total_cmp(y)), true)
+    }),
     ("__muldi3", "Q(Q, Q)", u64::wrapping_mul),
     ("__udivdi3", "Q(Q, Q)", |a, b| a.checked_div(b).unwrap_or(u64::MAX)),
     ("__umoddi3", "Q(Q, Q)", |a, b| a.checked_rem(b).unwrap_or(a)),
@@ -109,6 +126,15 @@ const CONVERSIONS: &[Routine] = &[
     ("__fixunsdfdi", "Q(Q, W)", |a, _| high_nan(d(a)) as u64),
     ("__fixsfdi", "Q(W, W)", |a, _| high_nan(s(a).into()) as i64 as u64),
     ("__fixunssfdi", "Q(W, W)", |a, _| high_nan(s(a).into()) as u64),
+];
+
+const FUNCTIONS: &[Routine] = &[
+    ("sqrt", "Q(Q, W)", |a, _| double(d(a).sqrt())),
+    ("floor", "Q(Q, W)", |a, _| double(d(a).floor())),
+    ("ceil", "Q(Q, W)", |a, _| double(d(a).ceil())),
+    ("trunc", "Q(Q, W)", |a, _| double(d(a).trunc())),
+    ("round", "Q(Q, W)", |a, _| double(d(a).round())),
+    ("rint", "Q(Q, W)", |a, _| double(d(a).round_ties_even())),
 ];
 
 const WIDENINGS: &[Routine] = &[
@@ -209,11 +235,13 @@ fn shifts_and_powers() {
 }
 
 #[test]
-fn conversions() {
+fn conversions_and_exact_functions() {
     let doubles: Vec<_> = edges().into_iter().chain(random(cases(), 4)).collect();
     // The same fractions, at exponents that the narrow formats have.
     let modest = doubles.iter().map(|bits| bits & !(0x7ff << 52) | (990 + bits % 101) << 52);
     let doubles: Vec<_> = modest.chain(doubles.iter().copied()).collect();
+    let halves = (-9..9).map(|count| (f64::from(count) / 2.0).to_bits());
+    check(FUNCTIONS, halves.chain(doubles.iter().copied()).map(|a| (a, 0)).collect());
     let singles = doubles.iter().map(|&bits| (d(bits) as f32).to_bits().into());
     check(CONVERSIONS, singles.chain(doubles.iter().copied()).map(|a| (a, 0)).collect());
 }

@@ -117,6 +117,63 @@ fn lanes_diverge_and_meet_again() {
 }
 
 #[test]
+fn a_choice_between_integers_needs_no_branch() {
+    let source = "MUON_SHARED int first[2];
+    __attribute__((noinline)) void put(int *place, int value) { if (place) muon_shared_store(place, value); }
+    MUON_KERNEL(1) void test(uint32_t (*out)[6], uint64_t *wide) {
+        uint32_t l = muon_lane_id();
+        put(first, 1), put(first + 1, 9);
+        out[l][0] = (l % 12 + 5) % 12, out[l][1] = 10 + (l > 7) * 37, out[l][2] = l < 5 ? l : 5;
+        out[l][3] = *wide >> 4 * l, out[l][4] = *wide >> 4 * l > 0x123456789ull;
+        out[l][5] = muon_select(l < 2, 0, muon_select(l > 9, muon_shared_load(&first[muon_shared_load(first)]), l));
+    }";
+    let (rig, wide) = (Rig::open(), 0x0123_4567_89ab_cdef_u64);
+    let expected = (0..16).flat_map(|l: u32| {
+        let (shifted, clamped) = (wide >> (4 * l), if l < 2 { 0 } else { l.min(9) });
+        [
+            (l + 5) % 12,
+            if l > 7 { 47 } else { 10 },
+            l.min(5),
+            shifted as u32,
+            (shifted > 0x1_2345_6789).into(),
+            clamped,
+        ]
+    });
+    let (executable, out) = (rig.load(&build(source, "")).unwrap(), rig.allocate(16 * 24).unwrap());
+    launch(
+        &rig,
+        &executable,
+        "test",
+        [1, 1, 1],
+        &[(&out).into(), (&rig.buffer(&wide.to_le_bytes())).into()],
+    )
+    .unwrap();
+    assert_eq!(words(&out), expected.collect::<Vec<_>>());
+    assert!(executable.kernel("test").unwrap().registers() <= 31);
+}
+
+#[test]
+fn a_prologue_that_the_compiler_has_outlined_counts_towards_the_stack() {
+    let link = |n: u32| {
+        format!(
+            "__attribute__((noinline)) int f{n}(int a, int b, int c, int d) {{ return f{}(b, c, d, a) * a + b * {n} + c * d; }}",
+            n + 1
+        )
+    };
+    let chain: String = (0..8).rev().map(link).collect();
+    let source = format!(
+        "__attribute__((noinline)) int f8(int a, int b, int c, int d) {{ return a * b + c * d; }} {chain}
+         MUON_SCALAR_KERNEL(1) void test(int *n) {{ *n = f0(n[0], n[1], n[2], n[3]); }}"
+    );
+    let [outlined, plain] = ["-Oz", "-Oz -mno-outline"]
+        .map(|flags| muon::Image::parse(&build(&source, flags)).unwrap());
+    assert!(outlined.symbols.all().iter().any(|symbol| symbol.name.starts_with("OUTLINED")));
+    let [outlined, plain] =
+        [outlined, plain].map(|image| image.note.unwrap().exports[0].stack_bytes);
+    assert!(outlined >= plain, "{outlined} < {plain}");
+}
+
+#[test]
 fn each_workgroup_has_its_own_shared_memory_and_barrier() {
     let source = "MUON_SHARED int16_t halves[32];
     MUON_KERNEL(2) void reverse(int32_t *values) {

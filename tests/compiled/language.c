@@ -82,6 +82,7 @@ static int check(void) {
     CHECK(wide / 1000 == -1250999896 && wide % 1000 == -491 && wide >> (32 + one) == -146);
     CHECK((float)wide == -1250999896491.0f && __builtin_sqrtf(16.0f * one) == 4.0f);
     CHECK((float)(_Float16)(one / 3.0f) == 0.333251953125f && __builtin_powif(2, -2 * one) == 0.25f);
+    CHECK(__builtin_floorf(-2.5f * one) == -3 && __builtin_roundf(2.5f * one) == 3 && __builtin_nearbyintf(2.5f * one) == 2);
     return 0;
 }
 

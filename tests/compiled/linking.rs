@@ -86,6 +86,12 @@ fn what_the_device_cannot_run_is_refused_by_name() {
         (&["MUON_KERNEL(1) void k(int n, ...) {}"], "-w", "variadic"),
         (&["MUON_KERNEL(1) void k(void) {}"], "-g0", "compile with -g"),
         (&["MUON_KERNEL(1) void k(int n) {}"], "-w -gline-tables-only", "compile with -g"),
+        (
+            &["MUON_KERNEL(1) void k(int n) { volatile char a[1 << 20]; a[n] = 1; }"],
+            "-w",
+            "limit is 262144",
+        ),
+        (&["volatile _Complex float z; int main(void) { z = z / z; }"], "", "complex"),
         (&[&many], "-w", "65 bindings, and the limit is 64"),
     ] {
         let outcome = try_build(sources, flags).map(drop);

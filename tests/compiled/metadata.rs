@@ -111,11 +111,10 @@ fn occupancy_follows_the_scarcest_resource_and_is_checked_before_submission() {
     assert_eq!(at_once(&edited(&file, |export| export.registers = 63), 0), clusters * cores);
 
     type Edit = fn(&mut Export);
-    let edits: [(Edit, _); 4] = [
+    let edits: [(Edit, _); 3] = [
         (|export| export.warps = 17, "17 warps"),
         (|export| export.registers = 128, "128 registers"),
         (|export| export.shared_bytes = 128 << 10, "131072 bytes of shared memory"),
-        (|export| export.stack_bytes = 1 << 30, "limit is 262144"),
     ];
     for (edit, cause) in edits {
         let executable = rig.load(&edited(&file, edit)).unwrap();
@@ -126,6 +125,8 @@ fn occupancy_follows_the_scarcest_resource_and_is_checked_before_submission() {
         );
         launch(&rig, &executable, "second", [1, 1, 1], &[]).unwrap();
     }
+    let deep = edited(&file, |export| export.stack_bytes = 1 << 30);
+    assert_refused(rig.load(&deep), ErrorKind::BadExecutable, "limit is 262144");
 }
 
 #[test]

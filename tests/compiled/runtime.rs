@@ -9,7 +9,7 @@ use compile::cc::{TARGET_FLAGS, find_clang};
 #[test]
 fn the_runtime_is_built_from_its_sources_with_no_warning() {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../muon/runtime");
-    let sources = ["muon.h", "runtime.c", "float.c", "integer.c", "memory.c", "start.c"];
+    let sources = ["muon.h", "runtime.c", "float.c", "integer.c", "math.c", "memory.c", "start.c"];
     let digest =
         crc32fast::hash(&sources.map(|name| std::fs::read(folder.join(name)).unwrap()).concat());
 

@@ -16,7 +16,6 @@ pub use self::format::{
     infer_format,
 };
 pub use self::kernel::{Kernel, Occupancy};
-pub use self::occupancy::MAX_STACK_BYTES;
 use crate::context::Context;
 use crate::{Buffer, Error, ErrorKind, Result};
 

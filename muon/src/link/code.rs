@@ -18,16 +18,20 @@ const ADD: Op = Op::IntegerImmediate(IntegerOp::Add);
 const NOP: Instruction = Instruction::new(ADD);
 const SCRATCH: u8 = 5;
 
-/// Muon has no traps, so a section that needs one ends with this.
+/// Muon has no traps, so the code of a section that needs one is followed by this.
 const TRAP: [Instruction; 2] = [
     Instruction { rd: SCRATCH, imm: TRAP_VERDICT, ..NOP },
     Instruction { rs1: SCRATCH, ..Instruction::new(Op::ToHost) },
 ];
 
+pub const TRAP_BYTES: u32 = TRAP.len() as u32 * INSTRUCTION_BYTES;
+/// The first of Muon's registers that RV32 code cannot name.
+const SPARE: u8 = 32;
+
 /// A section of code, complete but for its relocations.
 pub struct Code {
     pub instructions: Vec<Instruction>,
-    pub ends_with_trap: bool,
+    pub has_trap: bool,
 }
 
 impl Code {
@@ -58,22 +62,25 @@ fn decode(inputs: &Inputs, section: SectionId) -> Result<Code> {
         return Err(error(words.len(), "the code is not whole 32-bit instructions"));
     }
     let mut instructions = Vec::with_capacity(words.len() + TRAP.len());
-    let mut has_trap = false;
+    let (mut has_trap, mut detours) = (false, Vec::new());
+    let jump = |from: usize, to: usize| Instruction {
+        imm: (to as u32).wrapping_sub(from as u32).wrapping_mul(INSTRUCTION_BYTES),
+        ..Instruction::new(Op::Jal)
+    };
     for (index, word) in words.iter().map(|word| u32::from_le_bytes(*word)).enumerate() {
-        let mut instruction = if rv32::is_trap(word) {
+        instructions.push(if rv32::is_trap(word) {
             has_trap = true;
-            Instruction {
-                imm: (words.len() - index) as u32 * rv32::BYTES,
-                ..Instruction::new(Op::Jal)
-            }
+            jump(index, words.len())
+        } else if let Some(pair) = rv32::conditional_zero(word, SPARE) {
+            let detour = words.len() + TRAP.len() + detours.len();
+            detours.extend(pair.into_iter().chain([jump(detour + pair.len(), index + 1)]));
+            jump(index, detour)
         } else {
-            rv32::decode(word)
-                .map_err(|why| error(index, &format!("instruction {word:#010x} {why}")))?
-        };
-        if matches!(instruction.op, Op::Branch(_) | Op::Jal) {
-            instruction.imm = widen(instruction.imm);
-        }
-        instructions.push(instruction);
+            let old = rv32::decode(word)
+                .map_err(|why| error(index, &format!("instruction {word:#010x} {why}")))?;
+            let is_relative = matches!(old.op, Op::Branch(_) | Op::Jal);
+            Instruction { imm: if is_relative { widen(old.imm) } else { old.imm }, ..old }
+        });
     }
 
     let relocations = &inputs.sections[section].relocations;
@@ -88,11 +95,11 @@ fn decode(inputs: &Inputs, section: SectionId) -> Result<Code> {
 
     // The compiler lets a function end in the middle of nowhere if it cannot get there.
     let leaves = |last: &Instruction| matches!(last.op, Op::Jal | Op::Jalr) && last.rd == 0;
-    let ends_with_trap = has_trap || !instructions.last().is_some_and(leaves);
-    if ends_with_trap {
-        instructions.extend(TRAP);
+    has_trap |= !detours.is_empty() || !instructions.last().is_some_and(leaves);
+    if has_trap {
+        instructions.extend(TRAP.into_iter().chain(detours));
     }
-    Ok(Code { instructions, ends_with_trap })
+    Ok(Code { instructions, has_trap })
 }
 
 /// Mends an `auipc` that is a call, or that the assembler has already pointed into its own section.

@@ -66,6 +66,8 @@ fn undefined(name: &[u8]) -> &'static str {
         "is not defined, since Muon has no atomics"
     } else if name.starts_with(b"__") && name.windows(2).any(|pair| pair == b"tf") {
         "is not defined, since `long double` is not supported"
+    } else if name.starts_with(b"__") && name.ends_with(b"c3") {
+        "is not defined, since complex products and quotients are not supported"
     } else {
         "is not defined; the device has no C library beyond what muon.h declares"
     }

@@ -140,6 +140,11 @@ impl<'a> Inputs<'a> {
         }
         let table = header.sections(LITTLE, bytes)?;
         let (first_section, first_symbol) = (self.sections.len(), self.symbols.len());
+        // Otherwise a small file could hold gigabytes.
+        let ranges = table.iter().filter_map(|section| section.file_range(LITTLE));
+        if ranges.map(|(_, size)| size).sum::<u64>() > bytes.len() as u64 {
+            refuse!("truncated or corrupt object file (its sections are larger than it is)");
+        }
         for section in table.iter() {
             let section = self.section(section, table.section_name(LITTLE, section)?, bytes)?;
             self.sections.push(section);
@@ -166,13 +171,8 @@ impl<'a> Inputs<'a> {
             self.define(Symbol { name, place, value, size, kind: symbol.st_type(), binding })?;
         }
 
-        // Tables could otherwise overlap, so that a small file held gigabytes of them.
-        let mut room = bytes.len();
         for section in table.iter() {
             let Some((entries, _)) = section.rela(LITTLE, bytes)? else { continue };
-            room = room
-                .checked_sub(size_of_val(entries))
-                .ok_or(LinkError("its tables overlap".into()))?;
             let relocations =
                 &mut self.sections[section_id(section.info_link(LITTLE))?].relocations;
             for entry in entries {

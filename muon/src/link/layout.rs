@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use object::elf;
 
-use super::code::{Code, widen};
+use super::code::{Code, TRAP_BYTES, widen};
 use super::graph::Graph;
 use super::input::{Inputs, Kind, Place, SectionId, SymbolId};
 use super::{Result, refuse};
@@ -115,7 +115,8 @@ impl<'a> Layout<'a> {
                 );
                 return Err(inputs.error(id, 0, problem));
             }
-            self.addresses.insert(id, offset);
+            // So none is at address 0, which C would take for a null pointer.
+            self.addresses.insert(id, RESERVED_SHARED_BYTES + offset);
             self.shared_bytes.extend(users.map(|root| (root, end as u32)));
         }
         Ok(())
@@ -168,9 +169,9 @@ impl<'a> Layout<'a> {
                     kind,
                 });
             }
-            if let Some(code) = code.get(&id).filter(|code| code.ends_with_trap) {
+            if code.get(&id).is_some_and(|code| code.has_trap) {
                 let (name, offset) = (format!("{}.trap", inputs.owner(id, 0)), widen(section.size));
-                let size = code.bytes() as u32 - offset;
+                let size = TRAP_BYTES;
                 symbols.push(Symbol {
                     name,
                     address: address + offset,

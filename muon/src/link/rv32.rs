@@ -10,7 +10,7 @@
 //! | 0x5b | R | funct3 0 to 4: `tohost`, `barrier`, `fence.s`, `fexp.h`, `fnexp.h` |
 
 use crate::encoding::{FUNCT3, FUNCT7, OPCODE, OPEXT, RD, RS1, RS2, RS3, SHAMT};
-use crate::instruction::{FloatOp, Format, Instruction, Op, Rounding};
+use crate::instruction::{FloatOp, Format, Instruction, IntegerOp, Op, Rounding};
 
 pub const BYTES: u32 = 4;
 
@@ -21,6 +21,28 @@ const UNIMP: u32 = 0xc000_1073;
 /// Whether it is one of the compiler's ways to stop a program.
 pub fn is_trap(word: u32) -> bool {
     matches!(word, 0 | EBREAK | UNIMP)
+}
+
+/// Zicond's `czero.eqz` or `czero.nez`, as two instructions that need a `spare` register.
+///
+/// Muon lacks them, but with them the compiler makes no branch of its own for a choice between
+/// integers, on which the lanes of a warp could disagree.
+pub fn conditional_zero(word: u32, spare: u8) -> Option<[Instruction; 2]> {
+    let [rd, value, condition] = [7, 15, 20].map(|low| (word >> low & 31) as u8);
+    let keeps = match word & 0xfe00_707f {
+        0x0e00_5033 => {
+            Instruction { rs2: condition, ..Instruction::new(Op::Integer(IntegerOp::Sltu)) }
+        }
+        0x0e00_7033 => Instruction {
+            rs1: condition,
+            imm: 1,
+            ..Instruction::new(Op::IntegerImmediate(IntegerOp::Sltu))
+        },
+        _ => return None,
+    };
+    let product =
+        Instruction { rd, rs1: value, rs2: spare, ..Instruction::new(Op::Integer(IntegerOp::Mul)) };
+    Some([Instruction { rd: spare, ..keeps }, product])
 }
 
 /// An offset in the result is still in RV32's bytes. The error says what Muon lacks.

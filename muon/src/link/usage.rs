@@ -14,6 +14,7 @@ use crate::instruction::{Format, Instruction, IntegerOp, Op};
 
 const RA: u8 = 1;
 const SP: u8 = 2;
+const T0: u8 = 5;
 const FRAME_POINTER: u8 = 8;
 
 #[derive(Clone, Copy, Default)]
@@ -44,8 +45,7 @@ impl<'a> Usage<'a> {
         code: &'a BTreeMap<SectionId, Code>,
         exports: &[SectionId],
     ) -> Self {
-        let functions =
-            code.iter().map(|(&id, code)| (id, Function::new(inputs, id, code))).collect();
+        let functions = code.keys().map(|&id| (id, Function::new(inputs, id, code))).collect();
         let reached = graph.reached_from(exports).into_iter();
         let pointed_to = (reached.flat_map(|section| &inputs.sections[section].relocations))
             .filter(|relocation| {
@@ -121,7 +121,8 @@ fn is_jump(relocation: &Relocation) -> bool {
 }
 
 impl Function {
-    fn new(inputs: &Inputs, id: SectionId, code: &Code) -> Self {
+    fn new(inputs: &Inputs, id: SectionId, all: &BTreeMap<SectionId, Code>) -> Self {
+        let code = &all[&id];
         let (mut callees, mut leaving) = (BTreeSet::new(), BTreeSet::new());
         for relocation in
             inputs.sections[id].relocations.iter().filter(|relocation| is_jump(relocation))
@@ -143,7 +144,19 @@ impl Function {
         let is_return = |jump: &Instruction| (jump.rd, jump.rs1) == (0, RA);
         let calls_pointer =
             code.instructions.iter().any(|jump| jump.op == Op::Jalr && !is_return(jump));
-        Self { frame: frame(&code.instructions), callees, calls_pointer }
+
+        // The compiler may move part of a prologue into a routine that returns through `t0`.
+        let returns_aside = |jump: &Instruction| (jump.op, jump.rd, jump.rs1) == (Op::Jalr, 0, T0);
+        let outlined = callees.iter().filter_map(|callee| all.get(callee));
+        let outlined = outlined.filter(|callee| callee.instructions.iter().any(returns_aside));
+        let frame = outlined.chain([code]).map(|part| frame(&part.instructions)).fold(
+            Depth::default(),
+            |sum, part| Depth {
+                bytes: sum.bytes + part.bytes,
+                is_open: sum.is_open || part.is_open,
+            },
+        );
+        Self { frame, callees, calls_pointer }
     }
 }
 
