@@ -8,6 +8,7 @@
 #include <linux/slab.h>
 
 #include "npu_buffer.h"
+#include "npu_command.h"
 #include "npu_context.h"
 #include "npu_fence.h"
 #include "npu_mmap.h"
@@ -50,6 +51,7 @@ static struct npu_buffer *npu_buffer_alloc(struct npu_context *ctx, u32 flags, u
 
 static void npu_buffer_free(struct npu_buffer *buffer)
 {
+	npu_import_put(&buffer->import);
 	npu_pages_release(&buffer->pages);
 	kfree(buffer);
 }
@@ -62,8 +64,7 @@ static int npu_buffer_alloc_coherent(struct npu_buffer *buffer)
 	if (size > NPU_MAX_COHERENT_BUFFER || size > NPU_MAX_COHERENT_TOTAL - ctx->coherent_bytes)
 		return npu_reject(ctx, -EDQUOT, "buffer: too much coherent memory");
 
-	buffer->coherent = dma_alloc_coherent(ctx->ndev->dev, size, &buffer->coherent_dma,
-					      GFP_KERNEL | __GFP_NOWARN);
+	buffer->coherent = dma_alloc_coherent(ctx->ndev->dev, size, &buffer->coherent_dma, NPU_GFP);
 	if (!buffer->coherent)
 		return -ENOMEM;
 	ctx->coherent_bytes += size;
@@ -102,8 +103,9 @@ static void npu_buffer_write_entries(struct npu_buffer *buffer)
 {
 	const struct npu_pages *set = &buffer->pages;
 	struct npu_mmu *mmu = &buffer->ctx->mmu;
+	u64 flags = 0, address = buffer->address;
+	struct scatterlist *run;
 	unsigned int i;
-	u64 flags = 0;
 
 	if (buffer->flags & NPU_BUFFER_READ_ONLY)
 		flags |= NPU_PTE_READ_ONLY;
@@ -111,10 +113,22 @@ static void npu_buffer_write_entries(struct npu_buffer *buffer)
 		flags |= NPU_PTE_CONTROL;
 
 	if (buffer->coherent)
-		npu_mmu_map(mmu, buffer->address, buffer->size, buffer->coherent_dma, flags);
+		npu_mmu_map(mmu, address, buffer->size, buffer->coherent_dma, flags);
 	for (i = 0; i < set->extent_count; i++)
-		npu_mmu_map(mmu, buffer->address + set->extents[i].offset, set->extents[i].size,
+		npu_mmu_map(mmu, address + set->extents[i].offset, set->extents[i].size,
 			    set->extents[i].dma, flags);
+	if (!buffer->import.table)
+		return;
+	for_each_sgtable_dma_sg(buffer->import.table, run, i) {
+		npu_mmu_map(mmu, address, sg_dma_len(run), sg_dma_address(run), flags);
+		address += sg_dma_len(run);
+	}
+}
+
+static void npu_buffer_unmap(struct npu_buffer *buffer)
+{
+	npu_pages_unmap(&buffer->pages, buffer->ctx->ndev->dev);
+	npu_import_unmap(&buffer->import);
 }
 
 /* Gives the buffer a handle and shows it to the device. The caller holds the lock. */
@@ -124,12 +138,16 @@ static int npu_buffer_publish(struct npu_buffer *buffer)
 	struct device *dev = ctx->ndev->dev;
 	int ret;
 
+	if (ctx->handle_count == NPU_MAX_BUFFERS)
+		return npu_reject(ctx, -ENOBUFS, "buffer: too many");
 	ret = npu_mmu_reserve(&ctx->mmu, &buffer->address, buffer->size);
 	if (ret)
 		return ret;
 
 	if (buffer->flags & NPU_BUFFER_COHERENT)
 		ret = npu_buffer_alloc_coherent(buffer);
+	else if (buffer->import.dmabuf)
+		ret = npu_import_map(&buffer->import, dev);
 	else
 		ret = npu_pages_map(&buffer->pages, dev, buffer->size);
 	if (ret)
@@ -143,10 +161,11 @@ static int npu_buffer_publish(struct npu_buffer *buffer)
 	/* Last, so that no error path has to take memory back from the device. */
 	npu_buffer_write_entries(buffer);
 	list_add(&buffer->link, &ctx->buffers);
+	ctx->handle_count++;
 	return 0;
 
 err_unmap:
-	npu_pages_unmap(&buffer->pages, dev);
+	npu_buffer_unmap(buffer);
 	npu_buffer_free_coherent(buffer);
 err_release_range:
 	npu_mmu_release(&ctx->mmu, buffer->address, buffer->size);
@@ -224,13 +243,44 @@ int npu_ioctl_buffer_pin(struct npu_context *ctx, union npu_ioctl_arg *arg)
 	return ret;
 }
 
+int npu_ioctl_buffer_import(struct npu_context *ctx, union npu_ioctl_arg *arg)
+{
+	struct npu_buffer_import *args = &arg->buffer_import;
+	struct npu_import import = {};
+	struct npu_buffer *buffer;
+	u32 properties;
+	int ret;
+
+	if (args->reserved || args->flags & ~NPU_PIN_FLAGS)
+		return npu_reject(ctx, -EINVAL, "import: flags or reserved");
+
+	ret = npu_import_get(&import, args->fd, args->flags & NPU_BUFFER_READ_ONLY);
+	if (ret) {
+		npu_import_put(&import);
+		return npu_reject(ctx, ret, "import: fd");
+	}
+	args->size = import.dmabuf->size;
+	buffer = npu_buffer_alloc(ctx, args->flags, args->address, args->size);
+	if (IS_ERR(buffer)) {
+		npu_import_put(&import);
+		return PTR_ERR(buffer);
+	}
+
+	buffer->import = import;
+	ret = npu_buffer_add(buffer, &args->handle, &args->address, &properties);
+	if (ret)
+		npu_buffer_free(buffer);
+	return ret;
+}
+
 /* The device must no longer be able to reach the buffer. */
 static void npu_buffer_drop_handle(struct npu_buffer *buffer)
 {
 	struct npu_context *ctx = buffer->ctx;
 
 	xa_erase(&ctx->handles, buffer->handle);
-	npu_pages_unmap(&buffer->pages, ctx->ndev->dev);
+	ctx->handle_count--;
+	npu_buffer_unmap(buffer);
 	npu_buffer_put(buffer);
 }
 
@@ -252,7 +302,7 @@ int npu_ioctl_buffer_destroy(struct npu_context *ctx, union npu_ioctl_arg *arg)
 		npu_fence_forget_buffer(ctx, buffer);
 		npu_mmu_release(&ctx->mmu, buffer->address, buffer->size);
 		/* If this fails, the device has let go of the whole context. */
-		npu_context_command(ctx, NPU_COMMAND_INVALIDATE, 0);
+		npu_command(ctx, NPU_COMMAND_INVALIDATE, 0);
 		npu_buffer_drop_handle(buffer);
 	}
 	mutex_unlock(&ctx->lock);

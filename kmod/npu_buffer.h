@@ -6,9 +6,11 @@
 #include <linux/sizes.h>
 
 #include "npu_drv.h"
+#include "npu_import.h"
 #include "npu_pages.h"
 
-/* No cgroup is charged for coherent memory, so it is rationed. */
+#define NPU_MAX_BUFFERS		SZ_128K
+/* Coherent memory may come from a small pool, for which no cgroup is charged. */
 #define NPU_MAX_COHERENT_BUFFER	SZ_4M
 #define NPU_MAX_COHERENT_TOTAL	SZ_64M
 
@@ -30,6 +32,7 @@ struct npu_buffer {
 	void *coherent;
 	dma_addr_t coherent_dma;
 	struct npu_pages pages;
+	struct npu_import import;
 };
 
 struct npu_buffer *npu_buffer_find(struct npu_context *ctx, u32 handle);
@@ -38,6 +41,7 @@ void npu_buffer_detach_all(struct npu_context *ctx);
 
 int npu_ioctl_buffer_create(struct npu_context *ctx, union npu_ioctl_arg *arg);
 int npu_ioctl_buffer_pin(struct npu_context *ctx, union npu_ioctl_arg *arg);
+int npu_ioctl_buffer_import(struct npu_context *ctx, union npu_ioctl_arg *arg);
 int npu_ioctl_buffer_destroy(struct npu_context *ctx, union npu_ioctl_arg *arg);
 int npu_ioctl_buffer_sync(struct npu_context *ctx, union npu_ioctl_arg *arg);
 

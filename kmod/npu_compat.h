@@ -17,6 +17,11 @@ static inline void vm_flags_clear(struct vm_area_struct *vma, vm_flags_t flags)
 }
 #endif
 
+#ifndef NPU_HAS_DMA_BUF_UNLOCKED
+#define dma_buf_map_attachment_unlocked dma_buf_map_attachment
+#define dma_buf_unmap_attachment_unlocked dma_buf_unmap_attachment
+#endif
+
 /*
  * A long-term read-only pin used to take the zero page or the page cache's
  * page, which the owner's next write replaces. Where the memory is writable,

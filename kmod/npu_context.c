@@ -1,18 +1,25 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /* A context: its life from open to close, and its faults. */
 
+#include <linux/capability.h>
+#include <linux/cred.h>
 #include <linux/mm.h>
 #include <linux/moduleparam.h>
 #include <linux/sched/mm.h>
 #include <linux/slab.h>
 
 #include "npu_buffer.h"
+#include "npu_command.h"
 #include "npu_context.h"
 #include "npu_fence.h"
 
 static unsigned int watchdog_ms = 10000;
 module_param(watchdog_ms, uint, 0644);
 MODULE_PARM_DESC(watchdog_ms, "Longest run of one dispatch in new contexts (0: no limit)");
+
+static unsigned int contexts_per_user = 32;
+module_param(contexts_per_user, uint, 0644);
+MODULE_PARM_DESC(contexts_per_user, "Most contexts on a device for a user without CAP_SYS_RESOURCE");
 
 /* Says whether the device still runs this context: 0, -ENODEV or -ECONNRESET. */
 int npu_context_check(const struct npu_context *ctx)
@@ -36,20 +43,9 @@ int npu_context_lock(struct npu_context *ctx)
 	return ret;
 }
 
-/* After an error, the device uses none of the context's memory. */
-int npu_context_command(struct npu_context *ctx, u8 operation, u8 queue)
-{
-	u32 command = operation | ctx->id << NPU_COMMAND_CONTEXT_SHIFT |
-		      queue << NPU_COMMAND_QUEUE_SHIFT;
-
-	lockdep_assert_held(&ctx->lock);
-
-	return ctx->stopped ? -ENODEV : npu_device_command(ctx->ndev, ctx->resets, command);
-}
-
 static void npu_context_stop(struct npu_context *ctx)
 {
-	npu_context_command(ctx, NPU_COMMAND_CONTEXT_STOP, 0);
+	npu_command(ctx, NPU_COMMAND_CONTEXT_STOP, 0);
 	ctx->stopped = true;
 	npu_fence_rescan(ctx);
 }
@@ -61,7 +57,7 @@ static void npu_context_detach(struct npu_context *ctx)
 		return;
 
 	npu_context_stop(ctx);
-	memset(ctx->rings, 0, sizeof(ctx->rings));
+	memset(ctx->queues, 0, sizeof(ctx->queues));
 	npu_buffer_detach_all(ctx);
 	npu_mmu_fini(&ctx->mmu);
 	/* The last use of the device comes before a removal can see this. */
@@ -116,6 +112,16 @@ static void npu_context_set_slot(struct npu_context *ctx, struct npu_context *va
 	spin_unlock_irq(&ndev->irq_lock);
 }
 
+static bool npu_context_is_over_quota(const struct npu_context *ctx)
+{
+	const struct npu_device *ndev = ctx->ndev;
+	unsigned int id, count = 0;
+
+	for (id = 0; id < ndev->info.max_contexts; id++)
+		count += ndev->contexts[id] && uid_eq(ndev->contexts[id]->uid, ctx->uid);
+	return count >= READ_ONCE(contexts_per_user) && !capable(CAP_SYS_RESOURCE);
+}
+
 /* Takes a free slot, and starts the context in it. */
 static int npu_context_attach(struct npu_context *ctx)
 {
@@ -129,6 +135,8 @@ static int npu_context_attach(struct npu_context *ctx)
 	if (ret)
 		return ret;
 
+	if (npu_context_is_over_quota(ctx))
+		return -EDQUOT;
 	while (ndev->contexts[ctx->id])
 		if (++ctx->id == ndev->info.max_contexts)
 			return -EBUSY;
@@ -144,7 +152,7 @@ static int npu_context_attach(struct npu_context *ctx)
 	};
 
 	mutex_lock(&ctx->lock);
-	ret = npu_context_command(ctx, NPU_COMMAND_CONTEXT_START, 0);
+	ret = npu_command(ctx, NPU_COMMAND_CONTEXT_START, 0);
 	mutex_unlock(&ctx->lock);
 	if (ret) {
 		npu_mmu_fini(&ctx->mmu);
@@ -171,6 +179,9 @@ static struct npu_context *npu_context_alloc(struct npu_device *ndev, struct fil
 	ctx->ndev = ndev;
 	ctx->file = file;
 	ctx->watchdog_ms = READ_ONCE(watchdog_ms);
+	ctx->uid = current_uid();
+	ctx->pid = task_tgid_nr(current);
+	get_task_comm(ctx->name, current);
 	ctx->mm = current->mm;
 	mmgrab(ctx->mm);
 
@@ -304,10 +315,13 @@ int npu_ioctl_info(struct npu_context *ctx, union npu_ioctl_arg *arg)
 	*info = ctx->ndev->info;
 	info->abi_major = NPU_ABI_MAJOR;
 	info->capabilities = NPU_CAP_PIN;
+	if (IS_ENABLED(CONFIG_DMA_SHARED_BUFFER))
+		info->capabilities |= NPU_CAP_DMA_BUF;
 	info->watchdog_ms = ctx->watchdog_ms;
 	info->max_ring_entries = NPU_MAX_RING_ENTRIES;
 	info->max_wait_points = NPU_MAX_WAIT_POINTS;
 	info->max_watches = NPU_MAX_WATCHES;
+	info->max_buffers = NPU_MAX_BUFFERS;
 	info->max_coherent_buffer = NPU_MAX_COHERENT_BUFFER;
 	info->max_coherent_total = NPU_MAX_COHERENT_TOTAL;
 	info->address_space = NPU_ADDRESS_SPACE_SIZE;
@@ -330,6 +344,8 @@ int npu_ioctl_context_status(struct npu_context *ctx, union npu_ioctl_arg *arg)
 		status->fault = ctx->descriptor->fault;
 	}
 	status->late_wakeups = ctx->late_wakeups;
+	status->flags = READ_ONCE(ctx->ndev->asleep) ? NPU_CONTEXT_SUSPENDED : 0;
+	status->resumes = READ_ONCE(ctx->ndev->resumes);
 
 	spin_lock_irq(&ctx->ndev->irq_lock);
 	status->interrupts = ctx->interrupts;
@@ -349,7 +365,7 @@ int npu_ioctl_context_restart(struct npu_context *ctx, union npu_ioctl_arg *arg)
 	ret = npu_context_lock(ctx);
 	if (ret)
 		return ret;
-	ret = npu_context_command(ctx, NPU_COMMAND_CONTEXT_RESTART, 0);
+	ret = npu_command(ctx, NPU_COMMAND_CONTEXT_RESTART, 0);
 	mutex_unlock(&ctx->lock);
 	return ret;
 }

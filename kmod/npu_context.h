@@ -4,12 +4,19 @@
 
 #include <linux/fs.h>
 #include <linux/mmu_notifier.h>
+#include <linux/sched.h>
 #include <linux/workqueue.h>
 #include <linux/xarray.h>
 
 #include "npu_device.h"
 #include "npu_drv.h"
 #include "npu_mmu.h"
+
+struct npu_queue {
+	/* It holds the ring, or is NULL if the queue is free. */
+	struct npu_buffer *buffer;
+	u32 entries;
+};
 
 /* One open file. Its mappings and watches hold a reference to that file. */
 struct npu_context {
@@ -18,14 +25,21 @@ struct npu_context {
 	unsigned int id;
 	unsigned int resets;
 	u32 watchdog_ms;
+	/* Who opened it. */
+	kuid_t uid;
+	pid_t pid;
+	char name[TASK_COMM_LEN];
 
 	/* The only address space that may use the file. */
 	struct mm_struct *mm;
 	struct mmu_notifier exit_notifier;
 	/* Its own, so that zapping its mappings touches nobody else's. */
 	struct address_space mapping;
-	/* Stands in for the doorbell and the registers after a removal. */
+	/* Stands in for the doorbell and the registers once the context is lost. */
 	struct page *dummy_page;
+
+	/* Under ndev->command_lock. While its bit is set, a queue does not change. */
+	unsigned long running_queues;
 
 	/* Under ndev->irq_lock. */
 	u64 events_seen;
@@ -45,13 +59,15 @@ struct npu_context {
 
 	struct xarray handles;
 	u32 next_handle;
+	u32 handle_count;
 	/* Also those whose handle is gone while they are still mapped. */
 	struct list_head buffers;
 	u64 coherent_bytes;
-	struct npu_buffer *rings[NPU_MAX_QUEUES];
+	struct npu_queue queues[NPU_MAX_QUEUES];
 
 	struct list_head waiters;
-	unsigned int watches;
+	/* Sleeping waits, and watches. */
+	unsigned int waiter_counts[2];
 	u64 late_wakeups;
 };
 
@@ -68,7 +84,6 @@ bool npu_context_try_unplug(struct npu_context *ctx);
 
 int npu_context_check(const struct npu_context *ctx);
 int npu_context_lock(struct npu_context *ctx);
-int npu_context_command(struct npu_context *ctx, u8 operation, u8 queue);
 
 void npu_context_interrupt(struct npu_context *ctx);
 void npu_context_wake(struct npu_context *ctx);

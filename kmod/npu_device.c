@@ -1,17 +1,18 @@
 // SPDX-License-Identifier: GPL-2.0-only
-/* The device on any bus: its registers, commands, interrupt and reset. */
+/* The device on any bus: its registers, interrupt and reset, and its coming and going. */
 
 #include <linux/delay.h>
 #include <linux/dma-mapping.h>
-#include <linux/dmapool.h>
 #include <linux/interrupt.h>
-#include <linux/io.h>
 #include <linux/iopoll.h>
 #include <linux/slab.h>
 
 #include "npu_context.h"
 #include "npu_device.h"
 #include "npu_drv.h"
+#include "npu_mmap.h"
+#include "npu_power.h"
+#include "npu_recovery.h"
 
 /* Fifty times what the hardware may take, which allows for an emulator. */
 #define NPU_COMMAND_TIMEOUT_US	(5 * USEC_PER_SEC)
@@ -20,18 +21,8 @@
 /* What a read returns once the device is gone. */
 #define NPU_ABSENT		U32_MAX
 
-static u32 npu_read(const struct npu_device *ndev, u32 reg)
-{
-	return readl(ndev->regs + reg);
-}
-
-static void npu_write(const struct npu_device *ndev, u32 reg, u32 value)
-{
-	writel(value, ndev->regs + reg);
-}
-
 /* Writes a register that makes the device busy, and waits for the outcome. */
-static int npu_device_run(struct npu_device *ndev, u32 reg, u32 value)
+int npu_device_run(struct npu_device *ndev, u32 reg, u32 value)
 {
 	u32 status;
 	int ret;
@@ -48,15 +39,17 @@ static int npu_device_run(struct npu_device *ndev, u32 reg, u32 value)
 }
 
 /* Whatever this returns, the device has stopped using memory. */
-static int npu_device_reset(struct npu_device *ndev)
+int npu_device_reset(struct npu_device *ndev)
 {
 	int ret = npu_device_run(ndev, NPU_REG_RESET, NPU_RESET_DEVICE);
 
 	ndev->bus.allow_dma(ndev->dev, !ret);
+	memset(ndev->jobs, 0, sizeof(ndev->jobs));
+	ndev->doorbells_seen = 0;
 	return ret;
 }
 
-static void npu_device_enable(struct npu_device *ndev)
+void npu_device_enable(struct npu_device *ndev)
 {
 	npu_write(ndev, NPU_REG_CONTEXT_TABLE_LO, lower_32_bits(ndev->table_dma));
 	npu_write(ndev, NPU_REG_CONTEXT_TABLE_HI, upper_32_bits(ndev->table_dma));
@@ -75,20 +68,38 @@ static void npu_device_tell_all(struct npu_device *ndev, void (*action)(struct n
 	spin_unlock_irqrestore(&ndev->irq_lock, flags);
 }
 
-static void npu_device_recover(struct npu_device *ndev)
+void npu_device_find_events(struct npu_device *ndev)
 {
-	int ret;
+	npu_device_tell_all(ndev, npu_context_interrupt);
+}
+
+/* Returns the running context after @ctx, or with NULL the first. */
+struct npu_context *npu_device_next_running(struct npu_device *ndev, struct npu_context *ctx)
+{
+	unsigned int id;
 
 	lockdep_assert_held(&ndev->command_lock);
 
-	ret = npu_device_reset(ndev);
-	if (ret) {
-		dev_err(ndev->dev, "reset failed (%pe), giving up on the device\n", ERR_PTR(ret));
-		WRITE_ONCE(ndev->halted, true);
-	} else {
-		npu_device_enable(ndev);
-		WRITE_ONCE(ndev->resets, ndev->resets + 1);
-	}
+	for (id = ctx ? ctx->id + 1 : 0; id < ndev->info.max_contexts; id++)
+		if (ndev->running[id])
+			return ndev->running[id];
+	return NULL;
+}
+
+/* No process reaches the device again without a page fault, which takes command_lock. */
+void npu_device_zap_windows(struct npu_device *ndev)
+{
+	struct npu_context *ctx = NULL;
+
+	while ((ctx = npu_device_next_running(ndev, ctx)))
+		npu_mmap_zap_windows(ctx);
+}
+
+/* Follows a reset or a halt, and ends the contexts' waits. */
+void npu_device_forget_contexts(struct npu_device *ndev)
+{
+	npu_device_zap_windows(ndev);
+	memset(ndev->running, 0, sizeof(ndev->running));
 	npu_device_tell_all(ndev, npu_context_wake);
 }
 
@@ -106,43 +117,14 @@ int npu_device_check(const struct npu_device *ndev, unsigned int resets)
 	return READ_ONCE(ndev->resets) == resets ? 0 : -ECONNRESET;
 }
 
-/**
- * npu_device_command() - have the device run a command for a context
- * @ndev: the device
- * @resets: the value of @ndev->resets when the context started
- * @command: the value for NPU_REG_COMMAND
- *
- * The driver only gives valid commands, so a device that refuses or ignores
- * one is reset. The wait cannot be interrupted, since callers free memory next.
- *
- * Return: 0, or an error from npu_device_check(), which means that the device
- * no longer uses any of the context's memory.
- */
-int npu_device_command(struct npu_device *ndev, unsigned int resets, u32 command)
-{
-	int ret;
-
-	mutex_lock(&ndev->command_lock);
-	ret = npu_device_check(ndev, resets);
-	if (ret)
-		goto out_unlock;
-
-	ret = npu_device_run(ndev, NPU_REG_COMMAND, command);
-	if (ret) {
-		dev_err(ndev->dev, "command %#x failed (%pe), resetting\n", command, ERR_PTR(ret));
-		npu_device_recover(ndev);
-		ret = npu_device_check(ndev, resets);
-	}
-out_unlock:
-	mutex_unlock(&ndev->command_lock);
-	return ret;
-}
-
 static irqreturn_t npu_device_irq(int irq, void *data)
 {
 	struct npu_device *ndev = data;
-	u32 status = npu_read(ndev, NPU_REG_IRQ_STATUS);
+	u32 status;
 
+	if (READ_ONCE(ndev->asleep))
+		return IRQ_NONE;
+	status = npu_read(ndev, NPU_REG_IRQ_STATUS);
 	if (!status || status == NPU_ABSENT)
 		return IRQ_NONE;
 
@@ -153,7 +135,8 @@ static irqreturn_t npu_device_irq(int irq, void *data)
 	npu_write(ndev, NPU_REG_IRQ_STATUS, status);
 	npu_read(ndev, NPU_REG_IRQ_STATUS);
 
-	npu_device_tell_all(ndev, npu_context_interrupt);
+	WRITE_ONCE(ndev->unhandled_status, 0);
+	npu_device_find_events(ndev);
 	return IRQ_HANDLED;
 }
 
@@ -223,11 +206,11 @@ static int npu_device_init(struct npu_device *ndev)
 	ndev->zone = dma_addressing_limited(dev) ? __GFP_DMA32 : 0;
 	/* A bounce buffer, too, must start on a device page. */
 	dma_set_min_align_mask(dev, NPU_PAGE_SIZE - 1);
+	dma_set_max_seg_size(dev, UINT_MAX);
 
 	ndev->table = dmam_alloc_coherent(dev, ndev->info.max_contexts * sizeof(*ndev->table),
 					  &ndev->table_dma, GFP_KERNEL);
-	ndev->leaf_pool = dmam_pool_create("npu-leaves", dev, NPU_PAGE_SIZE, NPU_PAGE_SIZE, 0);
-	return ndev->table && ndev->leaf_pool ? 0 : -ENOMEM;
+	return ndev->table ? 0 : -ENOMEM;
 }
 
 static void npu_device_release(struct device *node)
@@ -238,14 +221,15 @@ static void npu_device_release(struct device *node)
 	kfree(ndev);
 }
 
-struct npu_device *npu_device_add(struct device *dev, const struct npu_bus *bus)
+/* On success, the driver data of @dev is its struct npu_device. */
+int npu_device_add(struct device *dev, const struct npu_bus *bus)
 {
 	struct npu_device *ndev;
 	int ret;
 
 	ndev = kzalloc(sizeof(*ndev), GFP_KERNEL);
 	if (!ndev)
-		return ERR_PTR(-ENOMEM);
+		return -ENOMEM;
 
 	device_initialize(&ndev->node);
 	ndev->node.release = npu_device_release;
@@ -254,6 +238,8 @@ struct npu_device *npu_device_add(struct device *dev, const struct npu_bus *bus)
 	mutex_init(&ndev->command_lock);
 	mutex_init(&ndev->contexts_lock);
 	spin_lock_init(&ndev->irq_lock);
+	npu_recovery_init(ndev);
+	dev_set_drvdata(dev, ndev);
 
 	ret = npu_device_init(ndev);
 	if (ret)
@@ -267,32 +253,27 @@ struct npu_device *npu_device_add(struct device *dev, const struct npu_bus *bus)
 	ret = npu_node_add(ndev);
 	if (ret)
 		goto err_halt;
-	return ndev;
+
+	npu_recovery_watch(ndev);
+	npu_power_init(ndev);
+	return 0;
 
 err_halt:
 	npu_device_halt(ndev);
 	free_irq(bus->irq, ndev);
 err_put:
 	put_device(&ndev->node);
-	return ERR_PTR(ret);
-}
-
-/* Resets the device and sets it up again, which loses every open context. */
-void npu_device_start_afresh(struct npu_device *ndev)
-{
-	mutex_lock(&ndev->command_lock);
-	if (!ndev->halted)
-		npu_device_recover(ndev);
-	mutex_unlock(&ndev->command_lock);
+	return ret;
 }
 
 /* Stops the device for good. */
 void npu_device_halt(struct npu_device *ndev)
 {
 	mutex_lock(&ndev->command_lock);
-	if (!ndev->halted)
+	if (!ndev->halted && !ndev->asleep)
 		npu_device_reset(ndev);
 	WRITE_ONCE(ndev->halted, true);
+	npu_device_forget_contexts(ndev);
 	mutex_unlock(&ndev->command_lock);
 }
 
@@ -314,10 +295,11 @@ static bool npu_device_try_unplug(struct npu_device *ndev)
 void npu_device_remove(struct npu_device *ndev)
 {
 	npu_node_del(ndev);
+	npu_power_fini(ndev);
 	npu_device_halt(ndev);
+	npu_recovery_fini(ndev);
 	free_irq(ndev->bus.irq, ndev);
 
-	npu_device_tell_all(ndev, npu_context_wake);
 	while (!npu_device_try_unplug(ndev))
 		fsleep(USEC_PER_MSEC);
 	put_device(&ndev->node);

@@ -4,11 +4,14 @@
 
 #include <linux/cdev.h>
 #include <linux/device.h>
+#include <linux/io.h>
 #include <linux/mutex.h>
 #include <linux/spinlock.h>
+#include <linux/workqueue.h>
 #include <uapi/npu_ioctl.h>
 
 struct npu_context;
+struct npu_dump;
 
 /**
  * struct npu_bus - what a front end knows about its device
@@ -22,9 +25,23 @@ struct npu_bus {
 	void (*allow_dma)(struct device *dev, bool allow);
 };
 
+enum npu_engine {
+	NPU_ENGINE_CORES,
+	NPU_ENGINE_COPY,
+	NPU_ENGINES
+};
+
+/* What an engine's NPU_REG_JOB_* has read ever since some moment. */
+struct npu_job {
+	u32 value;
+	ktime_t seen_at;
+	bool was_aborted;
+};
+
 /*
  * Locks nest in this order: contexts_lock, the owner's mmap_lock,
- * npu_context.lock, command_lock, irq_lock.
+ * npu_context.lock, command_lock, irq_lock. The power callbacks take only the
+ * last two, so a holder of the others may wait for a resume.
  */
 struct npu_device {
 	/* /dev/npuN. Open files keep it, and so this struct, past a removal. */
@@ -40,16 +57,29 @@ struct npu_device {
 
 	struct npu_context_descriptor *table;
 	dma_addr_t table_dma;
-	struct dma_pool *leaf_pool;
 	/* Where to allocate pages so that the device reaches them unbounced. */
 	gfp_t zone;
 
-	/* Serialises commands and resets, and changes to the next two fields. */
+	/* Serialises commands, resets and power changes, and protects this group. */
 	struct mutex command_lock;
 	/* The device has forgotten the contexts that were opened before a reset. */
 	unsigned int resets;
 	/* The device does no more DMA, and its registers are out of bounds. */
 	bool halted;
+	/* The same, but only until it is resumed. */
+	bool asleep;
+	unsigned int resumes;
+	/* The contexts that the device runs, or will when it is resumed. */
+	struct npu_context *running[NPU_MAX_CONTEXTS];
+	struct npu_job jobs[NPU_ENGINES];
+	u32 doorbells_seen;
+
+	struct delayed_work check_work;
+	/* NPU_REG_IRQ_STATUS at the last check, unless the handler has run since. */
+	u32 unhandled_status;
+	/* Captured, and not yet given to devcoredump. */
+	struct npu_dump *dump;
+	struct work_struct dump_work;
 
 	/* Changing contexts[] takes both of these, and reading it either. */
 	struct mutex contexts_lock;
@@ -58,12 +88,28 @@ struct npu_device {
 	struct npu_context *contexts[NPU_MAX_CONTEXTS];
 };
 
-struct npu_device *npu_device_add(struct device *dev, const struct npu_bus *bus);
-void npu_device_start_afresh(struct npu_device *ndev);
+static inline u32 npu_read(const struct npu_device *ndev, u32 reg)
+{
+	return readl(ndev->regs + reg);
+}
+
+static inline void npu_write(const struct npu_device *ndev, u32 reg, u32 value)
+{
+	writel(value, ndev->regs + reg);
+}
+
+int npu_device_add(struct device *dev, const struct npu_bus *bus);
 void npu_device_halt(struct npu_device *ndev);
 void npu_device_remove(struct npu_device *ndev);
 
+struct npu_context *npu_device_next_running(struct npu_device *ndev, struct npu_context *ctx);
 int npu_device_check(const struct npu_device *ndev, unsigned int resets);
-int npu_device_command(struct npu_device *ndev, unsigned int resets, u32 command);
+int npu_device_run(struct npu_device *ndev, u32 reg, u32 value);
+int npu_device_reset(struct npu_device *ndev);
+void npu_device_enable(struct npu_device *ndev);
+
+void npu_device_find_events(struct npu_device *ndev);
+void npu_device_zap_windows(struct npu_device *ndev);
+void npu_device_forget_contexts(struct npu_device *ndev);
 
 #endif /* NPU_DEVICE_H */

@@ -23,8 +23,24 @@ struct workqueue_struct *npu_workqueue;
 static dev_t npu_first_devt;
 static DEFINE_IDA(npu_minors);
 
+/* A process that cannot open the device cannot ask it either. */
+static ssize_t max_contexts_show(struct device *node, struct device_attribute *attr, char *buf)
+{
+	struct npu_device *ndev = container_of(node, struct npu_device, node);
+
+	return sysfs_emit(buf, "%u\n", ndev->info.max_contexts);
+}
+static DEVICE_ATTR_RO(max_contexts);
+
+static struct attribute *npu_node_attrs[] = {
+	&dev_attr_max_contexts.attr,
+	NULL
+};
+ATTRIBUTE_GROUPS(npu_node);
+
 static struct class npu_class = {
 	.name = NPU_NAME,
+	.dev_groups = npu_node_groups,
 };
 
 struct npu_ioctl {
@@ -42,7 +58,7 @@ struct npu_ioctl {
 	}
 
 static const struct npu_ioctl npu_ioctls[] = {
-	NPU_IOCTL(INFO, npu_info, address_space, npu_ioctl_info),
+	NPU_IOCTL(INFO, npu_info, reserved, npu_ioctl_info),
 	NPU_IOCTL(BUFFER_CREATE, npu_buffer_create, mmap_offset, npu_ioctl_buffer_create),
 	NPU_IOCTL(BUFFER_PIN, npu_buffer_pin, pointer, npu_ioctl_buffer_pin),
 	NPU_IOCTL(BUFFER_DESTROY, npu_buffer_destroy, reserved, npu_ioctl_buffer_destroy),
@@ -52,8 +68,9 @@ static const struct npu_ioctl npu_ioctls[] = {
 	NPU_IOCTL(FENCE_WAIT, npu_fence_wait, deadline_ns, npu_ioctl_fence_wait),
 	NPU_IOCTL(FENCE_WATCH, npu_fence_watch, flags, npu_ioctl_fence_watch),
 	NPU_IOCTL(FENCE_NOTIFY, npu_action, reserved, npu_ioctl_fence_notify),
-	NPU_IOCTL(CONTEXT_STATUS, npu_context_status, late_wakeups, npu_ioctl_context_status),
+	NPU_IOCTL(CONTEXT_STATUS, npu_context_status, resumes, npu_ioctl_context_status),
 	NPU_IOCTL(CONTEXT_RESTART, npu_action, reserved, npu_ioctl_context_restart),
+	NPU_IOCTL(BUFFER_IMPORT, npu_buffer_import, reserved, npu_ioctl_buffer_import),
 };
 
 static int npu_copy_out(void __user *to, size_t user_size, const void *from, size_t size)

@@ -13,6 +13,7 @@ union npu_ioctl_arg {
 	struct npu_info info;
 	struct npu_buffer_create buffer_create;
 	struct npu_buffer_pin buffer_pin;
+	struct npu_buffer_import buffer_import;
 	struct npu_buffer_destroy buffer_destroy;
 	struct npu_buffer_sync buffer_sync;
 	struct npu_queue_create queue_create;

@@ -20,7 +20,7 @@
 #include "npu_context.h"
 #include "npu_fence.h"
 
-/* Catches a lost interrupt, and a device that has hung or vanished. */
+/* Catches a lost interrupt. */
 #define NPU_RECHECK_PERIOD	(HZ / 2)
 
 #define NPU_WAIT_PENDING	1
@@ -39,7 +39,6 @@ struct npu_waiter {
 	/* NPU_WAIT_PENDING, 0 or an error. */
 	int result;
 	bool any;
-	/* It counts in ctx->watches. */
 	bool is_watch;
 	struct npu_awaited *end;
 	struct npu_awaited awaited[];
@@ -185,10 +184,6 @@ static void npu_fence_recheck_work(struct work_struct *work)
 	ended = npu_fence_rescan(ctx);
 	if (!work_pending(&ctx->event_work))
 		ctx->late_wakeups += ended;
-
-	/* The device times its own dispatches; this is the watchdog on the device. */
-	if (!list_empty(&ctx->waiters))
-		npu_context_command(ctx, NPU_COMMAND_PING, 0);
 	npu_fence_schedule_recheck(ctx);
 	mutex_unlock(&ctx->lock);
 }
@@ -241,8 +236,8 @@ static int npu_waiter_add(struct npu_waiter *waiter)
 	struct npu_context *ctx = waiter->ctx;
 	struct npu_awaited *awaited;
 
-	if (waiter->is_watch && ctx->watches == NPU_MAX_WATCHES)
-		return npu_reject(ctx, -EDQUOT, "watch: too many");
+	if (ctx->waiter_counts[waiter->is_watch] == NPU_MAX_WATCHES)
+		return npu_reject(ctx, -EDQUOT, "wait: too many");
 
 	for (awaited = waiter->awaited; awaited < waiter->end; awaited++) {
 		struct npu_buffer *buffer = npu_buffer_find(ctx, awaited->point.handle);
@@ -258,7 +253,7 @@ static int npu_waiter_add(struct npu_waiter *waiter)
 	}
 
 	waiter->result = NPU_WAIT_PENDING;
-	ctx->watches += waiter->is_watch;
+	ctx->waiter_counts[waiter->is_watch]++;
 	list_add_tail(&waiter->link, &ctx->waiters);
 	npu_fence_rescan(ctx);
 	npu_fence_schedule_recheck(ctx);
@@ -301,7 +296,7 @@ static int npu_waiter_finish(struct npu_waiter *waiter, int if_pending)
 		npu_waiter_end(waiter, npu_waiter_is_over(waiter) ? 0 : if_pending);
 		npu_fence_rescan(ctx);
 	}
-	ctx->watches -= waiter->is_watch;
+	ctx->waiter_counts[waiter->is_watch]--;
 	result = waiter->result;
 	mutex_unlock(&ctx->lock);
 

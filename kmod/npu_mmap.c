@@ -3,7 +3,8 @@
  * Host mappings of the doorbell, the registers and buffers.
  *
  * A removal zaps them all. The fault handlers then supply ordinary memory, so
- * that a process finds out through an error instead of a signal.
+ * that a process finds out through an error instead of a signal. A reset and a
+ * power-off zap only the windows.
  */
 
 #include <linux/capability.h>
@@ -14,6 +15,7 @@
 #include "npu_compat.h"
 #include "npu_context.h"
 #include "npu_mmap.h"
+#include "npu_power.h"
 
 /*
  * Offsets only name things: a mapping starts at its buffer's, and may run past
@@ -41,22 +43,42 @@ static vm_fault_t npu_mmap_insert(struct vm_fault *vmf, struct page *page)
 	return 0;
 }
 
-static vm_fault_t npu_window_fault(struct vm_fault *vmf)
+void npu_mmap_zap_windows(struct npu_context *ctx)
 {
-	struct npu_context *ctx = vmf->vma->vm_file->private_data;
+	unmap_mapping_range(&ctx->mapping, 0, NPU_MMAP_BUFFERS, 1);
+}
+
+static vm_fault_t npu_window_insert(struct npu_context *ctx, struct vm_fault *vmf)
+{
 	u64 offset = (u64)vmf->pgoff << PAGE_SHIFT;
-	phys_addr_t window = ctx->ndev->window_start;
-	vm_fault_t ret;
+	struct npu_device *ndev = ctx->ndev;
+	phys_addr_t window = ndev->window_start;
+	vm_fault_t ret = VM_FAULT_NOPAGE;
 
 	if (offset < NPU_MMAP_REGISTERS)
 		window += (ctx->id + 1) * NPU_WINDOW_SIZE;
 
-	mutex_lock(&ctx->lock);
-	if (ctx->detached)
-		ret = npu_mmap_insert(vmf, ctx->dummy_page);
-	else
+	npu_power_get(ndev);
+	mutex_lock(&ndev->command_lock);
+	/* If the context has just been lost, the access faults again. */
+	if (!npu_context_check(ctx))
 		ret = vmf_insert_pfn(vmf->vma, vmf->address,
 				     PHYS_PFN(window + offset % NPU_WINDOW_SIZE));
+	mutex_unlock(&ndev->command_lock);
+	npu_power_put(ndev);
+	return ret;
+}
+
+static vm_fault_t npu_window_fault(struct vm_fault *vmf)
+{
+	struct npu_context *ctx = vmf->vma->vm_file->private_data;
+	vm_fault_t ret;
+
+	mutex_lock(&ctx->lock);
+	if (npu_context_check(ctx))
+		ret = npu_mmap_insert(vmf, ctx->dummy_page);
+	else
+		ret = npu_window_insert(ctx, vmf);
 	mutex_unlock(&ctx->lock);
 	return ret;
 }
@@ -146,7 +168,8 @@ static int npu_mmap_buffer(struct npu_context *ctx, struct vm_area_struct *vma, 
 	unsigned long count = vma_pages(vma);
 	int ret;
 
-	if (!buffer || offset != npu_mmap_offset(handle) || buffer->pages.pinner)
+	if (!buffer || offset != npu_mmap_offset(handle) || buffer->pages.pinner ||
+	    buffer->import.dmabuf)
 		return npu_reject(ctx, -EINVAL, "mmap: offset");
 	if (count > PFN_UP(buffer->size))
 		return npu_reject(ctx, -EINVAL, "mmap: longer than the buffer");

@@ -3,16 +3,20 @@
 
 #include <linux/bitmap.h>
 #include <linux/dma-mapping.h>
-#include <linux/dmapool.h>
 #include <linux/slab.h>
 
 #include "npu_device.h"
 #include "npu_mmu.h"
+#include "npu_pages.h"
 
 #define NPU_ROOT_BYTES		(NPU_ROOT_ENTRIES * sizeof(__le64))
 #define NPU_PAGES		(NPU_ADDRESS_SPACE_SIZE >> NPU_PAGE_SHIFT)
 #define NPU_AUTO_FIRST_PAGE	(NPU_AUTO_ADDRESS_START >> NPU_PAGE_SHIFT)
 #define NPU_AUTO_END_PAGE	(NPU_AUTO_ADDRESS_END >> NPU_PAGE_SHIFT)
+/* Leaves are allocated a host page at a time. */
+#define NPU_CHUNK_LEAVES	(PAGE_SIZE / NPU_PAGE_SIZE)
+#define NPU_CHUNK_ENTRIES	(NPU_CHUNK_LEAVES * NPU_LEAF_ENTRIES)
+#define NPU_CHUNKS		(NPU_ROOT_ENTRIES / NPU_CHUNK_LEAVES)
 
 int npu_mmu_init(struct npu_mmu *mmu, struct npu_device *ndev)
 {
@@ -22,16 +26,16 @@ int npu_mmu_init(struct npu_mmu *mmu, struct npu_device *ndev)
 	mmu->reserved = kvzalloc(NPU_PAGES / BITS_PER_BYTE, GFP_KERNEL_ACCOUNT);
 	if (!mmu->reserved)
 		return -ENOMEM;
-	mmu->leaves = kvcalloc(NPU_ROOT_ENTRIES, sizeof(*mmu->leaves), GFP_KERNEL_ACCOUNT);
-	if (!mmu->leaves)
+	mmu->chunks = kvcalloc(NPU_CHUNKS, sizeof(*mmu->chunks), GFP_KERNEL_ACCOUNT);
+	if (!mmu->chunks)
 		goto err_free_reserved;
-	mmu->root = dma_alloc_coherent(ndev->dev, NPU_ROOT_BYTES, &mmu->root_dma, GFP_KERNEL);
+	mmu->root = dma_alloc_coherent(ndev->dev, NPU_ROOT_BYTES, &mmu->root_dma, NPU_GFP);
 	if (!mmu->root)
-		goto err_free_leaves;
+		goto err_free_chunks;
 	return 0;
 
-err_free_leaves:
-	kvfree(mmu->leaves);
+err_free_chunks:
+	kvfree(mmu->chunks);
 err_free_reserved:
 	kvfree(mmu->reserved);
 	return -ENOMEM;
@@ -40,13 +44,13 @@ err_free_reserved:
 /* The device must have stopped the context. */
 void npu_mmu_fini(struct npu_mmu *mmu)
 {
-	struct npu_mmu_leaf *leaf;
+	struct npu_mmu_chunk *chunk;
 
-	for (leaf = mmu->leaves; leaf < mmu->leaves + NPU_ROOT_ENTRIES; leaf++)
-		if (leaf->entries)
-			dma_pool_free(mmu->ndev->leaf_pool, leaf->entries, leaf->dma);
+	for (chunk = mmu->chunks; chunk < mmu->chunks + NPU_CHUNKS; chunk++)
+		if (chunk->entries)
+			dma_free_coherent(mmu->ndev->dev, PAGE_SIZE, chunk->entries, chunk->dma);
 	dma_free_coherent(mmu->ndev->dev, NPU_ROOT_BYTES, mmu->root, mmu->root_dma);
-	kvfree(mmu->leaves);
+	kvfree(mmu->chunks);
 	kvfree(mmu->reserved);
 }
 
@@ -62,19 +66,23 @@ static unsigned long npu_mmu_search(struct npu_mmu *mmu, unsigned long from, uns
 /* A leaf stays until the context ends, so an unmap never has to free one. */
 static int npu_mmu_add_leaves(struct npu_mmu *mmu, unsigned long first, unsigned int count)
 {
-	unsigned int index, last = (first + count - 1) / NPU_LEAF_ENTRIES;
+	unsigned int index, leaf, last = (first + count - 1) / NPU_CHUNK_ENTRIES;
 
-	for (index = first / NPU_LEAF_ENTRIES; index <= last; index++) {
-		struct npu_mmu_leaf *leaf = &mmu->leaves[index];
+	for (index = first / NPU_CHUNK_ENTRIES; index <= last; index++) {
+		struct npu_mmu_chunk *chunk = &mmu->chunks[index];
+		__le64 *root = &mmu->root[index * NPU_CHUNK_LEAVES];
 
-		if (leaf->entries)
+		if (chunk->entries)
 			continue;
-		leaf->entries = dma_pool_zalloc(mmu->ndev->leaf_pool, GFP_KERNEL, &leaf->dma);
-		if (!leaf->entries)
+		chunk->entries = dma_alloc_coherent(mmu->ndev->dev, PAGE_SIZE, &chunk->dma,
+						    NPU_GFP);
+		if (!chunk->entries)
 			return -ENOMEM;
-		/* A running dispatch must not find the leaf before its zeroes. */
+		/* A running dispatch must not find a leaf before its zeroes. */
 		dma_wmb();
-		WRITE_ONCE(mmu->root[index], cpu_to_le64(leaf->dma | NPU_PTE_VALID));
+		for (leaf = 0; leaf < NPU_CHUNK_LEAVES; leaf++)
+			WRITE_ONCE(root[leaf], cpu_to_le64((chunk->dma | NPU_PTE_VALID) +
+							   leaf * NPU_PAGE_SIZE));
 	}
 	return 0;
 }
@@ -115,9 +123,9 @@ int npu_mmu_reserve(struct npu_mmu *mmu, u64 *address, u64 size)
 static void npu_mmu_set(struct npu_mmu *mmu, u64 address, u64 entry)
 {
 	unsigned long page = address >> NPU_PAGE_SHIFT;
-	__le64 *entries = mmu->leaves[page / NPU_LEAF_ENTRIES].entries;
+	__le64 *entries = mmu->chunks[page / NPU_CHUNK_ENTRIES].entries;
 
-	WRITE_ONCE(entries[page % NPU_LEAF_ENTRIES], cpu_to_le64(entry));
+	WRITE_ONCE(entries[page % NPU_CHUNK_ENTRIES], cpu_to_le64(entry));
 }
 
 /* The device caches no invalid entry, so this needs no invalidation. */

@@ -6,7 +6,8 @@
 
 struct npu_device;
 
-struct npu_mmu_leaf {
+/* Some leaves in a row. */
+struct npu_mmu_chunk {
 	__le64 *entries;
 	dma_addr_t dma;
 };
@@ -17,7 +18,7 @@ struct npu_mmu {
 	__le64 *root;
 	dma_addr_t root_dma;
 	/* Our own record, since the device could write the root. */
-	struct npu_mmu_leaf *leaves;
+	struct npu_mmu_chunk *chunks;
 	/* A bit for each reserved page. */
 	unsigned long *reserved;
 	/* Placement goes round, so that a stale address faults for a long time. */

@@ -21,14 +21,15 @@
 
 static int npu_pages_alloc_array(struct npu_pages *set, unsigned long count)
 {
-	set->pages = kvmalloc_array(count, sizeof(*set->pages), GFP_KERNEL_ACCOUNT);
+	set->pages = kvmalloc_array(count, sizeof(*set->pages), NPU_GFP);
 	return set->pages ? 0 : -ENOMEM;
 }
 
 /* Allocates zeroed pages. Even after an error, the caller releases @set. */
 int npu_pages_alloc(struct npu_pages *set, gfp_t zone, size_t size)
 {
-	gfp_t gfp = GFP_KERNEL_ACCOUNT | __GFP_ZERO | __GFP_NOWARN | zone;
+	gfp_t gfp = NPU_GFP | __GFP_ZERO | zone;
+	gfp_t casual = (gfp & ~__GFP_RETRY_MAYFAIL) | __GFP_NORETRY;
 	unsigned long wanted = PFN_UP(size);
 	unsigned int order = get_order(NPU_MAX_EXTENT);
 	int ret;
@@ -44,9 +45,9 @@ int npu_pages_alloc(struct npu_pages *set, gfp_t zone, size_t size)
 		if (fatal_signal_pending(current))
 			return -EINTR;
 
-		/* Long runs are only a saving, and a refusal beats the OOM killer. */
+		/* Long runs are only a saving, so they are not worth any effort. */
 		order = min_t(unsigned int, order, ilog2(wanted - set->count));
-		page = alloc_pages(gfp | (order ? __GFP_NORETRY : __GFP_RETRY_MAYFAIL), order);
+		page = alloc_pages(order ? casual : gfp, order);
 		if (!page) {
 			if (!order)
 				return -ENOMEM;
@@ -135,7 +136,7 @@ int npu_pages_map(struct npu_pages *set, struct device *dev, size_t size)
 	longest = PFN_DOWN(min_t(size_t, dma_max_mapping_size(dev), NPU_MAX_EXTENT));
 	for (first = 0; first < set->count; first += npu_pages_run(set, first, longest))
 		extents++;
-	set->extents = kvmalloc_array(extents, sizeof(*set->extents), GFP_KERNEL_ACCOUNT);
+	set->extents = kvmalloc_array(extents, sizeof(*set->extents), NPU_GFP);
 	if (!set->extents)
 		return -ENOMEM;
 

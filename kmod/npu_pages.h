@@ -3,7 +3,11 @@
 #define NPU_PAGES_H
 
 #include <linux/dma-direction.h>
+#include <linux/gfp.h>
 #include <linux/types.h>
+
+/* Memory for a user is charged to their cgroup, and a refusal beats the OOM killer. */
+#define NPU_GFP (GFP_KERNEL_ACCOUNT | __GFP_RETRY_MAYFAIL | __GFP_NOWARN)
 
 struct device;
 

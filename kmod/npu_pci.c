@@ -6,6 +6,8 @@
 
 #include "npu_device.h"
 #include "npu_drv.h"
+#include "npu_power.h"
+#include "npu_recovery.h"
 
 #define NPU_BAR 0
 
@@ -27,7 +29,6 @@ static int npu_pci_probe(struct pci_dev *pdev, const struct pci_device_id *id)
 		.window = &pdev->resource[NPU_BAR],
 		.allow_dma = npu_pci_allow_dma,
 	};
-	struct npu_device *ndev;
 	int ret;
 
 	ret = pcim_enable_device(pdev);
@@ -40,12 +41,7 @@ static int npu_pci_probe(struct pci_dev *pdev, const struct pci_device_id *id)
 		return dev_err_probe(&pdev->dev, ret, "no MSI-X, MSI or INTx interrupt\n");
 	bus.irq = pci_irq_vector(pdev, 0);
 
-	ndev = npu_device_add(&pdev->dev, &bus);
-	if (IS_ERR(ndev))
-		return PTR_ERR(ndev);
-
-	pci_set_drvdata(pdev, ndev);
-	return 0;
+	return npu_device_add(&pdev->dev, &bus);
 }
 
 static void npu_pci_remove(struct pci_dev *pdev)
@@ -58,14 +54,20 @@ static void npu_pci_shutdown(struct pci_dev *pdev)
 	npu_device_halt(pci_get_drvdata(pdev));
 }
 
-/* Going to sleep, this ends all DMA. Waking, it restores what the device forgot. */
-static int npu_pci_sleep_or_wake(struct device *dev)
+static void npu_pci_reset_prepare(struct pci_dev *pdev)
 {
-	npu_device_start_afresh(dev_get_drvdata(dev));
-	return 0;
+	npu_bus_reset_begin(pci_get_drvdata(pdev));
 }
 
-static DEFINE_SIMPLE_DEV_PM_OPS(npu_pci_pm_ops, npu_pci_sleep_or_wake, npu_pci_sleep_or_wake);
+static void npu_pci_reset_done(struct pci_dev *pdev)
+{
+	npu_bus_reset_end(pci_get_drvdata(pdev));
+}
+
+static const struct pci_error_handlers npu_pci_error_handlers = {
+	.reset_prepare = npu_pci_reset_prepare,
+	.reset_done = npu_pci_reset_done,
+};
 
 static const struct pci_device_id npu_pci_ids[] = {
 	{ PCI_DEVICE(NPU_PCI_VENDOR_ID, NPU_PCI_DEVICE_ID) },
@@ -79,7 +81,8 @@ static struct pci_driver npu_pci_driver = {
 	.probe = npu_pci_probe,
 	.remove = npu_pci_remove,
 	.shutdown = npu_pci_shutdown,
-	.driver.pm = pm_sleep_ptr(&npu_pci_pm_ops),
+	.err_handler = &npu_pci_error_handlers,
+	.driver.pm = pm_ptr(&npu_power_ops),
 };
 
 int npu_pci_register(void)

@@ -5,6 +5,7 @@
 #include <linux/nospec.h>
 
 #include "npu_buffer.h"
+#include "npu_command.h"
 #include "npu_context.h"
 #include "npu_queue.h"
 
@@ -16,7 +17,7 @@ static int npu_queue_find(const struct npu_context *ctx, const struct npu_buffer
 	lockdep_assert_held(&ctx->lock);
 
 	for (queue = 0; queue < ctx->ndev->info.max_queues; queue++)
-		if (ctx->rings[queue] == buffer)
+		if (ctx->queues[queue].buffer == buffer)
 			return queue;
 	return -1;
 }
@@ -48,11 +49,12 @@ static int npu_queue_start(struct npu_context *ctx, struct npu_queue_create *arg
 		.address = cpu_to_le64(buffer->address),
 		.entries = cpu_to_le32(args->entries),
 	};
-	ret = npu_context_command(ctx, NPU_COMMAND_QUEUE_START, queue);
-	if (ret)
+	ctx->queues[queue] = (struct npu_queue) { .buffer = buffer, .entries = args->entries };
+	ret = npu_command(ctx, NPU_COMMAND_QUEUE_START, queue);
+	if (ret) {
+		ctx->queues[queue].buffer = NULL;
 		return ret;
-
-	ctx->rings[queue] = buffer;
+	}
 	args->queue = queue;
 	return 0;
 }
@@ -88,10 +90,10 @@ int npu_ioctl_queue_destroy(struct npu_context *ctx, union npu_ioctl_arg *arg)
 	queue = array_index_nospec(queue, NPU_MAX_QUEUES);
 
 	mutex_lock(&ctx->lock);
-	if (ctx->rings[queue]) {
+	if (ctx->queues[queue].buffer) {
 		/* If this fails, the device has let go of the whole context. */
-		npu_context_command(ctx, NPU_COMMAND_QUEUE_STOP, queue);
-		ctx->rings[queue] = NULL;
+		npu_command(ctx, NPU_COMMAND_QUEUE_STOP, queue);
+		ctx->queues[queue].buffer = NULL;
 	} else {
 		ret = ctx->detached ? -ENODEV : npu_reject(ctx, -ENOENT, "queue: number");
 	}

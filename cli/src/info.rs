@@ -11,10 +11,13 @@ use crate::output::{self, count, size};
 
 pub fn main(common: &Common) -> Result<ExitCode> {
     let device = common.open()?;
+    let power = if device.status()?.suspended { "suspended" } else { "active" };
     if common.json {
-        output::json(&as_json(&device))?;
+        output::json(&as_json(&device, power))?;
     } else {
-        output::lines(as_rows(&device).iter().map(|(name, value)| format!("{name:<15}{value}")))?;
+        output::lines(
+            as_rows(&device, power).iter().map(|(name, value)| format!("{name:<15}{value}")),
+        )?;
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -29,13 +32,14 @@ pub fn describe_geometry(Geometry { clusters, cores, warps, lanes, .. }: Geometr
         .join(" x ")
 }
 
-fn as_rows(device: &Device) -> Vec<(&'static str, String)> {
+fn as_rows(device: &Device, power: &str) -> Vec<(&'static str, String)> {
     let capabilities = device.capabilities();
     let Capabilities { geometry, limits, hardware_version: (major, minor), .. } = capabilities;
     let yes_or_no = |present| if present { "yes" } else { "no" }.to_owned();
     let mut rows = vec![
         ("device", output::device_name(device)),
         ("hardware", format!("version {major}.{minor}, {}-bit DMA", capabilities.dma_bits)),
+        ("power", power.to_owned()),
         ("geometry", describe_geometry(*geometry)),
         ("registers", format!("{} a core", geometry.registers)),
         ("shared memory", format!("{} a cluster", size(geometry.shared_memory.into()))),
@@ -43,6 +47,7 @@ fn as_rows(device: &Device) -> Vec<(&'static str, String)> {
         ("data types", data_types(capabilities).join(", ")),
         ("Gemmini", yes_or_no(capabilities.gemmini)),
         ("address space", format!("{} a context", size(capabilities.address_space))),
+        ("dma-buf import", yes_or_no(capabilities.dma_buf)),
         ("pinning", yes_or_no(capabilities.pinning)),
         (
             "watchdog",
@@ -78,7 +83,7 @@ fn as_rows(device: &Device) -> Vec<(&'static str, String)> {
                 size(limits.kernel_stack_bytes as u64)
             ),
         ),
-        ("", format!("{} MiB a buffer", limits.buffer_bytes >> 20)),
+        ("", format!("{} buffers, of up to {} MiB", limits.buffers, limits.buffer_bytes >> 20)),
     ];
     for (index, entry) in list_devices().into_iter().enumerate() {
         rows.push((
@@ -89,7 +94,7 @@ fn as_rows(device: &Device) -> Vec<(&'static str, String)> {
     rows
 }
 
-fn as_json(device: &Device) -> Value {
+fn as_json(device: &Device, power: &str) -> Value {
     let capabilities = device.capabilities();
     let Capabilities { geometry, limits, hardware_version: (major, minor), .. } = capabilities;
     let Limits { contexts, queues, queue_packets, command_buffer_packets, buffer_bytes, .. } =
@@ -99,6 +104,7 @@ fn as_json(device: &Device) -> Value {
         "device": device.uri(),
         "emulated": capabilities.emulated,
         "hardware_version": format!("{major}.{minor}"),
+        "power": power,
         "dma_bits": capabilities.dma_bits,
         "geometry": {
             "clusters": geometry.clusters,
@@ -113,12 +119,14 @@ fn as_json(device: &Device) -> Value {
         "gemmini": capabilities.gemmini,
         "address_space_bytes": capabilities.address_space,
         "pinning": capabilities.pinning,
+        "dma_buf": capabilities.dma_buf,
         "watchdog_ms": capabilities.watchdog.map(|limit| limit.as_millis() as u64),
         "limits": {
             "contexts": contexts,
             "queues": queues,
             "queue_packets": queue_packets,
             "command_buffer_packets": command_buffer_packets,
+            "buffers": limits.buffers,
             "buffer_bytes": buffer_bytes,
             "arguments": limits.arguments,
             "bindings": limits.bindings,

@@ -4,6 +4,7 @@ mod cc;
 mod compile;
 mod control;
 mod disasm;
+mod dump;
 mod info;
 mod input;
 mod output;
@@ -57,6 +58,8 @@ enum Command {
     Info,
     /// Read and decode the registers
     Regs,
+    /// Decode a crash dump of the kernel module
+    Dump(dump::Arguments),
     /// Test a device layer by layer
     Selftest,
     /// Compile C kernels or a C program
@@ -84,6 +87,7 @@ fn main() -> ExitCode {
     let outcome = match command {
         Command::Info => info::main(&common),
         Command::Regs => regs::main(&common),
+        Command::Dump(arguments) => dump::main(&common, &arguments),
         Command::Selftest => selftest::main(&common),
         Command::Cc(arguments) => cc::main(&common, arguments),
         Command::Run(arguments) => run::main(&common, &arguments),

@@ -15,6 +15,8 @@ enum Meaning {
     Number,
     /// The bits' names, and what it means if none is set.
     Bits(&'static [(u32, &'static str)], &'static str),
+    Power,
+    Job,
     Raw,
 }
 
@@ -50,6 +52,9 @@ const REGISTERS: &[(u32, &str, Meaning)] = &[
     (REG_IRQ_ENABLE, "IRQ_ENABLE", INTERRUPTS),
     (REG_CONTEXT_TABLE_LO, "CONTEXT_TABLE_LO", Meaning::Raw),
     (REG_CONTEXT_TABLE_HI, "CONTEXT_TABLE_HI", Meaning::Raw),
+    (REG_POWER, "POWER", Meaning::Power),
+    (REG_JOB_CORES, "JOB_CORES", Meaning::Job),
+    (REG_JOB_COPY, "JOB_COPY", Meaning::Job),
     (REG_COUNT_DOORBELLS, "COUNT_DOORBELLS", Meaning::Number),
     (REG_COUNT_INTERRUPTS, "COUNT_INTERRUPTS", Meaning::Number),
     (REG_COUNT_DISPATCHES, "COUNT_DISPATCHES", Meaning::Number),
@@ -71,31 +76,50 @@ impl Meaning {
                 };
                 set.map(name).collect::<Vec<_>>().join(", ")
             }
+            Self::Power => match value {
+                POWER_ACTIVE => "active",
+                POWER_IDLE => "idle",
+                POWER_DRAINING => "draining",
+                POWER_OFF => "off",
+                _ => "unknown",
+            }
+            .to_owned(),
+            Self::Job if value & JOB_RUNNING == 0 => "idle".to_owned(),
+            Self::Job => format!("context {}", value & JOB_CONTEXT_MASK),
             Self::Raw => String::new(),
         }
     }
 }
 
-pub fn main(common: &Common) -> Result<ExitCode> {
-    let device = common.open()?;
-    let mut rows = Vec::new();
-    for &(offset, name, meaning) in REGISTERS {
-        let value = device.read_register(offset)?;
-        rows.push((offset, name, value, meaning.decode(value)));
+/// The values of all that can be read.
+pub struct Snapshot(Vec<u32>);
+
+impl Snapshot {
+    pub fn take<E>(mut read: impl FnMut(u32) -> Result<u32, E>) -> Result<Self, E> {
+        REGISTERS.iter().map(|&(offset, ..)| read(offset)).collect::<Result<_, E>>().map(Self)
     }
 
+    pub fn as_json(&self) -> Value {
+        let register = |(&(offset, name, meaning), &value): (&(u32, &str, Meaning), &u32)| json!({ "offset": offset, "name": name, "value": value, "meaning": meaning.decode(value) });
+        REGISTERS.iter().zip(&self.0).map(register).collect()
+    }
+
+    pub fn lines(&self) -> impl Iterator<Item = String> {
+        REGISTERS.iter().zip(&self.0).map(|((offset, name, meaning), &value)| {
+            format!("{offset:#05x}  {name:<17} {value:#010x}  {}", meaning.decode(value))
+                .trim_end()
+                .to_owned()
+        })
+    }
+}
+
+pub fn main(common: &Common) -> Result<ExitCode> {
+    let device = common.open()?;
+    let registers = Snapshot::take(|offset| device.read_register(offset))?;
     if common.json {
-        let registers = rows.into_iter().map(|(offset, name, value, meaning)| {
-            json!({ "offset": offset, "name": name, "value": value, "meaning": meaning })
-        });
-        output::json(
-            &json!({ "device": device.uri(), "registers": registers.collect::<Value>() }),
-        )?;
+        output::json(&json!({ "device": device.uri(), "registers": registers.as_json() }))?;
     } else {
-        let rows = rows.into_iter().map(|(offset, name, value, meaning)| {
-            format!("{offset:#05x}  {name:<17} {value:#010x}  {meaning}").trim_end().to_owned()
-        });
-        output::lines([output::device_name(&device)].into_iter().chain(rows))?;
+        output::lines([output::device_name(&device)].into_iter().chain(registers.lines()))?;
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -35,6 +35,8 @@ pub struct Capabilities {
     pub gemmini: bool,
     /// [`Device::pin`](crate::Device::pin) works.
     pub pinning: bool,
+    /// [`Device::import_dma_buf`](crate::Device::import_dma_buf) works.
+    pub dma_buf: bool,
     /// Bytes in the context's address space.
     pub address_space: u64,
     /// Width of the device's bus addresses.
@@ -85,6 +87,8 @@ pub struct Limits {
     pub queue_packets: usize,
     /// Packets in a command buffer.
     pub command_buffer_packets: usize,
+    /// Buffers of a context. Those of up to 32 KiB share one between many.
+    pub buffers: usize,
     /// Bytes in one buffer.
     pub buffer_bytes: usize,
     /// Arguments of a program.
@@ -126,6 +130,7 @@ impl Capabilities {
             data_types,
             gemmini: has(hw::FEATURE_GEMMINI),
             pinning: info.capabilities & ioctl::CAP_PIN != 0,
+            dma_buf: info.capabilities & ioctl::CAP_DMA_BUF != 0,
             address_space: info.address_space,
             dma_bits: info.dma_bits,
             watchdog: (info.watchdog_ms != 0)
@@ -143,6 +148,7 @@ impl Capabilities {
                 queues: info.max_queues as usize,
                 queue_packets: info.max_ring_entries as usize,
                 command_buffer_packets: MAX_RECORDED_PACKETS,
+                buffers: info.max_buffers as usize,
                 buffer_bytes: (ioctl::AUTO_ADDRESS_END - ioctl::AUTO_ADDRESS_START - guard_pages)
                     as usize,
                 arguments: MAX_ARGUMENTS,

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockReadGuard, Weak};
 
 use uapi::hw::{self, FENCE_CAUSE_CANCELLED, FENCE_CAUSE_FAULT, FENCE_CAUSE_HOST};
+use uapi::ioctl::CONTEXT_SUSPENDED;
 
 use crate::executable::Program;
 use crate::link::Link;
@@ -85,7 +86,13 @@ impl Context {
             }
             fault = faults.front().map(|(_, fault)| fault.clone());
         }
-        Ok(Status { fault, interrupts: status.interrupts, late_wakeups: status.late_wakeups })
+        Ok(Status {
+            fault,
+            interrupts: status.interrupts,
+            late_wakeups: status.late_wakeups,
+            suspended: status.flags & CONTEXT_SUSPENDED != 0,
+            resumes: status.resumes.into(),
+        })
     }
 
     fn describe(&self, pc: u64) -> Option<String> {

@@ -29,6 +29,10 @@ pub struct Status {
     pub interrupts: u64,
     /// Waits that a timer ended because no interrupt had come. If this grows, interrupts are lost.
     pub late_wakeups: u64,
+    /// The device is powered off, until there is work for it.
+    pub suspended: bool,
+    /// How often it has been powered on again.
+    pub resumes: u64,
 }
 
 impl Device {

@@ -65,12 +65,17 @@ pub enum FaultKind {
     BadRing(u64),
     /// The bindings of a recorded copy to this address overlap.
     Overlap(u64),
+    /// The device was stuck in this work, and the driver aborted it.
+    Hung,
+    /// A system suspend could not wait for the end of this dispatch.
+    PoweredOff,
     /// The code of a fault that is newer than this library.
     Unknown(u32),
 }
 
 impl Fault {
-    pub(crate) fn from_record(record: &hw::Fault, symbol: Option<String>) -> Self {
+    /// Decodes the device's own record, as a crash dump holds it.
+    pub fn from_record(record: &hw::Fault, symbol: Option<String>) -> Self {
         let hw::Fault { address, value, pc, .. } = *record;
         let kind = match record.kind {
             hw::FAULT_READ => FaultKind::BadRead(address),
@@ -88,6 +93,8 @@ impl Fault {
             hw::FAULT_PACKET => FaultKind::BadPacket(address),
             hw::FAULT_RING => FaultKind::BadRing(address),
             hw::FAULT_OVERLAP => FaultKind::Overlap(address),
+            hw::FAULT_HUNG => FaultKind::Hung,
+            hw::FAULT_POWER_OFF => FaultKind::PoweredOff,
             other => FaultKind::Unknown(other),
         };
         let [core, warp, lane] = [record.core, record.warp, record.lane].map(u32::from);
@@ -116,6 +123,8 @@ impl fmt::Display for FaultKind {
             Self::BadPacket(address) => write!(f, "malformed packet at {address:#x}"),
             Self::BadRing(address) => write!(f, "the ring at {address:#x} was overwritten"),
             Self::Overlap(address) => write!(f, "a copy to {address:#x} overlaps its source"),
+            Self::Hung => f.write_str("the device was stuck, and the driver aborted the work"),
+            Self::PoweredOff => f.write_str("cut off by a system suspend"),
             Self::Unknown(code) => write!(f, "fault of unknown kind {code}"),
         }
     }

@@ -16,6 +16,7 @@ use crate::{Device, Error, ErrorKind, Fence, Point, Result};
 
 /// About what a sleep and a wake-up cost.
 const SPIN: Duration = Duration::from_micros(50);
+const NAP: Duration = Duration::from_millis(5);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {
@@ -78,6 +79,9 @@ impl<'a, T: Iterator<Item = (Timeline<'a>, u64)> + Clone> Condition<'a, T> {
                 (Some(index), _) => return Ok(index),
                 (None, Ok(())) => {}
                 (None, Err(Errno::ETIMEDOUT)) => return Err(self.timed_out(timeout)),
+                // So many threads sleep on this context that the rest have to poll.
+                (None, Err(Errno::EDQUOT)) if start.elapsed() < timeout => std::thread::sleep(NAP),
+                (None, Err(Errno::EDQUOT)) => return Err(self.timed_out(timeout)),
                 (None, Err(errno)) => return Err(self.refused("wait for a fence", errno)),
             }
         }

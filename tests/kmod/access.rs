@@ -1,15 +1,12 @@
 //! Finding a device, and who may do what with it.
 
-use std::fs::{self, Permissions};
-use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
-use libnpu::{BufferOptions, Device, ErrorKind::*, HostMemory, list_devices};
-use nix::sys::resource::{Resource, setrlimit};
+use libnpu::{Device, ErrorKind::*, list_devices};
 use nix::unistd::{Gid, Uid, setgid, setgroups, setuid};
 use npu_tests::*;
 
-use crate::URI;
+use npu_tests::guest::URI;
 
 fn as_nobody(body: impl FnOnce()) {
     in_child(|| {
@@ -25,7 +22,7 @@ fn kernel_devices_are_listed_chosen_and_independent() {
     assert_eq!(Device::open("radiance://").unwrap().uri(), "radiance://kmod/0");
     assert_refused(Device::open("radiance://kmod/2"), NotFound, "choose one of {0, 1}");
 
-    let (first, second) = (crate::open(), Rig::on(Device::open("radiance://kmod/1").unwrap()));
+    let (first, second) = (guest::open(), Rig::on(Device::open("radiance://kmod/1").unwrap()));
     let dispatches =
         || [&first, &second].map(|rig| rig.read_register(uapi::hw::REG_COUNT_DISPATCHES).unwrap());
     let before = dispatches();
@@ -43,26 +40,6 @@ fn a_denied_node_is_an_error_and_never_a_fallback() {
 }
 
 #[test]
-fn an_ordinary_user_runs_jobs_but_has_no_registers_and_limited_pins() {
-    fs::set_permissions("/dev/npu0", Permissions::from_mode(0o666)).unwrap();
-    let _restore =
-        Finally(|| fs::set_permissions("/dev/npu0", Permissions::from_mode(0o600)).unwrap());
-    as_nobody(|| {
-        setrlimit(Resource::RLIMIT_MEMLOCK, 64 << 10, 64 << 10).unwrap();
-        let rig = crate::open();
-        assert_eq!(rig.lanes("li a0, 5"), [5; 16]);
-        assert_refused(rig.read_register(0), PermissionDenied, "CAP_SYS_RAWIO");
-
-        let memory = |size| HostMemory::new(size).unwrap();
-        let _within = rig.pin(memory(48 << 10), BufferOptions::new()).unwrap();
-        let beyond = rig.pin(memory(32 << 10), BufferOptions::new()).map_err(Into::into);
-        assert_refused(beyond, Exhausted, "cannot pin 32768 bytes: RLIMIT_MEMLOCK allows 65536");
-        let _copied = rig.import(memory(32 << 10), BufferOptions::new()).unwrap();
-        assert_eq!(crate::pinned_kib(), 48);
-    });
-}
-
-#[test]
 fn a_missing_module_is_an_error_with_the_remedy() {
     let succeeds =
         |words: [&str; 2]| Command::new(words[0]).arg(words[1]).status().unwrap().success();
@@ -76,5 +53,5 @@ fn a_missing_module_is_an_error_with_the_remedy() {
         assert!(message.contains("has no driver") && message.contains("modprobe npu"), "{message}");
     }
     drop(reload);
-    crate::open().check_works();
+    guest::open().check_works();
 }

@@ -6,7 +6,7 @@ use uapi::init;
 use uapi::ioctl::*;
 use uapi::request::*;
 
-use crate::raw::*;
+use npu_tests::raw::*;
 
 #[test]
 fn structs_may_grow_but_not_shrink() {
@@ -105,11 +105,11 @@ fn a_failed_pin_leaves_nothing_pinned() {
     assert_eq!(pin(std::ptr::null(), 4096, 0), Some(EFAULT));
     assert_eq!(pin(pages[1..].as_ptr(), 4096, 0), Some(EINVAL));
     assert_eq!(pin(pages.as_ptr(), 4096, BUFFER_COHERENT), Some(EINVAL));
-    assert_eq!(crate::pinned_kib(), 0);
+    assert_eq!(guest::pinned_kib(), 0);
     assert_eq!(pin(pages.as_ptr(), 8192, BUFFER_READ_ONLY), None);
-    assert_eq!(crate::pinned_kib(), 8);
+    assert_eq!(guest::pinned_kib(), 8);
     drop(node);
-    assert_eq!(crate::pinned_kib(), 0);
+    assert_eq!(guest::pinned_kib(), 0);
 }
 
 #[test]

@@ -2,11 +2,12 @@
 
 use libnpu::{BufferOptions, Command, ErrorKind::*, HostMemory};
 use nix::errno::Errno;
+use npu_tests::guest::Removal;
 use npu_tests::*;
 use uapi::ioctl::*;
 use uapi::request::*;
 
-use crate::raw::Node;
+use npu_tests::raw::Node;
 
 #[test]
 fn an_inherited_file_is_of_no_use() {
@@ -22,26 +23,45 @@ fn an_inherited_file_is_of_no_use() {
 }
 
 #[test]
-fn an_unbind_ends_waits_keeps_memory_readable_and_lets_the_device_come_back() {
-    let rig = crate::open();
+fn a_removal_ends_waits_keeps_memory_readable_and_lets_the_device_come_back() {
+    [Removal::Unbind, Removal::Unplug, Removal::Surprise].into_iter().for_each(remove_in_use);
+}
+
+#[test]
+fn a_suspended_device_can_be_removed_too() {
+    for removal in [Removal::Unbind, Removal::Unplug, Removal::Surprise] {
+        let rig = guest::open();
+        std::fs::write(guest::function().join("power/autosuspend_delay_ms"), "20").unwrap();
+        eventually(|| rig.status().unwrap().suspended);
+        let gone = removal.start();
+        rig.queue.submit(&[], &[Command::fill(&rig.allocate(8).unwrap(), &[1])], &[]).unwrap();
+        assert_refused(rig.queue.wait_idle(PATIENCE), DeviceLost, "gone");
+        drop(gone);
+        guest::open().check_works();
+    }
+}
+
+fn remove_in_use(removal: Removal) {
+    let (_memory, shared) = guest::dma_buf(4096);
+    let rig = guest::open();
     let (data, pinned) = (
         rig.buffer(&noise(1 << 20, 1)),
         rig.pin(HostMemory::new(8192).unwrap(), BufferOptions::new()).unwrap(),
     );
     let (reached, pending) = (rig.create_fence().unwrap(), rig.create_fence().unwrap());
+    let imported = rig.import_dma_buf(&shared, BufferOptions::new()).unwrap();
     let program = rig.program(".spin: j .spin");
     rig.queue.submit(&[], &[Command::fill(&pinned, &[7])], &[reached.at(5)]).unwrap();
     rig.queue.submit(&[], &[Command::dispatch(&program)], &[pending.at(1)]).unwrap();
     reached.wait(5, PATIENCE).unwrap();
     let (watch, sleeping) = (rig.watch_all(&[pending.at(1)]).unwrap(), rig.create_queue().unwrap());
 
-    let address = crate::function().file_name().unwrap().to_str().unwrap().to_owned();
-    let rebind = Finally(|| std::fs::write("/sys/bus/pci/drivers/npu/bind", &address).unwrap());
-    std::thread::scope(|scope| {
+    let gone = std::thread::scope(|scope| {
         let waiter = scope.spawn(|| pending.wait(1, PATIENCE));
         std::thread::sleep(MOMENT);
-        std::fs::write("/sys/bus/pci/drivers/npu/unbind", &address).unwrap();
+        let gone = removal.start();
         assert_refused(waiter.join().unwrap(), DeviceLost, "the device is gone");
+        gone
     });
 
     assert!(is_readable(&watch, PATIENCE));
@@ -51,13 +71,13 @@ fn an_unbind_ends_waits_keeps_memory_readable_and_lets_the_device_come_back() {
     // This rings a doorbell that is no longer there.
     sleeping.submit(&[], &[], &[pending.at(2)]).unwrap();
     assert_refused(sleeping.wait_idle(PATIENCE), DeviceLost, "gone");
-    assert_eq!((reached.value().unwrap(), crate::pinned_kib()), (5, 0));
-    assert!(data.to_vec().unwrap() == noise(1 << 20, 1));
 
-    drop(rebind);
-    let fresh = crate::open();
+    drop(gone);
+    assert_eq!((reached.value().unwrap(), guest::pinned_kib()), (5, 0));
+    assert!(data.to_vec().unwrap() == noise(1 << 20, 1) && imported.to_vec().unwrap() == [0; 4096]);
+    let fresh = guest::open();
     fresh.check_works();
-    drop((watch, sleeping, program, data, reached, pending, rig));
+    drop((watch, sleeping, program, data, imported, reached, pending, rig));
     assert_eq!(pinned.release().unwrap().unwrap()[..], [7; 8192]);
     fresh.check_works();
 }

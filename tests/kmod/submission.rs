@@ -28,10 +28,10 @@ fn exit(success: bool) -> ! {
 
 #[test]
 fn ten_thousand_submissions_make_no_system_call() {
-    let observer = crate::open();
+    let observer = guest::open();
     let doorbells = observer.read_register(REG_COUNT_DOORBELLS).unwrap();
     in_child(|| {
-        let rig = crate::open();
+        let rig = guest::open();
         // Three packets each, so the ring has room for all of them.
         let queue = rig.create_queue_with(QueueOptions::new().packets(30_000)).unwrap();
         let program = rig.program("lw t0, 0(a0); lw t1, total(zero); add t1, t1, t0; sw t1, total(zero); tmc zero; .data; total: .word 0");
@@ -56,7 +56,7 @@ fn ten_thousand_submissions_make_no_system_call() {
 #[test]
 fn the_filter_does_catch_a_system_call() {
     let child = spawn(|| {
-        let rig = crate::open();
+        let rig = guest::open();
         forbid_system_calls();
         exit(rig.status().is_ok());
     });

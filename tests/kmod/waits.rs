@@ -14,7 +14,7 @@ use uapi::init;
 use uapi::ioctl::*;
 use uapi::request::*;
 
-use crate::raw::*;
+use npu_tests::raw::*;
 
 fn now() -> Duration {
     clock_gettime(ClockId::CLOCK_MONOTONIC).unwrap().into()
@@ -57,7 +57,7 @@ fn a_signal_interrupts_the_ioctl_and_the_library_waits_on() {
     pester(&raw, usize::MAX);
     assert_eq!(raw.join().unwrap(), Some(Errno::EINTR));
 
-    let fence = crate::open().create_fence().unwrap();
+    let fence = guest::open().create_fence().unwrap();
     let awaited = fence.clone();
     let library = std::thread::spawn(move || awaited.wait(1, PATIENCE));
     pester(&library, 5);
@@ -81,11 +81,11 @@ fn destroying_a_fences_buffer_ends_its_waits() {
 fn without_interrupts_waits_still_end_and_the_selftest_names_the_layer() {
     // The high byte of the model's MSI-X control register: enabled, and masked or not.
     let config =
-        std::fs::File::options().write(true).open(crate::function().join("config")).unwrap();
+        std::fs::File::options().write(true).open(guest::function().join("config")).unwrap();
     config.write_all_at(&[0xc0], 0x63).unwrap();
     let _unmask = Finally(|| config.write_all_at(&[0x80], 0x63).unwrap());
 
-    let rig = crate::open();
+    let rig = guest::open();
     let done = rig.create_fence().unwrap();
     let watch = rig.watch_all(&[done.at(1)]).unwrap();
     rig.queue.submit(&[], &[], &[done.at(1)]).unwrap();
@@ -94,7 +94,7 @@ fn without_interrupts_waits_still_end_and_the_selftest_names_the_layer() {
     assert_eq!((status.interrupts, status.late_wakeups), (0, 1));
 
     let output = std::process::Command::new("npu")
-        .args(["selftest", "--device", crate::URI])
+        .args(["selftest", "--device", npu_tests::guest::URI])
         .output()
         .unwrap();
     let report = String::from_utf8(output.stdout).unwrap();
@@ -117,7 +117,7 @@ fn the_watchdog_follows_the_module_parameter() {
     let _restore = Finally(|| std::fs::write(PARAMETER, &usual).unwrap());
     std::fs::write(PARAMETER, "40").unwrap();
 
-    let (rig, limit) = (crate::open(), Duration::from_millis(40));
+    let (rig, limit) = (guest::open(), Duration::from_millis(40));
     assert_eq!(rig.capabilities().watchdog, Some(limit));
     assert_eq!(rig.fault_of(".spin: j .spin").kind, FaultKind::Watchdog(limit));
 }

@@ -1,14 +1,21 @@
 //! What the tests share. Anything unexpected panics.
 
+pub mod guest;
+pub mod raw;
 pub mod reference;
+pub mod steady;
 
 use std::ops::Deref;
 use std::os::fd::AsFd;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::ptr::NonNull;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use libnpu::{Argument, Buffer, Command, Device, Dispatch, ErrorKind, Executable, Fault, Queue};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::mman::{MapFlags, ProtFlags, mmap_anonymous};
+use nix::sys::signal::Signal;
 use nix::sys::wait::{WaitStatus, waitpid};
 use nix::unistd::{ForkResult, Pid, fork};
 
@@ -172,5 +179,64 @@ pub struct Finally<F: FnMut()>(pub F);
 impl<F: FnMut()> Drop for Finally<F> {
     fn drop(&mut self) {
         (self.0)();
+    }
+}
+
+/// Kills a child, and waits until all that it had is freed.
+#[track_caller]
+pub fn kill(child: Pid) {
+    nix::sys::signal::kill(child, Signal::SIGKILL).unwrap();
+    assert_eq!(waitpid(child, None).unwrap(), WaitStatus::Signaled(child, Signal::SIGKILL, false));
+}
+
+/// A count that a parent and its children share.
+pub struct Progress(NonNull<AtomicU64>);
+
+// SAFETY: it is only a pointer to an atomic.
+unsafe impl Sync for Progress {}
+
+impl Progress {
+    /// Starts at zero.
+    #[expect(clippy::new_without_default, reason = "it maps memory")]
+    pub fn new() -> Self {
+        let (access, size) =
+            (ProtFlags::PROT_READ | ProtFlags::PROT_WRITE, size_of::<u64>().try_into().unwrap());
+        // SAFETY: the kernel chooses the place, so nothing is replaced.
+        Self(unsafe { mmap_anonymous(None, size, access, MapFlags::MAP_SHARED) }.unwrap().cast())
+    }
+
+    fn count(&self) -> &AtomicU64 {
+        // SAFETY: the page is never unmapped, and zeroes are a valid atomic.
+        unsafe { self.0.as_ref() }
+    }
+
+    /// Adds one.
+    pub fn advance(&self) {
+        self.count().fetch_add(1, Ordering::SeqCst);
+    }
+
+    /// How far it has got.
+    pub fn get(&self) -> u64 {
+        self.count().load(Ordering::SeqCst)
+    }
+}
+
+/// Numbers that depend only on a seed.
+pub struct Random(fastrand::Rng);
+
+impl Random {
+    /// Starts the sequence of `seed`.
+    pub fn new(seed: u64) -> Self {
+        Self(fastrand::Rng::with_seed(seed))
+    }
+
+    /// Any 64 bits.
+    pub fn word(&mut self) -> u64 {
+        self.0.u64(..)
+    }
+
+    /// One from 0 to just below `end`.
+    pub fn below(&mut self, end: u64) -> u64 {
+        self.0.u64(..end)
     }
 }

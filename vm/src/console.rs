@@ -2,6 +2,8 @@
 
 const STARTED: &str = "npu-vm: started";
 const STATUS: &str = "npu-vm: status ";
+/// A test that provokes a warning announces it: texts between `|`, until the next such line.
+const EXPECT: &str = "npu-vm: expect";
 
 /// Warnings that any module from outside the kernel's tree earns, or that only say that an
 /// emulated processor is slow.
@@ -28,15 +30,17 @@ pub fn has_booted(console: &str) -> bool {
 }
 
 pub fn judge(console: &str) -> Verdict<'_> {
-    let mut verdict = Verdict::default();
+    let (mut verdict, mut expected) = (Verdict::default(), Vec::new());
     for line in console.lines().skip_while(|line| !line.contains(STARTED)).skip(1) {
         let priority =
             line.strip_prefix('<').and_then(|rest| rest.split_once('>')?.0.parse::<u32>().ok());
         if let Some((_, status)) = line.split_once(STATUS) {
             verdict.status = status.trim().parse().ok();
             break;
+        } else if let Some((_, texts)) = line.split_once(EXPECT) {
+            expected = texts.split('|').map(str::trim).filter(|text| !text.is_empty()).collect();
         } else if priority.is_some_and(|priority| priority % 8 <= 4)
-            && !HARMLESS.iter().any(|text| line.contains(text))
+            && !HARMLESS.iter().chain(&expected).any(|text| line.contains(text))
         {
             verdict.warnings.push(line);
         }
@@ -56,6 +60,13 @@ mod tests {
             <12>[2.0] npu-vm: status 3\r\n<0>[2.1] reboot: Restarting system\n";
         let warnings = vec!["<4>[1.3] WARNING: CPU: 0", "<3>[1.4] npu: reset failed"];
         assert_eq!(judge(console), Verdict { status: Some(3), warnings });
+    }
+
+    #[test]
+    fn a_warning_passes_only_while_it_is_expected() {
+        let console = "<12>[1.0] npu-vm: started\n<12>[1.1] npu-vm: expect stuck | gone\r\n\
+            <3>[1.2] npu: stuck\n<3>[1.3] npu: other\n<12>[1.4] npu-vm: expect\r\n<3>[1.5] npu: gone\n";
+        assert_eq!(judge(console).warnings, ["<3>[1.3] npu: other", "<3>[1.5] npu: gone"]);
     }
 
     #[test]

@@ -2,8 +2,8 @@
 
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader, IsTerminal, Write};
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::io::{self, IsTerminal, Write};
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::Arc;
@@ -11,12 +11,12 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
-use serde_json::json;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGPIPE, SIGTERM};
 
+use crate::devices::{self, Devices};
 use crate::kernel::Kernel;
 use crate::process::Running;
-use crate::qemu::Qemu;
+use crate::qemu::{Qemu, with_path};
 use crate::{console, initramfs};
 
 /// As for `timeout(1)`.
@@ -24,8 +24,8 @@ const TIMED_OUT: u8 = 124;
 /// About twenty times what it takes under emulation.
 const BOOT_LIMIT: Duration = Duration::from_secs(90);
 const POLL_PERIOD: Duration = Duration::from_millis(20);
-const KERNEL_ARGUMENTS: &str =
-    "console=ttyS0 console_msg_format=syslog panic=-1 oops=panic mitigations=off no_timer_check";
+const KERNEL_ARGUMENTS: &str = "console=ttyS0 console_msg_format=syslog panic=-1 oops=panic mitigations=off no_timer_check \
+     printk.devkmsg=on";
 
 /// The guest's shape, and what it runs.
 #[derive(clap::Args)]
@@ -39,12 +39,11 @@ pub struct Settings {
     /// Memory
     #[arg(long, value_name = "MIB", default_value_t = 1024, value_parser = clap::value_parser!(u32).range(256..))]
     memory: u32,
-    /// Devices to attach
-    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(0..=8))]
-    devices: u32,
-    /// Clusters in each device
-    #[arg(long, value_name = "N", default_value_t = 1)]
-    clusters: u32,
+    #[command(flatten)]
+    devices: devices::Settings,
+    /// Put the devices behind an IOMMU
+    #[arg(long)]
+    iommu: bool,
     /// More arguments for the kernel, such as swiotlb=force
     #[arg(long, value_name = "ARGUMENTS", default_value = "", hide_default_value = true)]
     append: String,
@@ -100,9 +99,7 @@ impl Settings {
 
         let mut streams = Streams::create(&work.join("control"))?;
         let mut qemu = self.qemu_command(&parts, &folder, work);
-        let _models = (0..self.devices)
-            .map(|index| self.attach_model(&mut qemu, &parts, work, index))
-            .collect::<Result<Vec<_>>>()?;
+        let mut devices = Devices::start(&self.devices, &mut qemu, &parts.tools, work)?;
         self.write_initramfs(parts, &folder, work)?;
 
         let (mut qemu, start) = (Running::start(&mut qemu)?, Instant::now());
@@ -116,6 +113,7 @@ impl Settings {
                 (forwarded, 0) => forwarded?,
                 (_, number) => break Some(128 + number as u8),
             }
+            devices.serve()?;
             let is_overdue = boot_limit.take_if(|limit| start.elapsed() > *limit).is_some();
             if has_ended || (is_overdue && !console::has_booted(&read_log(work, "console"))) {
                 break None;
@@ -126,8 +124,10 @@ impl Settings {
             }
             std::thread::sleep(POLL_PERIOD);
         };
+        // A device that is cut off in the middle of its work does stray.
+        let strays = if interrupted.is_none() { devices.check_strays() } else { Ok(()) };
         drop(qemu);
-        self.conclude(work, interrupted)
+        self.conclude(work, interrupted).and_then(|status| strays.map(|()| status))
     }
 
     fn conclude(&self, work: &Path, interrupted: Option<u8>) -> Result<u8> {
@@ -178,7 +178,15 @@ impl Settings {
         ]);
         qemu.arg("-kernel").arg(&parts.kernel.image).arg("-initrd").arg(work.join("initramfs"));
         let level = if self.verbose { 8 } else { 5 };
-        qemu.args(["-append", &format!("{KERNEL_ARGUMENTS} loglevel={level} {}", self.append)]);
+        let iommu = if self.iommu { "on" } else { "off" };
+        qemu.args([
+            "-append",
+            &format!("{KERNEL_ARGUMENTS} loglevel={level} intel_iommu={iommu} {}", self.append),
+        ]);
+        if self.iommu {
+            // Only in caching mode does the guest tell QEMU, and so the model, of each mapping.
+            qemu.args(["-device", "intel-iommu,caching-mode=on,intremap=off"]);
+        }
 
         qemu.arg("-chardev")
             .arg(with_path("file,id=console", &work.join("console")))
@@ -191,42 +199,26 @@ impl Settings {
         if let Ok(complaints) = File::create(work.join("qemu-errors")) {
             qemu.stderr(complaints);
         }
-        for (tag, path) in [
-            ("host,readonly=on", Path::new("/")),
-            ("folder", folder),
-            ("control", &work.join("control")),
-        ] {
-            qemu.arg("-virtfs").arg(with_path(
-                &format!("local,security_model=none,multidevs=remap,mount_tag={tag}"),
-                path,
-            ));
+        let shares = [
+            ("host", "on", Path::new("/")),
+            ("folder", "off", folder),
+            ("control", "off", &work.join("control")),
+        ];
+        for (index, (tag, read_only, path)) in shares.into_iter().enumerate() {
+            let options =
+                format!("local,id={tag},readonly={read_only},security_model=none,multidevs=remap");
+            qemu.arg("-fsdev").arg(with_path(&options, path));
+            // 9p cannot be resumed, so it must keep its state in a suspend, as only PCI Express can.
+            qemu.args([
+                "-device",
+                &format!(
+                    "pcie-root-port,id={tag}-port,chassis={},addr=11.{index},multifunction=on",
+                    20 + index
+                ),
+            ]);
+            qemu.args(["-device", &format!("virtio-9p-pci,bus={tag}-port,fsdev={tag},mount_tag={tag},x-pcie-pm-no-soft-reset=on")]);
         }
         qemu
-    }
-
-    /// Starts a model, and gives it a slot in the guest.
-    fn attach_model(
-        &self,
-        qemu: &mut Command,
-        parts: &Parts,
-        work: &Path,
-        index: u32,
-    ) -> Result<Running> {
-        let socket = work.join(format!("npu{index}"));
-        let mut command = Command::new(parts.tools.join("npu"));
-        command.args(["sim", "--clusters", &self.clusters.to_string(), "--vfio-user"]).arg(&socket);
-        let mut model = Running::start(command.stdin(Stdio::null()).stdout(Stdio::piped()))?;
-        let announcement =
-            model.0.stdout.take().and_then(|output| BufReader::new(output).lines().next());
-        announcement.context("the device model did not start")??;
-
-        let (port, socket) =
-            (format!("port{index}"), socket.to_str().context("TMPDIR is not UTF-8")?);
-        qemu.args(["-device", &format!("pcie-root-port,id={port},chassis={}", index + 1)]);
-        let address = json!({ "type": "unix", "path": socket });
-        let device = json!({ "driver": "vfio-user-pci", "id": format!("npu{index}"), "bus": port, "socket": address });
-        qemu.args(["-device", &device.to_string()]);
-        Ok(model)
     }
 
     fn write_initramfs(&self, parts: Parts, folder: &Path, work: &Path) -> Result<()> {
@@ -241,6 +233,7 @@ impl Settings {
             ("settings", settings.concat()),
             ("command", self.script(&parts.tools, folder)),
             ("npu.ko", parts.module),
+            ("npu-host", include_bytes!("npu-host.sh").into()),
         ];
         let busybox = parts
             .busybox
@@ -296,12 +289,6 @@ fn quote(text: &OsStr) -> Vec<u8> {
 
 fn export(name: &str, value: &OsStr) -> Vec<u8> {
     [b"export ", name.as_bytes(), b"=", &quote(value), b"\n"].concat()
-}
-
-/// Adds a path to QEMU options, in which a comma is written twice.
-fn with_path(options: &str, path: &Path) -> OsString {
-    let pieces: Vec<_> = path.as_os_str().as_bytes().split(|&byte| byte == b',').collect();
-    OsString::from_vec([options.as_bytes(), b",path=", &pieces.join(&b",,"[..])].concat())
 }
 
 /// The command's input and output, as files that both sides follow. A write to a shared file is

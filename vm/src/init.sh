@@ -33,7 +33,11 @@ ln -s /proc/self/fd /dev/fd
 ln -s fd/0 /dev/stdin
 ln -s fd/1 /dev/stdout
 ln -s fd/2 /dev/stderr
-mkdir /new/run/npu/bin
+mkdir /new/run/npu/bin /new/run/npu/control
+mount -o bind /control /new/run/npu/control
+mount -t debugfs debug /new/sys/kernel/debug 2>/dev/null || :
+mount -t cgroup2 cgroup /new/sys/fs/cgroup 2>/dev/null || :
+cp /npu-host /new/run/npu/bin
 cp /bin/busybox /npu.ko /command /new/run/npu
 chroot /new /run/npu/busybox --install -s /run/npu/bin
 
@@ -87,5 +91,11 @@ wait
 # Unloading is where the kernel complains about leaks.
 if [ -e /new/sys/module/npu ]; then
     rmmod npu || { sleep 2 && rmmod npu; } || echo "<3>npu: the module cannot be unloaded" >/dev/kmsg
+fi
+leaks=/new/sys/kernel/debug/kmemleak
+if [ -e $leaks ]; then
+    # It passes over what is younger than five seconds, or has changed since the last scan.
+    sleep 5 && echo scan >$leaks && echo scan >$leaks || echo "<3>kmemleak has stopped" >/dev/kmsg
+    head -n 60 $leaks | while read -r line; do echo "<3>$line" >/dev/kmsg; done
 fi
 finish $status

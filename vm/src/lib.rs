@@ -6,9 +6,11 @@
 mod console;
 mod debian;
 mod debug_kernel;
+mod devices;
 pub mod guest;
 mod initramfs;
 pub mod kernel;
+mod monitor;
 mod process;
 pub mod qemu;
 

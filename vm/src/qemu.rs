@@ -1,5 +1,7 @@
 //! Finds a QEMU that can attach the device.
 
+use std::ffi::OsString;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -58,4 +60,10 @@ impl Qemu {
             }
         }
     }
+}
+
+/// Adds a path to QEMU options, in which a comma is written twice.
+pub(crate) fn with_path(options: &str, path: &Path) -> OsString {
+    let pieces: Vec<_> = path.as_os_str().as_bytes().split(|&byte| byte == b',').collect();
+    OsString::from_vec([options.as_bytes(), b",path=", &pieces.join(&b",,"[..])].concat())
 }

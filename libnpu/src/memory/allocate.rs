@@ -28,7 +28,7 @@ const CONTROL: Placement = Placement { flags: BUFFER_COHERENT | BUFFER_CONTROL, 
 /// How the device sees a new buffer.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct BufferOptions {
-    read_only: bool,
+    pub(super) read_only: bool,
     address: Option<u64>,
     unshared: bool,
 }
@@ -51,7 +51,7 @@ impl BufferOptions {
         Self { address: Some(address), ..self }
     }
 
-    fn placement(self) -> Placement {
+    pub(super) fn placement(self) -> Placement {
         let flag = |wanted, flag| if wanted { flag } else { 0 };
         let flags =
             flag(self.read_only, BUFFER_READ_ONLY) | flag(self.address.is_some(), BUFFER_FIXED);

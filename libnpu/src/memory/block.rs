@@ -7,6 +7,7 @@ use nix::sys::resource::{Resource, getrlimit};
 use uapi::hw::PAGE_SIZE;
 use uapi::ioctl::{BUFFER_COHERENT, BUFFER_FIXED, BUFFER_READ_ONLY};
 
+use super::dma_buf::DmaBuf;
 use super::{HostMemory, View};
 use crate::link::Link;
 use crate::transport::{Placed, Placement};
@@ -17,6 +18,8 @@ pub struct Block {
     pub placed: Placed,
     pub view: View,
     pub is_read_only: bool,
+    /// If it is imported, its exporter does the syncs.
+    dma_buf: Option<DmaBuf>,
     is_destroyed: bool,
 }
 
@@ -26,7 +29,7 @@ impl Block {
         // SAFETY: the block destroys the buffer before it lets go of the view.
         let created = unsafe { link.transport()?.create_buffer(size, placement) };
         let (placed, view) =
-            created.map_err(|errno| explain("allocate", size, placement, errno))?;
+            created.map_err(|errno| explain(link, "allocate", size, placement, errno))?;
         Ok(Self::new(link, placed, view, placement))
     }
 
@@ -35,7 +38,7 @@ impl Block {
         let pinned = link.transport().and_then(|transport| {
             // SAFETY: the block destroys the buffer before it lets go of the view.
             unsafe { transport.pin(&view, placement) }
-                .map_err(|errno| explain("pin", view.size(), placement, errno))
+                .map_err(|errno| explain(link, "pin", view.size(), placement, errno))
         });
         match pinned {
             Ok(placed) => Ok(Self::new(link, placed, view, placement)),
@@ -43,9 +46,29 @@ impl Block {
         }
     }
 
+    pub fn import(
+        link: &Arc<Link>,
+        dma_buf: DmaBuf,
+        view: View,
+        placement: Placement,
+    ) -> Result<Self> {
+        // SAFETY: the block destroys the buffer before it lets go of the view.
+        let placed = unsafe { link.transport()?.import(&dma_buf.0, &view, placement) };
+        let placed = placed.map_err(|errno| match errno {
+            Errno::EOPNOTSUPP => Error::new(
+                ErrorKind::Unsupported,
+                "the device could reach only a copy of the dma-buf, through bounce buffers; copy it yourself",
+            ),
+            _ => explain(link, "import", view.size(), placement, errno),
+        })?;
+        let mut block = Self::new(link, Placed { needs_sync: true, ..placed }, view, placement);
+        block.dma_buf = Some(dma_buf);
+        Ok(block)
+    }
+
     fn new(link: &Arc<Link>, placed: Placed, view: View, placement: Placement) -> Self {
         let is_read_only = placement.flags & BUFFER_READ_ONLY != 0;
-        Self { link: link.clone(), placed, view, is_read_only, is_destroyed: false }
+        Self { link: link.clone(), placed, view, is_read_only, dma_buf: None, is_destroyed: false }
     }
 
     /// Hands a range over in a `SYNC_*` direction, where the device needs that.
@@ -54,9 +77,11 @@ impl Block {
         if !self.placed.needs_sync || size == 0 {
             return Ok(());
         }
-        transport
-            .sync(self.placed.handle, direction, offset, size)
-            .map_err(|errno| Error::os("sync a buffer", errno))
+        let outcome = match &self.dma_buf {
+            Some(dma_buf) => dma_buf.sync(direction),
+            None => transport.sync(self.placed.handle, direction, offset, size),
+        };
+        outcome.map_err(|errno| Error::os("sync a buffer", errno))
     }
 
     /// Takes the memory away from the device, and returns it if it was pinned.
@@ -86,6 +111,7 @@ impl Drop for Block {
 }
 
 fn explain(
+    link: &Link,
     verb: &str,
     size: usize,
     Placement { flags, address }: Placement,
@@ -103,11 +129,21 @@ fn explain(
             };
             (ErrorKind::InvalidArgument, format!("address {address:#x} {problem}"))
         }
-        Errno::ENOSPC => (ErrorKind::Exhausted, "the device's address space has no room".into()),
-        Errno::EDQUOT if flags & BUFFER_COHERENT != 0 => (
-            ErrorKind::Exhausted,
-            "the context's limit on memory for queues and fences is reached".into(),
-        ),
+        Errno::ENOSPC => {
+            let room = link.capabilities.limits.buffer_bytes >> 20;
+            (ErrorKind::Exhausted, format!("the context's {room} MiB of addresses have no room"))
+        }
+        Errno::ENOMEM => {
+            (ErrorKind::Exhausted, "the machine or this process's cgroup is out of memory".into())
+        }
+        Errno::EDQUOT if flags & BUFFER_COHERENT != 0 => {
+            let limit =
+                link.transport().map_or(0, |transport| transport.info().max_coherent_total >> 20);
+            (
+                ErrorKind::Exhausted,
+                format!("the context's limit of {limit} MiB for queues and fences is reached"),
+            )
+        }
         Errno::EDQUOT => {
             let (limit, _) = getrlimit(Resource::RLIMIT_MEMLOCK).unwrap_or_default();
             (
@@ -115,10 +151,13 @@ fn explain(
                 format!("RLIMIT_MEMLOCK allows {limit} in all; raise `ulimit -l`"),
             )
         }
-        Errno::ENOBUFS => (
-            ErrorKind::Exhausted,
-            "the server's limit on buffers is reached; use fewer and larger ones".into(),
-        ),
+        Errno::ENOBUFS => {
+            let limit = link.capabilities.limits.buffers;
+            (
+                ErrorKind::Exhausted,
+                format!("the limit of {limit} buffers is reached; use fewer and larger ones"),
+            )
+        }
         Errno::EFAULT => {
             (ErrorKind::Unsupported, "the kernel cannot pin memory of this kind".into())
         }

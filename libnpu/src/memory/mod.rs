@@ -4,6 +4,7 @@
 mod allocate;
 mod block;
 mod buffer;
+mod dma_buf;
 mod host;
 mod pool;
 mod view;

@@ -50,6 +50,11 @@ impl View {
         Self::mapped(MmapOptions::new().offset(offset).len(size).map_raw(file))
     }
 
+    pub fn shared_read_only(file: &std::fs::File, size: usize) -> Result<Self, Errno> {
+        let view = Self::mapped(MmapOptions::new().len(size).map_raw_read_only(file))?;
+        Ok(Self { writable: false, ..view })
+    }
+
     fn mapped(mapping: std::io::Result<MmapRaw>) -> Result<Self, Errno> {
         let mapping = mapping.map_err(errno_of)?;
         let (start, size) =

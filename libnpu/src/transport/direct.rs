@@ -4,7 +4,7 @@ use std::os::fd::OwnedFd;
 
 use nix::errno::Errno;
 use sim::{Config, ConfigError, Driver, Region, Session};
-use uapi::ioctl::{CAP_PIN, ContextStatus, Info, Point};
+use uapi::ioctl::{CAP_DMA_BUF, CAP_PIN, ContextStatus, Info, Point};
 
 use super::{Placed, Placement, Transport};
 use crate::memory::View;
@@ -32,7 +32,7 @@ impl Direct {
 impl Transport for Direct {
     fn info(&self) -> Info {
         let mut info = self.0.info();
-        info.capabilities |= CAP_PIN;
+        info.capabilities |= CAP_PIN | CAP_DMA_BUF;
         info
     }
 

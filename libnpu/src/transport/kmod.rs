@@ -49,6 +49,10 @@ pub fn choose(wanted: Option<u32>) -> Result<u32> {
     Err(Error::new(ErrorKind::NotFound, message))
 }
 
+fn read_number(path: &Path) -> Option<u32> {
+    std::fs::read_to_string(path).ok()?.trim().parse().ok()
+}
+
 fn explain_open_failure(node: &Path, errno: Errno) -> Error {
     let shown = node.display();
     match errno {
@@ -67,7 +71,18 @@ fn explain_open_failure(node: &Path, errno: Errno) -> Error {
             ErrorKind::NotFound,
             format!("no driver is behind {shown}: load the module with `sudo modprobe npu`"),
         ),
-        Errno::EBUSY => no_free_context(node),
+        Errno::EBUSY => {
+            let class = Path::new("/sys/class/npu").join(node.file_name().unwrap_or_default());
+            no_free_context(node, read_number(&class.join("max_contexts")))
+        }
+        Errno::EDQUOT => {
+            let parameter = "/sys/module/npu/parameters/contexts_per_user";
+            let limit = read_number(parameter.as_ref())
+                .map_or("all the".to_owned(), |limit| limit.to_string());
+            Error::exhausted(format!(
+                "this user has {limit} contexts on {shown}, the limit in {parameter}"
+            ))
+        }
         _ => Error::os(&format!("open {shown}"), errno),
     }
 }
@@ -129,6 +144,7 @@ trait PlainArgument: FromBytes + IntoBytes {}
 impl PlainArgument for Action {}
 impl PlainArgument for BufferCreate {}
 impl PlainArgument for BufferDestroy {}
+impl PlainArgument for BufferImport {}
 impl PlainArgument for BufferSync {}
 impl PlainArgument for ContextStatus {}
 impl PlainArgument for Info {}
@@ -154,17 +170,22 @@ impl Kmod {
         let file = file.map_err(|error| explain_open_failure(&node, errno_of(error)))?;
         let info = call::<IOCTL_INFO, _>(&file, Info::default())
             .map_err(|errno| Error::os(&format!("query {}", node.display()), errno))?;
-        if info.abi_major != ABI_MAJOR {
-            let message = format!(
-                "the npu module has ABI version {} and this library {ABI_MAJOR}; upgrade the older",
-                info.abi_major
-            );
-            return Err(Error::new(ErrorKind::Unsupported, message));
-        }
+        check_version(&info)?;
         let doorbell =
             Window::doorbell(&file).map_err(|errno| Error::os("map the doorbell", errno))?;
         Ok(Self { file, info, doorbell })
     }
+}
+
+/// Nothing else about the module's age is a reason to refuse it.
+fn check_version(&Info { abi_major, .. }: &Info) -> Result<()> {
+    if abi_major == ABI_MAJOR {
+        return Ok(());
+    }
+    let message = format!(
+        "the npu module has ABI version {abi_major} and this library {ABI_MAJOR}; upgrade the older"
+    );
+    Err(Error::new(ErrorKind::Unsupported, message))
 }
 
 fn placed(handle: u32, address: u64, properties: u32) -> Placed {
@@ -204,6 +225,18 @@ impl Transport for Kmod {
         // SAFETY: the view gives no references, so the device may write it for as long as it lives.
         unsafe { ioctl(&self.file, IOCTL_BUFFER_PIN, &mut request) }?;
         Ok(placed(request.handle, request.address, request.properties))
+    }
+
+    unsafe fn import(
+        &self,
+        dma_buf: &File,
+        _: &View,
+        placement: Placement,
+    ) -> Result<Placed, Errno> {
+        let Placement { flags, address } = placement;
+        let request = init!(BufferImport { fd: dma_buf.as_raw_fd(), flags, address });
+        let imported = call::<IOCTL_BUFFER_IMPORT, _>(&self.file, request)?;
+        Ok(placed(imported.handle, imported.address, 0))
     }
 
     fn destroy_buffer(&self, handle: u32) -> Result<(), Errno> {
@@ -260,5 +293,18 @@ impl Transport for Kmod {
 
     fn read_register(&self, offset: u32) -> Result<u32, Errno> {
         Window::registers(&self.file)?.read(offset).ok_or(Errno::EINVAL)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_another_major_version_is_refused_and_both_are_named() {
+        check_version(&init!(Info { abi_major: 1, hw_version: 0x1_0099, capabilities: u32::MAX }))
+            .unwrap();
+        let error = check_version(&init!(Info { abi_major: 2 })).unwrap_err();
+        assert!(error.to_string().contains("version 2 and this library 1"), "{error}");
     }
 }

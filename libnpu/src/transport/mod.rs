@@ -8,6 +8,7 @@ mod kmod;
 #[cfg(feature = "rpc")]
 mod rpc;
 
+use std::fs::File;
 use std::os::fd::{AsFd, OwnedFd};
 use std::time::Instant;
 
@@ -51,6 +52,21 @@ pub trait Transport: Send + Sync {
     /// As for [`Self::create_buffer`].
     unsafe fn pin(&self, _memory: &View, _placement: Placement) -> Result<Placed, Errno> {
         Err(Errno::EOPNOTSUPP)
+    }
+
+    /// `memory` maps all of `dma_buf`.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Self::create_buffer`].
+    unsafe fn import(
+        &self,
+        _dma_buf: &File,
+        memory: &View,
+        placement: Placement,
+    ) -> Result<Placed, Errno> {
+        // SAFETY: both ask the same of the view.
+        unsafe { self.pin(memory, placement) }
     }
 
     fn destroy_buffer(&self, handle: u32) -> Result<(), Errno>;
@@ -135,6 +151,7 @@ pub fn open(uri: Uri) -> Result<(Uri, Box<dyn Transport>)> {
     }
 }
 
-fn no_free_context(device: &std::path::Path) -> Error {
-    Error::exhausted(format!("all the contexts of {device:?} are in use; close another client"))
+fn no_free_context(device: &std::path::Path, limit: Option<u32>) -> Error {
+    let limit = limit.map_or("the".to_owned(), |limit| limit.to_string());
+    Error::exhausted(format!("all {limit} contexts of {device:?} are in use; close another client"))
 }

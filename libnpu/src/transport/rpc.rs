@@ -54,7 +54,7 @@ fn connect(path: &Path) -> Result<OwnedFd, Errno> {
 
 fn explain_open_failure(path: &Path, errno: Errno) -> Error {
     let (kind, problem) = match errno {
-        Errno::EBUSY => return no_free_context(path),
+        Errno::EBUSY => return no_free_context(path, None),
         Errno::ENOENT | Errno::ECONNREFUSED => {
             (ErrorKind::NotFound, "has no server; start one with `npu sim --socket PATH`")
         }

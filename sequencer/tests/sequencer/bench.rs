@@ -141,7 +141,9 @@ impl Bench {
         let memory = [(); 2].map(|()| vec![0; MEMORY as usize]);
         let mut hw = Scripted { memory, ..Scripted::default() };
         for context in 0..2 {
-            sequencer.start_context(context, WATCHDOG_MS).unwrap();
+            sequencer
+                .start_context(context, &init!(ContextDescriptor { watchdog_ms: WATCHDOG_MS }))
+                .unwrap();
             for queue in 0..2 {
                 let descriptor = init!(RingDescriptor { address: ring(queue), entries: ENTRIES });
                 sequencer.start_queue(&mut hw, context, queue, descriptor).unwrap();

@@ -10,6 +10,8 @@ use nix::errno::Errno;
 /// even start a thread. So every context may have a few, and the rest are shared.
 const RESERVED_BUFFERS: usize = 128;
 const SHARED_BUFFERS: usize = 40_000;
+/// For a context that has the server to itself.
+pub const MOST_BUFFERS: usize = RESERVED_BUFFERS + SHARED_BUFFERS;
 
 /// Counts one context's buffers, against all of the server's.
 pub struct Quota {

@@ -148,7 +148,9 @@ impl Connection {
         match (&self.session, header.operation) {
             (None, rpc::OP_OPEN) => {
                 argument::<[u8; 0]>(body)?;
-                Ok(Reply::of(self.session.insert(self.driver.open()?).info()))
+                let mut info = self.session.insert(self.driver.open()?).info();
+                info.max_buffers = super::quota::MOST_BUFFERS as u32;
+                Ok(Reply::of(info))
             }
             (None, _) | (_, rpc::OP_OPEN) => Err(Errno::EPROTO),
             (Some(session), operation) => call(session, &mut self.quota, operation, body),

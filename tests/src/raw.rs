@@ -1,5 +1,8 @@
 //! The device node with no library in between.
 
+#![expect(missing_docs, reason = "each is one call")]
+#![allow(clippy::not_unsafe_ptr_arg_deref, reason = "bad pointers are what is tested")]
+
 use std::fs::File;
 use std::os::fd::AsRawFd;
 
@@ -36,6 +39,10 @@ impl Node {
 
     pub fn create(&self, size: u64, flags: u32) -> BufferCreate {
         self.call(IOCTL_BUFFER_CREATE, init!(BufferCreate { size, flags })).unwrap()
+    }
+
+    pub fn destroy(&self, handle: u32) {
+        self.call(IOCTL_BUFFER_DESTROY, init!(BufferDestroy { handle })).unwrap();
     }
 
     pub fn map(&self, offset: u64, size: usize) -> Result<MmapMut, Errno> {

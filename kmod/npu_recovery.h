@@ -1,0 +1,17 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
+#ifndef NPU_RECOVERY_H
+#define NPU_RECOVERY_H
+
+#include <uapi/npu_dump.h>
+
+struct npu_device;
+
+void npu_recovery_init(struct npu_device *ndev);
+void npu_recovery_fini(struct npu_device *ndev);
+void npu_recovery_watch(struct npu_device *ndev);
+
+void npu_recover(struct npu_device *ndev, u32 reason, u32 detail);
+void npu_bus_reset_begin(struct npu_device *ndev);
+void npu_bus_reset_end(struct npu_device *ndev);
+
+#endif /* NPU_RECOVERY_H */

@@ -1,0 +1,144 @@
+//! The guest's devices: their models, their slots, and what the guest asks to have done to them.
+
+use std::fs;
+use std::io::{BufRead, BufReader, Lines, Write};
+use std::path::{Path, PathBuf};
+use std::process::{ChildStdout, Command, Stdio};
+
+use anyhow::{Context, Result, bail, ensure};
+use serde_json::{Value, json};
+
+use crate::monitor::Monitor;
+use crate::process::Running;
+
+/// What the devices are like.
+#[derive(clap::Args)]
+pub struct Settings {
+    /// Devices to attach
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(0..=8))]
+    devices: u32,
+    /// Clusters in each device
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    clusters: u32,
+    /// Width of their bus addresses
+    #[arg(long, value_name = "N", default_value_t = 64)]
+    dma_bits: u32,
+    /// The best kind of interrupt that they offer. With intx they all share one line
+    #[arg(long, value_name = "KIND", default_value = "msix", value_parser = ["msix", "msi", "intx"])]
+    interrupts: String,
+}
+
+struct Model {
+    process: Running,
+    answers: Lines<BufReader<ChildStdout>>,
+    /// As QEMU's `-device` and `device_add` take it.
+    device: Value,
+}
+
+impl Model {
+    fn answer(&mut self) -> Result<String> {
+        Ok(self.answers.next().context("the device model has ended")??)
+    }
+
+    fn ask(&mut self, command: &str) -> Result<String> {
+        writeln!(
+            self.process.0.stdin.as_ref().context("the device model takes no input")?,
+            "{command}"
+        )?;
+        self.answer()
+    }
+}
+
+pub struct Devices {
+    models: Vec<Model>,
+    /// QEMU aborts if a device with MSI-X is unplugged.
+    can_unplug: bool,
+    monitor: Monitor,
+    control: PathBuf,
+}
+
+impl Devices {
+    /// Starts the models, and gives each a slot in the guest.
+    pub fn start(
+        settings: &Settings,
+        qemu: &mut Command,
+        tools: &Path,
+        work: &Path,
+    ) -> Result<Self> {
+        let mut models = Vec::new();
+        for index in 0..settings.devices {
+            let socket = work.join(format!("npu{index}"));
+            let mut command = Command::new(tools.join("npu"));
+            command.args(["sim", "--control", "--interrupts", &settings.interrupts]);
+            command.args([
+                "--clusters",
+                &settings.clusters.to_string(),
+                "--dma-bits",
+                &settings.dma_bits.to_string(),
+            ]);
+            command.arg("--vfio-user").arg(&socket).stdin(Stdio::piped()).stdout(Stdio::piped());
+            let mut process = Running::start(&mut command)?;
+            let answers =
+                BufReader::new(process.0.stdout.take().context("the device model has no output")?)
+                    .lines();
+
+            // Ports that are functions of one slot share its interrupt line.
+            let port = format!("port{index}");
+            qemu.args([
+                "-device",
+                &format!(
+                    "pcie-root-port,id={port},chassis={},addr=10.{index},multifunction=on",
+                    index + 1
+                ),
+            ]);
+            let address =
+                json!({ "type": "unix", "path": socket.to_str().context("TMPDIR is not UTF-8")? });
+            let device = json!({ "driver": "vfio-user-pci", "id": format!("npu{index}"), "bus": port, "socket": address });
+            qemu.args(["-device", &device.to_string()]);
+
+            let mut model = Model { process, answers, device };
+            model.answer().context("the device model did not start")?;
+            models.push(model);
+        }
+        let (monitor, can_unplug) = (Monitor::attach(qemu, work), settings.interrupts != "msix");
+        Ok(Self { models, can_unplug, monitor, control: work.join("control") })
+    }
+
+    /// Answers `npu-host` in the guest, if it has asked for something.
+    pub fn serve(&mut self) -> Result<()> {
+        let Ok(request) = fs::read(self.control.join("request")) else { return Ok(()) };
+        fs::remove_file(self.control.join("request"))?;
+        let answer = self.act(&String::from_utf8_lossy(&request));
+        // The guest can write this folder, and must not get us to follow a link of its making.
+        let mut reply = tempfile::NamedTempFile::new_in(&self.control)?;
+        writeln!(reply, "{}", answer.unwrap_or_else(|error| format!("error: {error:#}")))?;
+        reply.persist(self.control.join("reply"))?;
+        Ok(())
+    }
+
+    fn act(&mut self, request: &str) -> Result<String> {
+        let words: Vec<_> = request.split_whitespace().collect();
+        let [number, command @ ..] = &words[..] else { bail!("usage: npu-host DEVICE COMMAND") };
+        let model = number.parse().ok().and_then(|index: usize| self.models.get_mut(index));
+        let model = model.with_context(|| format!("there is no device {number:?}"))?;
+        match command {
+            ["unplug"] => {
+                ensure!(self.can_unplug, "unplugging needs --interrupts msi or intx");
+                self.monitor.run("device_del", &json!({ "id": model.device["id"] }))?;
+                self.monitor.wait_for("DEVICE_DELETED")?;
+            }
+            ["plug"] => self.monitor.run("device_add", &model.device)?,
+            _ => return model.ask(&command.join(" ")),
+        }
+        Ok("ok".to_owned())
+    }
+
+    /// Fails if a model has seen stray DMA that the guest has not asked about.
+    pub fn check_strays(&mut self) -> Result<()> {
+        for (index, model) in self.models.iter_mut().enumerate() {
+            let strays = model.ask("strays")?;
+            ensure!(strays == "0", "device {index} made {strays} stray DMA accesses");
+        }
+        Ok(())
+    }
+}
