@@ -206,6 +206,20 @@ fn a_raw_pointer_sees_what_the_device_sees_after_a_sync() {
 }
 
 #[test]
+fn a_coherent_buffer_needs_no_sync() {
+    let rig = Rig::open();
+    let target = rig.allocate(8).unwrap();
+    rig.run(&[Command::fill(&target, &[1])]).unwrap();
+    // SAFETY: the buffer is alive, aligned and idle.
+    let unsynced = unsafe { target.as_ptr().unwrap().cast::<[u8; 8]>().read() };
+    if target.is_coherent() {
+        assert_eq!(unsynced, [1; 8]);
+    } else {
+        assert!(rig.uri().starts_with("radiance://kmod"), "the model shares the host's caches");
+    }
+}
+
+#[test]
 fn objects_of_another_context_are_refused() {
     let (ours, theirs) = (Rig::open(), Rig::open());
     let (buffer, fence) = (theirs.allocate(1).unwrap(), theirs.create_fence().unwrap());

@@ -43,6 +43,11 @@ impl Buffer {
         self.storage.block().is_read_only
     }
 
+    /// Whether the host and the device see each other's writes with no sync.
+    pub fn is_coherent(&self) -> bool {
+        !self.storage.block().placed.needs_sync
+    }
+
     /// Part of it, with no copy and no allocation.
     pub fn slice(&self, range: impl RangeBounds<usize>) -> Result<Self> {
         let start = match range.start_bound() {
