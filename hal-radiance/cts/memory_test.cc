@@ -1,0 +1,181 @@
+// Imports, allocation and ranges.
+
+#include <atomic>
+
+#include "fixture.h"
+
+namespace iree::hal::cts {
+
+// Whole pages on every host.
+alignas(65536) static uint32_t pages[65536 / 4];
+
+class Memory : public DriverFixture {
+ protected:
+  iree_status_t Import(void* start, size_t size, iree_hal_memory_access_t access,
+                       Buffer* out) {
+    iree_hal_buffer_params_t params = {};
+    params.access = access;
+    iree_hal_external_buffer_t external = {};
+    external.type = IREE_HAL_EXTERNAL_BUFFER_TYPE_HOST_ALLOCATION;
+    external.size = size;
+    external.handle.host_allocation.ptr = start;
+    auto count = [](void* releases, iree_hal_buffer_t*) {
+      ++*static_cast<std::atomic<int>*>(releases);
+    };
+    return iree_hal_allocator_import_buffer(device_allocator_, params, &external,
+                                            {count, &releases_}, out->out());
+  }
+
+  iree_hal_external_buffer_t Export(iree_hal_buffer_t* buffer,
+                                    iree_hal_external_buffer_type_t type) {
+    iree_hal_external_buffer_t external;
+    IREE_CHECK_OK(iree_hal_allocator_export_buffer(device_allocator_, buffer,
+                                                   type, 0, &external));
+    return external;
+  }
+
+  void* HostAddress(iree_hal_buffer_t* buffer) {
+    return Export(buffer, IREE_HAL_EXTERNAL_BUFFER_TYPE_HOST_ALLOCATION)
+        .handle.host_allocation.ptr;
+  }
+
+  static bool CanPin() {
+    const char* uri = getenv("NPU_DEVICE");
+    return !uri || !strstr(uri, "://rpc");
+  }
+
+  std::atomic<int> releases_ = 0;
+};
+
+TEST_P(Memory, AWritableImportIsNeverACopy) {
+  Buffer buffer;
+  iree_status_t status =
+      Import(pages, sizeof pages, IREE_HAL_MEMORY_ACCESS_ALL, &buffer);
+  if (!CanPin()) {
+    EXPECT_REFUSED(status, "UNAVAILABLE", "cannot pin");
+    EXPECT_EQ(releases_, 0);
+    return;
+  }
+  IREE_ASSERT_OK(status);
+  EXPECT_EQ(HostAddress(buffer), pages);
+
+  SemaphoreList start = NewPoint(), done = NewPoint();
+  IREE_ASSERT_OK(Fill(kFirstQueue, start, done, buffer, 0xfeed));
+  buffer.reset();
+  EXPECT_EQ(releases_, 0);
+  IREE_ASSERT_OK(Signal(start));
+  IREE_ASSERT_OK(Wait(done));
+  EXPECT_EQ(releases_, 1);
+  EXPECT_THAT(pages, Each(0xfeed));
+}
+
+TEST_P(Memory, AKernelReadsConstantsWhereTheyAreIfTheyAreAligned) {
+  for (size_t first : {16, 17}) {
+    pages[first] = 10, pages[first + 1] = 20;
+    Buffer input, output = NewBuffer({0, 0});
+    IREE_ASSERT_OK(Import(&pages[first], 8, IREE_HAL_MEMORY_ACCESS_READ, &input));
+    EXPECT_EQ(HostAddress(input) == &pages[first], CanPin() && first == 16);
+    SemaphoreList done = NewPoint();
+    IREE_ASSERT_OK(Launch(device_, "scale", none_, done, {3},
+                          {Whole(input), Whole(output)}, 2));
+    IREE_ASSERT_OK(Wait(done));
+    EXPECT_THAT(Words(output), ElementsAre(37, 67));
+  }
+  EXPECT_EQ(releases_, 2);
+}
+
+TEST_P(Memory, ACommandBufferKeepsAnImportUntilItIsReleased) {
+  pages[0] = 42;
+  Buffer input, output = NewBuffer({0});
+  IREE_ASSERT_OK(Import(pages, 4, IREE_HAL_MEMORY_ACCESS_READ, &input));
+  auto commands = Begin();
+  IREE_ASSERT_OK(iree_hal_command_buffer_copy_buffer(commands, Whole(input),
+                                                     Whole(output), 0));
+  input.reset();
+  IREE_ASSERT_OK(EndAndRun(commands));
+  EXPECT_THAT(Words(output), ElementsAre(42));
+  EXPECT_EQ(releases_, 0);
+  commands.reset();
+  EXPECT_EQ(releases_, 1);
+}
+
+TEST_P(Memory, AllocationsAreAlignedAndCounted) {
+  iree_hal_allocator_statistics_t before, after;
+  iree_hal_allocator_query_statistics(device_allocator_, &before);
+  iree_hal_buffer_params_t params = {};
+  params.min_alignment = 1 << 16;
+  Buffer buffer;
+  IREE_ASSERT_OK(iree_hal_allocator_allocate_buffer(device_allocator_, params,
+                                                    100, buffer.out()));
+  EXPECT_EQ(Export(buffer, IREE_HAL_EXTERNAL_BUFFER_TYPE_DEVICE_ALLOCATION)
+                    .handle.device_allocation.ptr %
+                params.min_alignment,
+            0u);
+  buffer.reset();
+  iree_hal_allocator_query_statistics(device_allocator_, &after);
+  EXPECT_EQ(after.device_bytes_allocated - before.device_bytes_allocated, 100u);
+  EXPECT_GE(after.device_bytes_freed - before.device_bytes_freed, 100u);
+  EXPECT_REFUSED(iree_hal_allocator_allocate_buffer(device_allocator_, {},
+                                                    1ull << 32, buffer.out()),
+                 "RESOURCE_EXHAUSTED", "4294967296");
+}
+
+TEST_P(Memory, PartsOfAQueueOrderedBufferAreRecordedAtTheirOffsets) {
+  SemaphoreList start = NewPoint(), ready = NewPoint();
+  Buffer whole, part;
+  IREE_ASSERT_OK(iree_hal_device_queue_alloca(device_, kSecondQueue, start, ready,
+                                              nullptr, {}, 16, 0, whole.out()));
+  IREE_ASSERT_OK(iree_hal_buffer_subspan(whole, 4, 12, host_, part.out()));
+  auto commands = Begin();
+  const uint32_t one = 1, two = 2;
+  IREE_ASSERT_OK(
+      iree_hal_command_buffer_fill_buffer(commands, Whole(whole), &one, 4, 0));
+  IREE_ASSERT_OK(iree_hal_command_buffer_fill_buffer(
+      commands, iree_hal_make_buffer_ref(part, 4, 4), &two, 4, 0));
+  IREE_ASSERT_OK(Signal(start));
+  IREE_ASSERT_OK(Wait(ready));
+  IREE_ASSERT_OK(EndAndRun(commands));
+  EXPECT_THAT(Words(whole), ElementsAre(1, 1, 2, 1));
+}
+
+TEST_P(Memory, ForeignBuffersAndBadRangesAreRefused) {
+  SemaphoreList done = NewPoint();
+  iree_hal_allocator_t* heap = nullptr;
+  IREE_ASSERT_OK(
+      iree_hal_allocator_create_heap(IREE_SV("heap"), host_, host_, &heap));
+  Device other = NoDevice();
+  IREE_ASSERT_OK(Open(nullptr, &other));
+  for (auto* allocator : {heap, iree_hal_device_allocator(other.get())}) {
+    Buffer foreign;
+    IREE_ASSERT_OK(
+        iree_hal_allocator_allocate_buffer(allocator, {}, 8, foreign.out()));
+    EXPECT_REFUSED(Fill(kFirstQueue, none_, done, foreign, 1),
+                   "INVALID_ARGUMENT", "another");
+  }
+  iree_hal_allocator_release(heap);
+
+  Buffer buffer = NewBuffer({0, 0});
+  EXPECT_REFUSED(iree_hal_device_queue_update(device_, kFirstQueue, none_, done,
+                                              pages, 0, buffer, 4, 8, 0),
+                 "OUT_OF_RANGE", "8 bytes at offset 4");
+
+  iree_io_file_handle_t* handle = nullptr;
+  IREE_ASSERT_OK(iree_io_file_handle_wrap_host_allocation(
+      IREE_IO_FILE_ACCESS_READ, iree_make_byte_span(pages, 10), {}, host_,
+      &handle));
+  Ref<iree_hal_file_t> file;
+  IREE_EXPECT_OK(iree_hal_file_import(device_, kFirstQueue,
+                                      IREE_HAL_MEMORY_ACCESS_READ, handle, 0,
+                                      file.out()));
+  iree_io_file_handle_release(handle);
+  EXPECT_REFUSED(iree_hal_device_queue_read(device_, kFirstQueue, none_, done,
+                                            file, 3, buffer, 0, 8, 0),
+                 "OUT_OF_RANGE", "a file of 10");
+  EXPECT_REFUSED(iree_hal_device_queue_write(device_, kFirstQueue, none_, done,
+                                             buffer, 0, file, 0, 8, 0),
+                 "PERMISSION_DENIED", "WRITE");
+}
+
+CTS_REGISTER_EXECUTABLE_TEST_SUITE(Memory);
+
+}  // namespace iree::hal::cts

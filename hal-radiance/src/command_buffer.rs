@@ -1,0 +1,295 @@
+//! Command buffers, which are recorded straight into the device's packets.
+
+use std::collections::HashMap;
+use std::ffi::c_void;
+use std::sync::{Mutex, OnceLock};
+
+use iree_sys::*;
+use libnpu::{Command, Recorder, Slot};
+
+use crate::channel::Exchange;
+use crate::executable::Launch;
+use crate::ffi::{WHOLE_BUFFER, fixed, slice};
+use crate::lock;
+use crate::object::{Class, Ref, class, destroy};
+use crate::status::{Result, guard, status};
+use crate::work::{Base, Place, Range, Work};
+
+type Handle = *mut iree_hal_command_buffer_t;
+
+pub struct CommandBuffer {
+    npu: libnpu::Device,
+    recording: Mutex<Option<Recording>>,
+    recorded: OnceLock<(libnpu::CommandBuffer, Operands)>,
+    /// IREE's, which keeps a pointer to it and to the allocator.
+    validation: Box<[std::sync::atomic::AtomicU64]>,
+    _allocator: Ref<iree_hal_allocator_t>,
+}
+
+class!(CommandBuffer, iree_hal_command_buffer_t, iree_hal_command_buffer_t);
+
+/// The packets come first, here and in `recorded`: imported memory cannot be unpinned while they
+/// name it.
+struct Recording {
+    recorder: Recorder,
+    operands: Operands,
+    exchange: Exchange,
+}
+
+/// The buffers that the commands name.
+#[derive(Default)]
+struct Operands {
+    /// What each of libnpu's slots stands for: an entry of the binding table, or a queue-ordered
+    /// buffer, whose memory is only known at each execution.
+    slots: Vec<Base>,
+    /// The others, by address.
+    retained: HashMap<usize, Ref<iree_hal_buffer_t>>,
+}
+
+impl Operands {
+    fn locate(&mut self, range: &Range) -> Result<Place> {
+        let (base, offset) = match &range.base {
+            Base::Buffer(buffer) if buffer.is_transient() => {
+                (Base::Buffer(buffer.allocation()?), buffer.locate(range.offset, range.length)?.0)
+            }
+            Base::Buffer(buffer) => {
+                self.retained.entry(buffer.as_ptr().addr()).or_insert_with(|| buffer.clone());
+                return range.direct();
+            }
+            binding => (binding.clone(), range.offset),
+        };
+        let index = self.slots.iter().position(|slot| slot.is_same(&base)).unwrap_or_else(|| {
+            self.slots.push(base);
+            self.slots.len() - 1
+        });
+        let length = if range.length == WHOLE_BUFFER { 0 } else { range.length };
+        Ok(Place::Slot(Slot::new(index, offset, length)))
+    }
+}
+
+impl CommandBuffer {
+    pub fn create(
+        npu: &libnpu::Device,
+        allocator: Ref<iree_hal_allocator_t>,
+        mode: iree_hal_command_buffer_mode_t,
+        categories: iree_hal_command_category_t,
+        affinity: iree_hal_queue_affinity_t,
+        capacity: usize,
+    ) -> Result<Ref<iree_hal_command_buffer_t>> {
+        // A reference has 24 bits for its slot.
+        if capacity > 1 << 24 {
+            return Err(status!(IREE_STATUS_OUT_OF_RANGE, "no binding table has {capacity} slots"));
+        }
+        // SAFETY: it only looks at its arguments.
+        let bytes = unsafe { iree_hal_command_buffer_validation_state_size(mode, capacity) };
+        let object = Self {
+            npu: npu.clone(),
+            recording: Mutex::new(None),
+            recorded: OnceLock::new(),
+            validation: (0..bytes.div_ceil(size_of::<u64>())).map(|_| 0.into()).collect(),
+            _allocator: allocator.clone(),
+        }
+        .into_object();
+        let (this, allocator) = (object.as_ptr(), allocator.as_ptr());
+        // SAFETY: the header is a command buffer's. The state is zeroed, large enough, writable
+        // through a shared reference, and lives as long as the header.
+        unsafe {
+            let state = Self::of(this).validation.as_ptr().cast_mut().cast();
+            iree_hal_command_buffer_initialize(
+                allocator, mode, categories, affinity, capacity, state, &VTABLE, this,
+            );
+        }
+        Ok(object)
+    }
+
+    fn begin(&self) -> Result {
+        let mut recording = lock(&self.recording);
+        if recording.is_some() || self.recorded.get().is_some() {
+            return Err(status!(
+                IREE_STATUS_FAILED_PRECONDITION,
+                "a command buffer is recorded only once"
+            ));
+        }
+        let (operands, exchange) = Default::default();
+        *recording = Some(Recording { recorder: self.npu.recorder(), operands, exchange });
+        Ok(())
+    }
+
+    fn end(&self) -> Result {
+        let recording = lock(&self.recording).take().ok_or_else(not_recording)?;
+        recording.exchange.check_complete()?;
+        let packets = recording.recorder.finish()?;
+        self.recorded.get_or_init(|| (packets, recording.operands));
+        Ok(())
+    }
+
+    fn record_with(&self, work: impl FnOnce(&mut Exchange) -> Result<Option<Work>>) -> Result {
+        let mut recording = lock(&self.recording);
+        let Recording { recorder, operands, exchange } =
+            recording.as_mut().ok_or_else(not_recording)?;
+        let Some(work) = work(exchange)? else { return Ok(()) };
+        let slots = operands.slots.len();
+        work.encode(|range| operands.locate(range), |command| recorder.push(command))
+            .inspect_err(|_| operands.slots.truncate(slots))
+    }
+
+    fn record(&self, work: Work) -> Result {
+        self.record_with(|_| Ok(Some(work)))
+    }
+}
+
+fn not_recording() -> crate::Status {
+    status!(IREE_STATUS_FAILED_PRECONDITION, "the command buffer is not being recorded")
+}
+
+/// A command buffer, and a range for each of its slots.
+pub struct Execution {
+    /// Ahead of its owner, as in [`Recording`].
+    packets: libnpu::CommandBuffer,
+    bindings: Vec<Range>,
+    _owner: Ref<iree_hal_command_buffer_t>,
+}
+
+impl Execution {
+    /// # Safety
+    ///
+    /// The buffers of `table` must be null or live.
+    pub unsafe fn new(
+        owner: Ref<iree_hal_command_buffer_t>,
+        table: &[iree_hal_buffer_binding_t],
+    ) -> Result<Self> {
+        let refuse =
+            |problem| status!(IREE_STATUS_INVALID_ARGUMENT, "the command buffer {problem}");
+        let this =
+            owner.downcast::<CommandBuffer>().ok_or_else(|| refuse("is another driver's"))?;
+        let (packets, operands) =
+            this.recorded.get().ok_or_else(|| refuse("has not been ended"))?;
+        let bind = |base: &Base| match *base {
+            Base::Buffer(_) => Ok(Range { base: base.clone(), offset: 0, length: WHOLE_BUFFER }),
+            Base::Binding(slot) => match table.get(slot).filter(|entry| !entry.buffer.is_null()) {
+                // SAFETY: the caller vouches for it.
+                Some(entry) => unsafe { Range::new(entry.buffer, entry.offset, entry.length) },
+                None => Err(status!(
+                    IREE_STATUS_INVALID_ARGUMENT,
+                    "the binding table has no buffer in slot {slot}"
+                )),
+            },
+        };
+        let bindings = operands.slots.iter().map(bind).collect::<Result<_>>()?;
+        Ok(Self { packets: packets.clone(), bindings, _owner: owner })
+    }
+
+    pub fn encode(&self, sink: impl FnOnce(Command) -> libnpu::Result<()>) -> Result {
+        let memory = self.bindings.iter().map(Range::memory).collect::<Result<Vec<_>>>()?;
+        Ok(sink(Command::call(&self.packets, &memory.iter().collect::<Vec<_>>()))?)
+    }
+}
+
+unsafe extern "C" fn begin(this: Handle) -> iree_status_t {
+    // SAFETY: the vtable's contract.
+    guard(|| unsafe { CommandBuffer::of(this) }.begin())
+}
+
+unsafe extern "C" fn end(this: Handle) -> iree_status_t {
+    // SAFETY: the vtable's contract.
+    guard(|| unsafe { CommandBuffer::of(this) }.end())
+}
+
+unsafe extern "C" fn fill_buffer(
+    this: Handle,
+    target: iree_hal_buffer_ref_t,
+    pattern: *const c_void,
+    width: usize,
+    _: iree_hal_fill_flags_t,
+) -> iree_status_t {
+    // SAFETY: the vtable's contract.
+    guard(|| unsafe {
+        CommandBuffer::of(this)
+            .record(Work::fill(Range::from_ref(&target)?, slice(pattern.cast(), width))?)
+    })
+}
+
+unsafe extern "C" fn update_buffer(
+    this: Handle,
+    source: *const c_void,
+    offset: usize,
+    target: iree_hal_buffer_ref_t,
+    _: iree_hal_update_flags_t,
+) -> iree_status_t {
+    // SAFETY: the vtable's contract.
+    guard(|| unsafe {
+        let this = CommandBuffer::of(this);
+        this.record(Work::update(&this.npu, source, offset, Range::from_ref(&target)?)?)
+    })
+}
+
+unsafe extern "C" fn copy_buffer(
+    this: Handle,
+    source: iree_hal_buffer_ref_t,
+    target: iree_hal_buffer_ref_t,
+    _: iree_hal_copy_flags_t,
+) -> iree_status_t {
+    // SAFETY: the vtable's contract.
+    guard(|| unsafe {
+        let (source, target) = (Range::from_ref(&source)?, Range::from_ref(&target)?);
+        CommandBuffer::of(this).record(Work::Copy { source, target })
+    })
+}
+
+unsafe extern "C" fn collective(
+    this: Handle,
+    channel: *mut iree_hal_channel_t,
+    operation: iree_hal_collective_op_t,
+    param: u32,
+    send: iree_hal_buffer_ref_t,
+    receive: iree_hal_buffer_ref_t,
+    count: usize,
+) -> iree_status_t {
+    // SAFETY: the vtable's contract.
+    guard(|| unsafe {
+        crate::channel::Channel::downcast(channel).ok_or_else(|| {
+            status!(IREE_STATUS_INVALID_ARGUMENT, "the channel is another driver's")
+        })?;
+        let ranges = [Range::from_ref(&send)?, Range::from_ref(&receive)?];
+        CommandBuffer::of(this)
+            .record_with(|exchange| exchange.collective(operation, param, ranges, count))
+    })
+}
+
+unsafe extern "C" fn dispatch(
+    this: Handle,
+    executable: *mut iree_hal_executable_t,
+    function: iree_hal_executable_function_t,
+    config: iree_hal_dispatch_config_t,
+    constants: iree_const_byte_span_t,
+    bindings: iree_hal_buffer_ref_list_t,
+    flags: iree_hal_dispatch_flags_t,
+) -> iree_status_t {
+    // SAFETY: the vtable's contract.
+    guard(|| unsafe {
+        let launch = Launch::new(executable, function, &config, constants, bindings, flags)?;
+        CommandBuffer::of(this).record(Work::Dispatch(launch))
+    })
+}
+
+static VTABLE: iree_hal_command_buffer_vtable_t = iree_hal_command_buffer_vtable_t {
+    destroy: Some(destroy::<CommandBuffer>),
+    begin: Some(begin),
+    end: Some(end),
+    // There is no tracer to show these to.
+    begin_debug_group: fixed!(Ok(()); A B C D),
+    end_debug_group: fixed!(Ok(()); A),
+    // A ring finishes each command, and flushes its writes, before it starts the next.
+    execution_barrier: fixed!(Ok(()); A B C D E F G H),
+    signal_event: fixed!(Ok(()); A B C),
+    reset_event: fixed!(Ok(()); A B C),
+    wait_events: fixed!(Ok(()); A B C D E F G H I),
+    advise_buffer: fixed!(Ok(()); A B C D E),
+    flush_buffer: fixed!(Ok(()); A B),
+    invalidate_buffer: fixed!(Ok(()); A B),
+    fill_buffer: Some(fill_buffer),
+    update_buffer: Some(update_buffer),
+    copy_buffer: Some(copy_buffer),
+    collective: Some(collective),
+    dispatch: Some(dispatch),
+};

@@ -1,0 +1,105 @@
+//! Gives the device the caller's own memory.
+
+use std::ptr::NonNull;
+
+use iree_sys::*;
+use libnpu::{BufferOptions, ErrorKind};
+
+use crate::buffer::Origin;
+use crate::status::{Result, status};
+
+/// What IREE's compiler lets a kernel assume of a binding.
+const KERNEL_ALIGNMENT: usize = 64;
+
+/// Pages that the device has until this is dropped.
+pub struct Pinned(Option<libnpu::Buffer>);
+
+impl Drop for Pinned {
+    fn drop(&mut self) {
+        // Work keeps its HAL buffers until it is done, so none can be using the pages now.
+        if let Some(Err(pages)) = self.0.take().map(libnpu::Buffer::release) {
+            log::error!("{pages:?} stays pinned after its import has been released");
+        }
+    }
+}
+
+pub fn is_writable(params: &iree_hal_buffer_params_t) -> bool {
+    u32::from(params.access) & IREE_HAL_MEMORY_ACCESS_WRITE != 0
+}
+
+/// Pins the pages around `bytes`. Failing that, it copies what the device will only read: a copy
+/// of anything else would hide the device's writes from the owner.
+///
+/// # Safety
+///
+/// `bytes` must allow the access of `params` until the result is dropped.
+pub unsafe fn import(
+    device: &libnpu::Device,
+    bytes: NonNull<[u8]>,
+    params: &iree_hal_buffer_params_t,
+) -> Result<(libnpu::Buffer, Origin)> {
+    // SAFETY: the caller vouches for it.
+    let problem = match unsafe { pin(device, bytes, params) }? {
+        Ok(pinned) => return Ok(pinned),
+        Err(problem) => problem,
+    };
+    if is_writable(params) && !bytes.is_empty() {
+        let (size, start) = (bytes.len(), bytes.cast::<u8>());
+        return Err(status!(
+            IREE_STATUS_UNAVAILABLE,
+            "cannot import {size} writable bytes at {start:p}: {problem}"
+        ));
+    }
+    log::debug!("copying an import of {} bytes: {problem}", bytes.len());
+    let copy = device.allocate(bytes.len())?;
+    // SAFETY: the caller vouches for it.
+    copy.write(0, unsafe { bytes.as_ref() })?;
+    Ok((copy, Origin::Shared))
+}
+
+/// The inner error says why this memory cannot be pinned.
+///
+/// # Safety
+///
+/// As for [`import`].
+unsafe fn pin(
+    device: &libnpu::Device,
+    bytes: NonNull<[u8]>,
+    params: &iree_hal_buffer_params_t,
+) -> Result<std::result::Result<(libnpu::Buffer, Origin), String>> {
+    let start = bytes.cast::<u8>();
+    if !device.capabilities().pinning || bytes.is_empty() {
+        return Ok(Err(format!("{} cannot pin them", device.uri())));
+    }
+    let is_for_kernels = params.usage & IREE_HAL_BUFFER_USAGE_DISPATCH != 0;
+    if is_for_kernels && !start.addr().get().is_multiple_of(KERNEL_ALIGNMENT) {
+        return Ok(Err(format!("kernels need them aligned to {KERNEL_ALIGNMENT}")));
+    }
+
+    // SAFETY: it only reads a value that the kernel gave this process.
+    let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
+    let lead = start.addr().get() % page;
+    let size = lead.checked_add(bytes.len()).and_then(|size| size.checked_next_multiple_of(page));
+    let (Some(first), Some(size)) = (NonNull::new(start.as_ptr().wrapping_sub(lead)), size) else {
+        return Ok(Err("no memory can be there".to_owned()));
+    };
+    let mut options = BufferOptions::new();
+    if !is_writable(params) {
+        options = options.read_only();
+    }
+    // SAFETY: a page is mapped and protected as a whole, and `Pinned` releases them all before the
+    // owner is told. Commands only ever name the slice.
+    let pages =
+        match unsafe { device.pin_borrowed(NonNull::slice_from_raw_parts(first, size), options) } {
+            Err(error) if matches!(error.kind(), ErrorKind::Unsupported | ErrorKind::Exhausted) => {
+                return Ok(Err(error.to_string()));
+            }
+            pages => pages?,
+        };
+    if is_writable(params) && size != bytes.len() && !pages.is_coherent() {
+        // Handing these pages back to the host would undo its changes to the neighbouring bytes.
+        return Ok(Err(format!("this device's caches need whole pages of {page} bytes")));
+    }
+    let memory = pages.slice(lead..lead + bytes.len())?;
+    Ok(Ok((memory, Origin::Pinned { _pages: Pinned(Some(pages)) })))
+}
