@@ -57,8 +57,8 @@ target_link_libraries(iree_hal_drivers_radiance PUBLIC
   ${CMAKE_DL_LIBS} m pthread)
 
 # IREE exports the target that links us, so we must be in the same set.
+iree_install_targets(TARGETS iree_hal_drivers_radiance)
 set(_component COMPONENT IREEDevLibraries-Runtime EXCLUDE_FROM_ALL)
-install(TARGETS iree_hal_drivers_radiance EXPORT IREEExported-Runtime ${_component})
 install(FILES "${_archive}" TYPE LIB ${_component})
 install(DIRECTORY include/ TYPE INCLUDE ${_component})
 
