@@ -1,0 +1,98 @@
+//! `radiance-run-module` on modules from the real compiler. It needs `npu` and `iree-compile` on
+//! PATH, and uses the device that `NPU_DEVICE` names.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output};
+
+use tempfile::TempDir;
+
+/// Two dispatches with a temporary between them, weights, and a size that is only known at run time.
+const MODEL: &str = "
+func.func @main(%x: tensor<?x2xf32>) -> tensor<?x2xf32> {
+  %weights = arith.constant dense<[[1.0, 2.0], [3.0, 4.0]]> : tensor<2x2xf32>
+  %first = arith.constant 0 : index
+  %zero = arith.constant 0.0 : f32
+  %rows = tensor.dim %x, %first : tensor<?x2xf32>
+  %zeroes = tensor.splat %zero[%rows] : tensor<?x2xf32>
+  %once = linalg.matmul ins(%x, %weights : tensor<?x2xf32>, tensor<2x2xf32>)
+                        outs(%zeroes : tensor<?x2xf32>) -> tensor<?x2xf32>
+  %twice = linalg.matmul ins(%once, %weights : tensor<?x2xf32>, tensor<2x2xf32>)
+                         outs(%zeroes : tensor<?x2xf32>) -> tensor<?x2xf32>
+  return %twice : tensor<?x2xf32>
+}";
+const INPUT: &str = "--input=3x2xf32=1 0 0 1 1 1";
+const ANSWER: &str = "3x2xf32=[7 10][15 22][22 32]";
+
+/// Runs a compiler in a folder with the model, and returns the module that it writes there.
+fn compile(program: &str, arguments: &str) -> (TempDir, PathBuf) {
+    let folder = TempDir::new().unwrap();
+    fs::write(folder.path().join("model.mlir"), MODEL).unwrap();
+    let output =
+        Command::new(program).args(arguments.split_whitespace()).current_dir(&folder).output();
+    let output = output.unwrap_or_else(|error| panic!("put {program} on PATH: {error}"));
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    let module = folder.path().join("model.vmfb");
+    (folder, module)
+}
+
+fn tool(arguments: &[&str]) -> Output {
+    Command::new(env!("CARGO_BIN_EXE_radiance-run-module")).args(arguments).output().unwrap()
+}
+
+fn run(module: &Path, flags: &str) -> Output {
+    let module = format!("--module={}", module.display());
+    tool(&[&[&*module, INPUT], &*flags.split_whitespace().collect::<Vec<_>>()].concat())
+}
+
+#[track_caller]
+fn assert_ends(output: Output, code: i32, words: &str) {
+    let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+    assert_eq!(output.status.code(), Some(code), "{text}");
+    assert!(text.contains(words), "no {words:?} in: {text}");
+}
+
+#[test]
+fn a_module_runs_until_its_executable_is_damaged() {
+    let (_folder, module) = compile("npu", "compile model.mlir --output-dir .");
+    for flags in [
+        "--device=radiance",
+        "--device=radiance --module_mode=mmap",
+        "--device=radiance --device_allocator=caching",
+        "--device=radiance://direct?clusters=2&cores=1",
+    ] {
+        assert_ends(run(&module, flags), 0, ANSWER);
+    }
+    assert_ends(run(&module, "--device=radiance://direct?cors=1"), 1, "unknown parameter \"cors\"");
+    assert_ends(run(&module, "--device=local-sync"), 1, "radiance-muon-elf");
+
+    let whole = fs::read(&module).unwrap();
+    let start = whole.windows(4).position(|bytes| bytes == b"\x7fELF").unwrap();
+    let size = libnpu::infer_format(&whole[start..]).unwrap().size;
+    for (offset, cause) in [(0, "not an ELF"), (size / 2, "checksum")] {
+        let mut damaged = whole.clone();
+        damaged[start + offset] ^= 1;
+        fs::write(&module, damaged).unwrap();
+        assert_ends(run(&module, "--device=radiance"), 1, cause);
+    }
+}
+
+#[test]
+fn a_module_for_the_host_runs_on_the_local_drivers_and_is_refused_by_ours() {
+    let (_folder, module) = compile(
+        "iree-compile",
+        "model.mlir -o model.vmfb --iree-hal-target-device=local
+         --iree-hal-local-target-device-backends=llvm-cpu --iree-llvmcpu-target-cpu=generic",
+    );
+    assert_ends(run(&module, "--device=local-sync"), 0, ANSWER);
+    assert_ends(run(&module, "--device=local-task"), 0, ANSWER);
+    let refusal = run(&module, "--device=radiance");
+    assert_ends(refusal.clone(), 1, "the format `embedded-elf-");
+    assert_ends(refusal, 1, "is for another device; this one runs `radiance-muon-elf`");
+}
+
+#[test]
+fn devices_are_listed_and_described() {
+    assert_ends(tool(&["--list_devices=radiance"]), 0, "radiance://direct\n");
+    assert_ends(tool(&["--dump_devices=radiance"]), 0, "1 clusters x 2 cores x 8 warps x 16 lanes");
+}
