@@ -70,12 +70,11 @@ class DriverFixture : public CtsTestBase<> {
                                       IREE_HAL_WHOLE_BUFFER, &word, 4, 0);
   }
 
-  Ref<iree_hal_command_buffer_t> Begin(size_t slots = 0) {
+  Ref<iree_hal_command_buffer_t> Begin(iree_hal_command_buffer_mode_t mode = 0) {
     Ref<iree_hal_command_buffer_t> commands;
     IREE_CHECK_OK(iree_hal_command_buffer_create(
-        device_, IREE_HAL_COMMAND_BUFFER_MODE_DEFAULT,
-        IREE_HAL_COMMAND_CATEGORY_ANY, IREE_HAL_QUEUE_AFFINITY_ANY, slots,
-        commands.out()));
+        device_, mode, IREE_HAL_COMMAND_CATEGORY_ANY,
+        IREE_HAL_QUEUE_AFFINITY_ANY, 0, commands.out()));
     IREE_CHECK_OK(iree_hal_command_buffer_begin(commands));
     return commands;
   }

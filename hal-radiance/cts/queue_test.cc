@@ -208,7 +208,8 @@ TEST_P(Queues, CollectivesOfOneRankAreCopies) {
   };
   Buffer sum = NewBuffer({9, 9, 9}), mail = NewBuffer({9, 9, 9}),
          nothing = NewBuffer({9, 9, 9});
-  auto commands = Begin();
+  // IREE's validation refuses every send and receive.
+  auto commands = Begin(IREE_HAL_COMMAND_BUFFER_MODE_UNVALIDATED);
   IREE_EXPECT_OK(record(commands, IREE_HAL_COLLECTIVE_KIND_ALL_REDUCE, 0, source));
   IREE_EXPECT_OK(record(commands, IREE_HAL_COLLECTIVE_KIND_ALL_REDUCE, 0, sum));
   IREE_EXPECT_OK(record(commands, IREE_HAL_COLLECTIVE_KIND_RECV, 0, mail));
@@ -221,7 +222,7 @@ TEST_P(Queues, CollectivesOfOneRankAreCopies) {
   EXPECT_THAT(Words(mail), ElementsAre(1, 2, 9));
   EXPECT_THAT(Words(nothing), ElementsAre(0, 0, 9));
 
-  commands = Begin();
+  commands = Begin(IREE_HAL_COMMAND_BUFFER_MODE_UNVALIDATED);
   IREE_EXPECT_OK(record(commands, IREE_HAL_COLLECTIVE_KIND_SEND, 0, nullptr));
   EXPECT_REFUSED(EndAndRun(commands), "FAILED_PRECONDITION", "1 sends");
   iree_hal_channel_release(channel);

@@ -14,7 +14,8 @@ func.func @main(%x: tensor<?x2xf32>) -> tensor<?x2xf32> {
   %first = arith.constant 0 : index
   %zero = arith.constant 0.0 : f32
   %rows = tensor.dim %x, %first : tensor<?x2xf32>
-  %zeroes = tensor.splat %zero[%rows] : tensor<?x2xf32>
+  %empty = tensor.empty(%rows) : tensor<?x2xf32>
+  %zeroes = linalg.fill ins(%zero : f32) outs(%empty : tensor<?x2xf32>) -> tensor<?x2xf32>
   %once = linalg.matmul ins(%x, %weights : tensor<?x2xf32>, tensor<2x2xf32>)
                         outs(%zeroes : tensor<?x2xf32>) -> tensor<?x2xf32>
   %twice = linalg.matmul ins(%once, %weights : tensor<?x2xf32>, tensor<2x2xf32>)

@@ -31,6 +31,7 @@ pub enum Sleep {
 pub struct Service {
     scheduler: Arc<Scheduler>,
     thread: Option<JoinHandle<()>>,
+    process: u32,
 }
 
 impl Service {
@@ -41,12 +42,16 @@ impl Service {
         let thread = thread.map_err(|error| {
             status!(IREE_STATUS_RESOURCE_EXHAUSTED, "cannot start the service thread: {error}")
         })?;
-        Ok(Self { scheduler: scheduler.clone(), thread: Some(thread) })
+        Ok(Self { scheduler: scheduler.clone(), thread: Some(thread), process: std::process::id() })
     }
 }
 
 impl Drop for Service {
     fn drop(&mut self) {
+        if self.process != std::process::id() {
+            // A forked child has no such thread, and the lock may be held for good.
+            return std::mem::forget(self.thread.take());
+        }
         lock(&self.scheduler.state).is_stopping = true;
         self.scheduler.reconsider();
         // A host call may release the device, and a thread cannot wait for itself.
