@@ -69,8 +69,10 @@ fn a_module_runs_until_its_executable_is_damaged() {
 
     let whole = fs::read(&module).unwrap();
     let start = whole.windows(4).position(|bytes| bytes == b"\x7fELF").unwrap();
-    let size = libnpu::infer_format(&whole[start..]).unwrap().size;
-    for (offset, cause) in [(0, "not an ELF"), (size / 2, "checksum")] {
+    let word = |at: usize| u32::from_le_bytes(*whole[start + at..].first_chunk().unwrap()) as usize;
+    // From the file's header to the first segment's, and on to the middle of that segment.
+    let code = word(word(28) + 4) + word(word(28) + 16) / 2;
+    for (offset, cause) in [(0, "not an ELF"), (code, "checksum")] {
         let mut damaged = whole.clone();
         damaged[start + offset] ^= 1;
         fs::write(&module, damaged).unwrap();
