@@ -36,6 +36,7 @@ pub struct Allocator {
     device: Opaque<*mut iree_hal_device_t>,
     host_allocator: Opaque<iree_allocator_t>,
     statistics: Statistics,
+    is_coherent: bool,
 }
 
 class!(Allocator, iree_hal_allocator_t);
@@ -71,9 +72,11 @@ impl Allocator {
         npu: libnpu::Device,
         device: *mut iree_hal_device_t,
         host_allocator: iree_allocator_t,
-    ) -> Ref<iree_hal_allocator_t> {
+    ) -> Result<Ref<iree_hal_allocator_t>> {
+        let is_coherent = npu.allocate(1)?.is_coherent();
         let (device, host_allocator) = (Opaque(device), Opaque(host_allocator));
-        Self { npu, device, host_allocator, statistics: Arc::default() }.into_object()
+        Ok(Self { npu, device, host_allocator, statistics: Arc::default(), is_coherent }
+            .into_object())
     }
 
     fn compatibility(&self, params: &iree_hal_buffer_params_t, size: usize) -> u32 {
@@ -184,9 +187,16 @@ unsafe extern "C" fn query_buffer_compatibility(
     size: *mut usize,
 ) -> iree_hal_buffer_compatibility_t {
     // SAFETY: the vtable's contract.
-    let (this, params, size) = unsafe { (Allocator::of(this), &mut *params, *size) };
+    let (this, params, size) = unsafe { (Allocator::of(this), &mut *params, &mut *size) };
     *params = complete(*params);
-    this.compatibility(params, size)
+    let is_local =
+        params.type_ & IREE_HAL_MEMORY_TYPE_HOST_LOCAL == IREE_HAL_MEMORY_TYPE_HOST_LOCAL;
+    if is_local && import::is_writable(params) && !this.is_coherent {
+        // The caller may be about to import it.
+        params.min_alignment = params.min_alignment.max(import::page_size());
+        *size = size.checked_next_multiple_of(import::page_size()).unwrap_or(*size);
+    }
+    this.compatibility(params, *size)
 }
 
 unsafe extern "C" fn allocate_buffer(

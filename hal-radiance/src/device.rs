@@ -84,7 +84,7 @@ impl Device {
         }
         .into_object();
         if let Some(this) = device.downcast::<Self>() {
-            *lock(&this.allocator) = Some(Allocator::create(npu, device.as_ptr(), host_allocator));
+            *lock(&this.allocator) = Some(Allocator::create(npu, device.as_ptr(), host_allocator)?);
         }
         Ok(device)
     }

@@ -23,6 +23,11 @@ impl Drop for Pinned {
     }
 }
 
+pub fn page_size() -> usize {
+    // SAFETY: it only reads a value that the kernel gave this process.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
+}
+
 pub fn is_writable(params: &iree_hal_buffer_params_t) -> bool {
     u32::from(params.access) & IREE_HAL_MEMORY_ACCESS_WRITE != 0
 }
@@ -76,8 +81,7 @@ unsafe fn pin(
         return Ok(Err(format!("kernels need them aligned to {KERNEL_ALIGNMENT}")));
     }
 
-    // SAFETY: it only reads a value that the kernel gave this process.
-    let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
+    let page = page_size();
     let lead = start.addr().get() % page;
     let size = lead.checked_add(bytes.len()).and_then(|size| size.checked_next_multiple_of(page));
     let (Some(first), Some(size)) = (NonNull::new(start.as_ptr().wrapping_sub(lead)), size) else {
