@@ -28,6 +28,8 @@ need() {
 build_tools() {
     command -v cargo >/dev/null || die "install Rust 1.95 or later, for example with rustup"
     need cc build-essential
+    need c++ g++
+    need python3 python3
     [ -x "$tools/npu" ] || echo "building the tools; the first time takes a few minutes" >&2
     (cd "$checkout" && cargo build --quiet --release --locked --bins --examples) || die "the tools do not build"
 }

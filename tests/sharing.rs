@@ -157,3 +157,28 @@ fn running_out_of_contexts_is_said_and_passes() {
     Rig::on(others.pop().unwrap()).check_works();
     eventually(|| Device::open_default().is_ok());
 }
+
+#[test]
+fn a_client_that_floods_its_queues_cannot_starve_another() {
+    let (flooder, client) = (open_shared(), steady::Client::open(open_shared().uri()).unwrap());
+    let program =
+        flooder.program("li t0, 2000; .loop: addi t0, t0, -1; bne t0, zero, .loop; tmc zero");
+    let (from, to) = (flooder.allocate(4 << 20).unwrap(), flooder.allocate(4 << 20).unwrap());
+    let flood = |command: Command| {
+        let (queue, mut recorder) = (flooder.create_queue().unwrap(), flooder.recorder());
+        (0..1000).for_each(|_| recorder.push(command).unwrap());
+        let commands = recorder.finish().unwrap();
+        queue.submit(&[], &[Command::call(&commands, &[]); 500], &[]).unwrap();
+        queue
+    };
+    // Each of these is minutes of work at the least.
+    let queues = [Command::dispatch(&program), Command::copy(&from, &to)]
+        .repeat(3)
+        .into_iter()
+        .map(flood)
+        .collect::<Vec<_>>();
+    (0..20).for_each(|seed| client.job(seed).unwrap());
+    for queue in &queues {
+        assert_refused(queue.wait_idle(std::time::Duration::ZERO), ErrorKind::Timeout, "not done");
+    }
+}

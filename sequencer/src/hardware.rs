@@ -93,7 +93,7 @@ pub trait Cores {
     fn start_dispatch(&mut self, context: ContextId, launch: Launch);
     /// Says whether every warp has ended. It must return promptly.
     fn poll_dispatch(&mut self) -> Poll<Result<Tally, Fault>>;
-    /// Stops them, if they run, and says where a live warp stood. No access follows.
+    /// Stops them, and says where a live warp stood. No access follows.
     fn abort_dispatch(&mut self) -> Position;
 }
 

@@ -192,7 +192,10 @@ impl Sequencer {
     fn cut_off(&mut self, hw: &mut impl Hardware, engine: Engine, kind: u32) {
         if let Some(Running { context, queue, .. }) = self.running[engine as usize] {
             let fault = match engine {
-                Engine::Cores => hw.abort_dispatch().fault(kind, 0),
+                Engine::Cores => {
+                    self.release(hw, engine);
+                    hw.abort_dispatch().fault(kind, 0)
+                }
                 Engine::Copy => init!(Fault { kind, core: FAULT_NO_CORE }),
             };
             self.fail(hw, context, queue, fault);

@@ -5,7 +5,7 @@ use std::task::Poll;
 use std::time::Duration;
 
 use npu_sequencer::*;
-use uapi::hw::{self, Fault, Ring, RingDescriptor};
+use uapi::hw::{self, ContextDescriptor, Fault, Ring, RingDescriptor};
 use uapi::init;
 use uapi::packet::*;
 use zerocopy::{IntoBytes, transmute};
@@ -137,19 +137,23 @@ pub struct Bench {
 
 impl Bench {
     pub fn new() -> Self {
-        let mut sequencer = Sequencer::new(Duration::from_nanos(LINGER_NS));
         let memory = [(); 2].map(|()| vec![0; MEMORY as usize]);
-        let mut hw = Scripted { memory, ..Scripted::default() };
-        for context in 0..2 {
-            sequencer
-                .start_context(context, &init!(ContextDescriptor { watchdog_ms: WATCHDOG_MS }))
-                .unwrap();
+        let sequencer = Sequencer::new(Duration::from_nanos(LINGER_NS));
+        let mut bench = Self { sequencer, hw: Scripted { memory, ..Scripted::default() } };
+        bench.start();
+        bench
+    }
+
+    /// Starts them all, from what is in memory.
+    pub fn start(&mut self) {
+        for (context, fault) in (0..).zip(self.hw.faults) {
+            let descriptor = init!(ContextDescriptor { watchdog_ms: WATCHDOG_MS, fault });
+            self.sequencer.start_context(context, &descriptor).unwrap();
             for queue in 0..2 {
                 let descriptor = init!(RingDescriptor { address: ring(queue), entries: ENTRIES });
-                sequencer.start_queue(&mut hw, context, queue, descriptor).unwrap();
+                self.sequencer.start_queue(&mut self.hw, context, queue, descriptor).unwrap();
             }
         }
-        Self { sequencer, hw }
     }
 
     pub fn word(&mut self, context: ContextId, address: u64) -> u64 {
