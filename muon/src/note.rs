@@ -168,7 +168,8 @@ impl Note {
         if version != VERSION {
             return Err(ElfError::UnknownVersion(version));
         }
-        if reader.word() != Some(checksum(reader.0, segments)) {
+        // A fuzzer cannot mend the checksum, though whoever crafts a file can.
+        if reader.word() != Some(checksum(reader.0, segments)) && !cfg!(fuzzing) {
             return Err(ElfError::Corrupt("its contents do not match their checksum".to_owned()));
         }
         let note = Self::decode_body(&mut reader, segments).ok_or_else(malformed)?;

@@ -24,10 +24,11 @@ impl Signatures {
     }
 
     pub fn of(&self, function: &str) -> Result<Vec<Parameter>, String> {
-        let all = self
-            .0
-            .as_ref()
-            .map_err(|error| format!("the debug information is corrupt ({error})"))?;
+        let all = self.0.as_ref().map_err(|error| {
+            // Some of gimli's messages have a line break.
+            let words: Vec<_> = error.to_string().split_whitespace().map(String::from).collect();
+            format!("the debug information is corrupt ({})", words.join(" "))
+        })?;
         let missing = "a kernel's parameters come from its debug information; compile with -g";
         all.get(function).ok_or(missing)?.clone()
     }
