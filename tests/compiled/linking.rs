@@ -119,14 +119,19 @@ fn a_damaged_object_is_refused_or_links_into_a_loadable_file() {
     let try_link = |bytes: &[u8]| link(&[Object { name: "object", bytes }], Options::default());
     try_link(&object).unwrap();
 
+    let mut refusals = String::new();
     for (at, byte) in noise(object.len(), 1).into_iter().enumerate() {
         let mut damaged = object.clone();
         damaged[at] = byte;
-        if let Ok(image) = try_link(&damaged) {
-            Image::parse(&image.to_elf().unwrap())
-                .unwrap_or_else(|error| panic!("byte {at}: {error}"));
+        match try_link(&damaged) {
+            Ok(image) => {
+                assert_eq!(Image::parse(&image.to_elf().unwrap()).err(), None, "byte {at}")
+            }
+            Err(error) => refusals += &error.to_string(),
         }
     }
+    // The DWARF reader's own message for this has a line break.
+    assert!(refusals.contains("DW_CHILDREN") && !refusals.contains(char::is_control));
     let host = std::fs::read(std::env::current_exe().unwrap()).unwrap();
     for (bytes, cause) in
         [(&b"text"[..], "not an ELF"), (&object[..900], "truncated"), (&host, "not for RV32")]
