@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use arbitrary::Arbitrary;
 use sequencer::*;
-use uapi::hw::{self, ContextDescriptor, Fault, Ring, RingDescriptor};
+use uapi::hw::{self, ContextDescriptor, Fault, Fence, Ring, RingDescriptor};
 use uapi::init;
 use uapi::packet::*;
 use zerocopy::IntoBytes;
@@ -18,8 +18,11 @@ const CONTEXTS: usize = 2;
 const QUEUES: u8 = 2;
 const MEMORY_BYTES: usize = 0x2000;
 const ENTRIES: u32 = hw::MIN_RING_ENTRIES;
-/// Where fences, tables and called packets usually are. The rings come before.
+/// Where fences and tables usually are. The rings come before.
 const DATA: u64 = 0x1000;
+/// The packets that a well-formed call runs.
+const RECORDED: u64 = 0x1800;
+const RECORDED_PACKETS: u8 = 4;
 /// No larger ring fits the memory.
 const MAX_PACKETS: usize = MEMORY_BYTES / PACKET_SIZE as usize;
 /// For one call: each queue may go through a ring's worth of packets, at a few accesses each.
@@ -28,6 +31,10 @@ const LINGER: Duration = Duration::from_micros(200);
 
 libfuzzer_sys::fuzz_target!(|actions: Vec<(bool, Action)>| {
     let mut bench = Bench { sequencer: Sequencer::new(LINGER), hw: Checked::default() };
+    for at in 0..RECORDED_PACKETS {
+        bench
+            .act(0, Action::Record { at, packet: Draft::Dispatch { argument: Word::Slot(at, 0) } });
+    }
     bench.start_all();
     for (context, action) in actions {
         bench.hw.accesses = 0;
@@ -52,7 +59,7 @@ impl Word {
     fn value(self) -> u64 {
         match self {
             Self::Small(value) => value.into(),
-            Self::Data(index) => DATA + u64::from(index % 8) * PACKET_SIZE,
+            Self::Data(index) => DATA + u64::from(index % 4) * PACKET_SIZE,
             Self::Near(address) => u64::from(address) % (MEMORY_BYTES as u64 + PACKET_SIZE),
             Self::Slot(slot, offset) => slot_address((slot % 8).into(), offset.into()),
             Self::Chunks(halves) => u64::from(halves % 8) * TRANSFER_CHUNK / 2,
@@ -63,20 +70,34 @@ impl Word {
     }
 }
 
+/// A packet. The first kinds are well formed, so that longer stories can happen.
 #[derive(Arbitrary, Debug)]
-struct Draft {
-    opcode: u8,
-    ends: bool,
-    count: Option<Word>,
-    fields: Vec<Word>,
+enum Draft {
+    Wait { fence: u8, value: u8 },
+    Signal { fence: u8, value: u8 },
+    Call { count: u8, bindings: u8 },
+    Copy { target: Word, source: Word, size: Word },
+    Dispatch { argument: Word },
+    Any { opcode: u8, count: Option<Word>, fields: Vec<Word> },
 }
 
 impl Draft {
-    fn packet(&self) -> Packet {
-        let count = self.count.map_or(0, Word::value) as u32;
-        let mut packet = init!(Packet { header: Header::new(u16::from(self.opcode % 16), count) });
-        packet.header.flags = if self.ends { PACKET_END } else { 0 };
-        packet.body.iter_mut().zip(&self.fields).for_each(|(field, word)| *field = word.value());
+    fn packet(self, flags: u16) -> Packet {
+        use Word::{Data, Small};
+        let (opcode, count, fields) = match self {
+            Self::Wait { fence, value } => (OP_WAIT, 0, vec![Data(fence), Small(value)]),
+            Self::Signal { fence, value } => (OP_SIGNAL, 0, vec![Data(fence), Small(value)]),
+            Self::Call { count, bindings } => {
+                (OP_CALL, count.into(), vec![Word::Any(RECORDED), Data(bindings), Small(4)])
+            }
+            Self::Copy { target, source, size } => (OP_COPY, 0, vec![target, source, size]),
+            Self::Dispatch { argument } => (OP_DISPATCH, 0, vec![Small(0), argument]),
+            Self::Any { opcode, count, fields } => {
+                (u16::from(opcode % 16), count.map_or(0, Word::value) as u32, fields)
+            }
+        };
+        let mut packet = init!(Packet { header: init!(Header { opcode, flags, count }) });
+        packet.body.iter_mut().zip(fields).for_each(|(field, word)| *field = word.value());
         packet
     }
 }
@@ -85,10 +106,11 @@ impl Draft {
 enum Action {
     Submit {
         queue: bool,
+        ends: bool,
         packet: Draft,
     },
     Record {
-        at: Word,
+        at: u8,
         packet: Draft,
     },
     Store {
@@ -98,6 +120,11 @@ enum Action {
     StoreInRing {
         queue: bool,
         field: u8,
+        value: Word,
+    },
+    /// The host raises a fence just before the device's next barrier.
+    SignalLate {
+        fence: u8,
         value: Word,
     },
     /// Memory from here on is gone, or back.
@@ -163,20 +190,28 @@ impl Bench {
         let context = &mut hw.contexts[usize::from(id)];
         let was_running = context.is_running;
         match action {
-            Action::Submit { queue, packet } => {
+            Action::Submit { queue, ends, packet } => {
+                let packet = packet.packet(if ends { PACKET_END } else { 0 });
                 let ring = ring(queue.into());
                 let at = ring + offset_of!(Ring, tail) as u64;
                 let tail =
                     u64::from_le_bytes(*context.memory[at as usize..].first_chunk().unwrap());
-                context.put(ring + hw::packet_offset(tail, ENTRIES), packet.packet().as_bytes());
+                context.put(ring + hw::packet_offset(tail, ENTRIES), packet.as_bytes());
                 context.put(at, tail.wrapping_add(1).as_bytes());
                 sequencer.doorbell(hw, id, queue.into());
             }
-            Action::Record { at, packet } => context.put(at.value(), packet.packet().as_bytes()),
+            Action::Record { at, packet } => context.put(
+                RECORDED + u64::from(at % RECORDED_PACKETS) * PACKET_SIZE,
+                packet.packet(0).as_bytes(),
+            ),
             Action::Store { at, value } => context.put(at.value(), value.value().as_bytes()),
             Action::StoreInRing { queue, field, value } => {
                 let at = ring(queue.into()) + u64::from(field % 32) * size_of::<u64>() as u64;
                 context.put(at, value.value().as_bytes());
+            }
+            Action::SignalLate { fence, value } => {
+                let at = Word::Data(fence).value() + offset_of!(Fence, host) as u64;
+                context.late_store = Some((at, value.value()));
             }
             Action::Unmap { from } => context.mapped = MEMORY_BYTES.min(from.value() as usize),
             Action::Doorbell { queue } => sequencer.doorbell(hw, id, queue),
@@ -266,6 +301,7 @@ struct Context {
     is_running: bool,
     queues: [bool; QUEUES as usize],
     fault: Fault,
+    late_store: Option<(u64, u64)>,
 }
 
 impl Default for Context {
@@ -276,6 +312,7 @@ impl Default for Context {
             is_running: false,
             queues: Default::default(),
             fault: Fault::default(),
+            late_store: None,
         }
     }
 }
@@ -373,7 +410,13 @@ impl Memory for Checked {
         self.bytes(id, address, 8).map(|bytes| bytes.copy_from_slice(value.as_bytes()))
     }
 
-    fn full_barrier(&mut self) {}
+    fn full_barrier(&mut self) {
+        for context in &mut self.contexts {
+            if let Some((at, value)) = context.late_store.take() {
+                context.put(at, value.as_bytes());
+            }
+        }
+    }
 }
 
 impl Cores for Checked {
