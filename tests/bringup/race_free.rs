@@ -39,8 +39,9 @@ fn instruction() -> impl Strategy<Value = u64> {
         let [rd, rs1, rs2, rs3] = registers.map(|register| REGISTERS.start + register % 8);
         let new = Instruction { rd, rs1, rs2, rs3, ..old };
         // One access in sixty-four may be misaligned.
-        let place =
-            |width| bits as u32 % 128 & if bits >> 8 & 63 == 0 { !0 } else { !(width as u32 - 1) };
+        let place = |width| {
+            (bits as u32 % 128) & if bits >> 8 & 63 == 0 { !0 } else { !(width as u32 - 1) }
+        };
         match old.op {
             Op::Load(_, width, _) | Op::Store(_, width) => {
                 Instruction { rs1: 16, imm: place(width), ..new }

@@ -86,5 +86,5 @@ fn the_assemblers_own_references_within_a_section_are_widened() {
         return result;
     }"#;
     let rig = Rig::open();
-    rig.dispatch(&rig.load(&build(&source, "")).unwrap(), &[]).unwrap();
+    rig.dispatch(&rig.load(&build(source, "")).unwrap(), &[]).unwrap();
 }

@@ -1,5 +1,6 @@
 //! Powering off, and the driver's abort.
 
+use npu_sequencer::Memory;
 use uapi::hw::{FAULT_HUNG, FAULT_NONE, FAULT_POWER_OFF, FENCE_FAILED};
 use zerocopy::IntoBytes;
 
