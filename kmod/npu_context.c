@@ -7,6 +7,7 @@
 #include <linux/moduleparam.h>
 #include <linux/sched/mm.h>
 #include <linux/slab.h>
+#include <linux/user_namespace.h>
 
 #include "npu_buffer.h"
 #include "npu_command.h"
@@ -112,6 +113,17 @@ static void npu_context_set_slot(struct npu_context *ctx, struct npu_context *va
 	spin_unlock_irq(&ndev->irq_lock);
 }
 
+/* Whoever makes a user namespace answers for all the users in it. */
+static kuid_t npu_accountable_user(void)
+{
+	const struct user_namespace *ns;
+	kuid_t uid = current_uid();
+
+	for (ns = current_user_ns(); ns->parent; ns = ns->parent)
+		uid = ns->owner;
+	return uid;
+}
+
 static bool npu_context_is_over_quota(const struct npu_context *ctx)
 {
 	const struct npu_device *ndev = ctx->ndev;
@@ -122,8 +134,8 @@ static bool npu_context_is_over_quota(const struct npu_context *ctx)
 	return count >= READ_ONCE(contexts_per_user) && !capable(CAP_SYS_RESOURCE);
 }
 
-/* Takes a free slot, and starts the context in it. */
-static int npu_context_attach(struct npu_context *ctx)
+/* From here on, a removal waits for the context. */
+static int npu_context_take_slot(struct npu_context *ctx)
 {
 	struct npu_device *ndev = ctx->ndev;
 	int ret;
@@ -141,26 +153,29 @@ static int npu_context_attach(struct npu_context *ctx)
 		if (++ctx->id == ndev->info.max_contexts)
 			return -EBUSY;
 
-	ret = npu_mmu_init(&ctx->mmu, ndev);
-	if (ret)
-		return ret;
-
 	ctx->descriptor = &ndev->table[ctx->id];
 	*ctx->descriptor = (struct npu_context_descriptor) {
-		.page_table = cpu_to_le64(ctx->mmu.root_dma),
 		.watchdog_ms = cpu_to_le32(ctx->watchdog_ms),
 	};
-
-	mutex_lock(&ctx->lock);
-	ret = npu_command(ctx, NPU_COMMAND_CONTEXT_START, 0);
-	mutex_unlock(&ctx->lock);
-	if (ret) {
-		npu_mmu_fini(&ctx->mmu);
-		return ret;
-	}
-
 	npu_context_set_slot(ctx, ctx);
 	return 0;
+}
+
+/* It allocates in the caller's cgroup, which can be slow, so it holds no lock of the device's. */
+static int npu_context_start(struct npu_context *ctx)
+{
+	int ret;
+
+	ret = npu_context_lock(ctx);
+	if (ret)
+		return ret;
+	ret = npu_mmu_init(&ctx->mmu, ctx->ndev);
+	if (!ret) {
+		ctx->descriptor->page_table = cpu_to_le64(ctx->mmu.root_dma);
+		ret = npu_command(ctx, NPU_COMMAND_CONTEXT_START, 0);
+	}
+	mutex_unlock(&ctx->lock);
+	return ret;
 }
 
 static struct npu_context *npu_context_alloc(struct npu_device *ndev, struct file *file)
@@ -179,7 +194,7 @@ static struct npu_context *npu_context_alloc(struct npu_device *ndev, struct fil
 	ctx->ndev = ndev;
 	ctx->file = file;
 	ctx->watchdog_ms = READ_ONCE(watchdog_ms);
-	ctx->uid = current_uid();
+	ctx->uid = npu_accountable_user();
 	ctx->pid = task_tgid_nr(current);
 	get_task_comm(ctx->name, current);
 	ctx->mm = current->mm;
@@ -206,7 +221,7 @@ static void npu_context_free(struct npu_context *ctx)
 	kfree(ctx);
 }
 
-/* Undoes npu_context_attach() and npu_context_alloc(). */
+/* Undoes all that npu_context_open() has done, once it has a slot. */
 static void npu_context_destroy(struct npu_context *ctx)
 {
 	struct npu_device *ndev = ctx->ndev;
@@ -236,14 +251,14 @@ int npu_context_open(struct npu_device *ndev, struct file *file)
 		return -ENOMEM;
 
 	mutex_lock(&ndev->contexts_lock);
-	ret = npu_context_attach(ctx);
+	ret = npu_context_take_slot(ctx);
 	mutex_unlock(&ndev->contexts_lock);
 	if (ret) {
 		npu_context_free(ctx);
 		return ret;
 	}
 
-	ret = npu_context_follow_owner(ctx);
+	ret = npu_context_start(ctx) ?: npu_context_follow_owner(ctx);
 	if (ret) {
 		npu_context_destroy(ctx);
 		return ret == -EINTR ? -ERESTARTSYS : ret;

@@ -37,6 +37,7 @@ struct npu_context {
 	struct address_space mapping;
 	/* Stands in for the doorbell and the registers once the context is lost. */
 	struct page *dummy_page;
+	atomic_t window_mappings;
 
 	/* Under ndev->command_lock. While its bit is set, a queue does not change. */
 	unsigned long running_queues;

@@ -95,11 +95,22 @@ void npu_device_zap_windows(struct npu_device *ndev)
 		npu_mmap_zap_windows(ctx);
 }
 
-/* Follows a reset or a halt, and ends the contexts' waits. */
-void npu_device_forget_contexts(struct npu_device *ndev)
+/* Follows a reset, and ends the contexts' waits. */
+void npu_device_lose_contexts(struct npu_device *ndev, bool halt)
 {
+	/* First, since a context that sees itself lost can be freed without command_lock. */
 	npu_device_zap_windows(ndev);
 	memset(ndev->running, 0, sizeof(ndev->running));
+	/* Pairs with the barrier in npu_device_check(). */
+	smp_mb();
+
+	/* In this order, no old context ever looks alive, nor merely reset on a halted device. */
+	if (halt)
+		WRITE_ONCE(ndev->halted, true);
+	WRITE_ONCE(ndev->resets, ndev->resets + 1);
+	/* Pairs with the same. */
+	smp_wmb();
+	WRITE_ONCE(ndev->halted, halt);
 	npu_device_tell_all(ndev, npu_context_wake);
 }
 
@@ -112,7 +123,11 @@ void npu_device_forget_contexts(struct npu_device *ndev)
  */
 int npu_device_check(const struct npu_device *ndev, unsigned int resets)
 {
-	if (READ_ONCE(ndev->halted))
+	bool halted = READ_ONCE(ndev->halted);
+
+	/* Pairs with the barriers in npu_device_lose_contexts(). */
+	smp_rmb();
+	if (halted)
 		return -ENODEV;
 	return READ_ONCE(ndev->resets) == resets ? 0 : -ECONNRESET;
 }
@@ -272,8 +287,7 @@ void npu_device_halt(struct npu_device *ndev)
 	mutex_lock(&ndev->command_lock);
 	if (!ndev->halted && !ndev->asleep)
 		npu_device_reset(ndev);
-	WRITE_ONCE(ndev->halted, true);
-	npu_device_forget_contexts(ndev);
+	npu_device_lose_contexts(ndev, true);
 	mutex_unlock(&ndev->command_lock);
 }
 

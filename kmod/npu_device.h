@@ -110,6 +110,6 @@ void npu_device_enable(struct npu_device *ndev);
 
 void npu_device_find_events(struct npu_device *ndev);
 void npu_device_zap_windows(struct npu_device *ndev);
-void npu_device_forget_contexts(struct npu_device *ndev);
+void npu_device_lose_contexts(struct npu_device *ndev, bool halt);
 
 #endif /* NPU_DEVICE_H */

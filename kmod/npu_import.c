@@ -29,11 +29,14 @@ void npu_import_put(struct npu_import *import)
 		dma_buf_put(import->dmabuf);
 }
 
+static bool npu_may_bounce(struct device *dev)
+{
+	return dma_max_mapping_size(dev) != SIZE_MAX;
+}
+
 /* Says whether the mapping is whole device pages of the memory itself. */
 static bool npu_import_is_usable(const struct npu_import *import, struct device *dev)
 {
-	/* A bounce buffer would be a copy, which exporters do not keep up to date. */
-	bool may_bounce = dma_max_mapping_size(dev) != SIZE_MAX;
 	struct scatterlist *run;
 	size_t size = 0;
 	unsigned int i;
@@ -41,14 +44,15 @@ static bool npu_import_is_usable(const struct npu_import *import, struct device 
 	for_each_sgtable_dma_sg(import->table, run, i) {
 		if (!IS_ALIGNED(sg_dma_address(run) | sg_dma_len(run), NPU_PAGE_SIZE))
 			return false;
-		if (may_bounce && dma_need_sync(dev, sg_dma_address(run)))
+		/* A bounce buffer would be a copy, which exporters do not keep up to date. */
+		if (npu_may_bounce(dev) && dma_need_sync(dev, sg_dma_address(run)))
 			return false;
 		size += sg_dma_len(run);
 	}
 	return size == import->dmabuf->size;
 }
 
-int npu_import_map(struct npu_import *import, struct device *dev)
+static int npu_import_attach(struct npu_import *import, struct device *dev)
 {
 	struct dma_buf_attachment *attachment;
 	struct sg_table *table;
@@ -68,6 +72,19 @@ int npu_import_map(struct npu_import *import, struct device *dev)
 		return 0;
 	npu_import_unmap(import);
 	return -EOPNOTSUPP;
+}
+
+int npu_import_map(struct npu_import *import, struct device *dev)
+{
+	struct npu_import trial = { .dmabuf = import->dmabuf, .direction = DMA_TO_DEVICE };
+	int ret = 0;
+
+	/* Undoing a writable mapping that bounced would overwrite what others wrote meanwhile. */
+	if (npu_may_bounce(dev)) {
+		ret = npu_import_attach(&trial, dev);
+		npu_import_unmap(&trial);
+	}
+	return ret ?: npu_import_attach(import, dev);
 }
 
 void npu_import_unmap(struct npu_import *import)

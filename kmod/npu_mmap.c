@@ -22,6 +22,8 @@
  * the next one. The first few are kept for the device's own windows.
  */
 #define NPU_MMAP_BUFFERS (16 * NPU_WINDOW_SIZE)
+/* Everybody waits while they are zapped. Splitting multiplies them by 16 at most. */
+#define NPU_MAX_WINDOW_MAPPINGS 64
 
 u64 npu_mmap_offset(u32 handle)
 {
@@ -59,11 +61,14 @@ static vm_fault_t npu_window_insert(struct npu_context *ctx, struct vm_fault *vm
 		window += (ctx->id + 1) * NPU_WINDOW_SIZE;
 
 	npu_power_get(ndev);
-	mutex_lock(&ndev->command_lock);
-	/* If the context has just been lost, the access faults again. */
+	/* This may allocate in the caller's cgroup, so no other user must have to wait for it. */
 	if (!npu_context_check(ctx))
 		ret = vmf_insert_pfn(vmf->vma, vmf->address,
 				     PHYS_PFN(window + offset % NPU_WINDOW_SIZE));
+	/* A reset may have zapped too early. Then the access faults again. */
+	mutex_lock(&ndev->command_lock);
+	if (npu_context_check(ctx))
+		npu_mmap_zap_windows(ctx);
 	mutex_unlock(&ndev->command_lock);
 	npu_power_put(ndev);
 	return ret;
@@ -83,7 +88,23 @@ static vm_fault_t npu_window_fault(struct vm_fault *vmf)
 	return ret;
 }
 
+static void npu_window_open(struct vm_area_struct *vma)
+{
+	struct npu_context *ctx = vma->vm_file->private_data;
+
+	atomic_inc(&ctx->window_mappings);
+}
+
+static void npu_window_close(struct vm_area_struct *vma)
+{
+	struct npu_context *ctx = vma->vm_file->private_data;
+
+	atomic_dec(&ctx->window_mappings);
+}
+
 static const struct vm_operations_struct npu_window_ops = {
+	.open = npu_window_open,
+	.close = npu_window_close,
 	.fault = npu_window_fault,
 };
 
@@ -91,10 +112,13 @@ static int npu_mmap_window(struct npu_context *ctx, struct vm_area_struct *vma)
 {
 	if (vma->vm_end - vma->vm_start > NPU_WINDOW_SIZE)
 		return npu_reject(ctx, -EINVAL, "mmap: longer than the window");
+	if (atomic_read(&ctx->window_mappings) >= NPU_MAX_WINDOW_MAPPINGS)
+		return npu_reject(ctx, -EDQUOT, "mmap: too many windows");
 
 	vm_flags_set(vma, VM_IO | VM_PFNMAP);
 	vma->vm_page_prot = pgprot_noncached(vm_get_page_prot(vma->vm_flags));
 	vma->vm_ops = &npu_window_ops;
+	npu_window_open(vma);
 	return 0;
 }
 

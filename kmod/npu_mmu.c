@@ -41,11 +41,13 @@ err_free_reserved:
 	return -ENOMEM;
 }
 
-/* The device must have stopped the context. */
+/* The device must have stopped the context. npu_mmu_init() need not have succeeded. */
 void npu_mmu_fini(struct npu_mmu *mmu)
 {
 	struct npu_mmu_chunk *chunk;
 
+	if (!mmu->root)
+		return;
 	for (chunk = mmu->chunks; chunk < mmu->chunks + NPU_CHUNKS; chunk++)
 		if (chunk->entries)
 			dma_free_coherent(mmu->ndev->dev, PAGE_SIZE, chunk->entries, chunk->dma);

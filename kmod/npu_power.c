@@ -24,13 +24,25 @@
 /* A resume that fails has lost the contexts, which is how callers find out. */
 void npu_power_get(struct npu_device *ndev)
 {
-	pm_runtime_get_sync(ndev->dev);
+	int ret = pm_runtime_get_sync(ndev->dev);
+
+	if (ret < 0 && READ_ONCE(ndev->asleep) && !READ_ONCE(ndev->halted)) {
+		dev_err(ndev->dev, "cannot resume (%pe), giving up on the device\n", ERR_PTR(ret));
+		npu_device_halt(ndev);
+	}
 }
 
 void npu_power_put(struct npu_device *ndev)
 {
 	pm_runtime_mark_last_busy(ndev->dev);
 	pm_runtime_put_autosuspend(ndev->dev);
+}
+
+/* From here on the interrupt handler, which a neighbour may trigger, reads no register. */
+void npu_power_mark_asleep(struct npu_device *ndev)
+{
+	WRITE_ONCE(ndev->asleep, true);
+	synchronize_irq(ndev->bus.irq);
 }
 
 /* Whatever @error says, the device does no more DMA after this. */
@@ -40,8 +52,6 @@ static void npu_power_finish_off(struct npu_device *ndev, int error)
 		dev_err(ndev->dev, "powering off failed (%pe), resetting\n", ERR_PTR(error));
 		npu_recover(ndev, NPU_DUMP_POWER, NPU_POWER_OFF);
 	}
-	WRITE_ONCE(ndev->asleep, true);
-	synchronize_irq(ndev->bus.irq);
 	/* Its last interrupt may have gone with its registers. */
 	npu_device_find_events(ndev);
 }
@@ -54,7 +64,8 @@ static bool npu_power_off_if_idle(struct npu_device *ndev)
 	int ret;
 
 	ndev->doorbells_seen = doorbells;
-	if (was_rung || npu_read(ndev, NPU_REG_POWER) != NPU_POWER_IDLE)
+	if (was_rung || npu_read(ndev, NPU_REG_POWER) != NPU_POWER_IDLE ||
+	    !npu_recovery_check_state(ndev))
 		return false;
 
 	/*
@@ -77,6 +88,8 @@ static int npu_power_runtime_suspend(struct device *dev)
 
 	mutex_lock(&ndev->command_lock);
 	is_off = ndev->halted || npu_power_off_if_idle(ndev);
+	if (is_off)
+		npu_power_mark_asleep(ndev);
 	mutex_unlock(&ndev->command_lock);
 	if (is_off)
 		return 0;
@@ -106,10 +119,11 @@ static int npu_power_suspend(struct device *dev)
 	struct npu_device *ndev = dev_get_drvdata(dev);
 
 	mutex_lock(&ndev->command_lock);
-	if (!ndev->halted && !ndev->asleep) {
+	if (!ndev->halted && !ndev->asleep && npu_recovery_check_state(ndev)) {
 		npu_device_zap_windows(ndev);
 		npu_power_finish_off(ndev, npu_power_drain(ndev));
 	}
+	npu_power_mark_asleep(ndev);
 	mutex_unlock(&ndev->command_lock);
 	return 0;
 }

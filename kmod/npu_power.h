@@ -12,6 +12,7 @@ extern const struct dev_pm_ops npu_power_ops;
 void npu_power_init(struct npu_device *ndev);
 void npu_power_fini(struct npu_device *ndev);
 
+void npu_power_mark_asleep(struct npu_device *ndev);
 void npu_power_get(struct npu_device *ndev);
 void npu_power_put(struct npu_device *ndev);
 

@@ -8,10 +8,12 @@
  */
 
 #include <linux/jiffies.h>
+#include <linux/pm_runtime.h>
 
 #include "npu_command.h"
 #include "npu_context.h"
 #include "npu_dump.h"
+#include "npu_power.h"
 #include "npu_recovery.h"
 
 #define NPU_CHECK_PERIOD	(HZ / 2)
@@ -32,12 +34,7 @@ static void npu_recovery_reset(struct npu_device *ndev)
 	else
 		npu_device_enable(ndev);
 
-	/* In this order, so that a context sees one error or the other throughout. */
-	if (ret)
-		WRITE_ONCE(ndev->halted, true);
-	WRITE_ONCE(ndev->resets, ndev->resets + 1);
-	WRITE_ONCE(ndev->halted, !!ret);
-	npu_device_forget_contexts(ndev);
+	npu_device_lose_contexts(ndev, ret);
 }
 
 void npu_recover(struct npu_device *ndev, u32 reason, u32 detail)
@@ -51,8 +48,10 @@ void npu_recover(struct npu_device *ndev, u32 reason, u32 detail)
 /* The bus is about to reset the device, so nobody may touch it until that is over. */
 void npu_bus_reset_begin(struct npu_device *ndev)
 {
+	npu_power_get(ndev);
 	mutex_lock(&ndev->command_lock);
 	npu_device_zap_windows(ndev);
+	npu_power_mark_asleep(ndev);
 }
 
 /* This also revives a device that had been given up. */
@@ -62,14 +61,19 @@ void npu_bus_reset_end(struct npu_device *ndev)
 	npu_recovery_reset(ndev);
 	npu_recovery_watch(ndev);
 	mutex_unlock(&ndev->command_lock);
+	npu_power_put(ndev);
 }
 
 static bool npu_job_is_overdue(const struct npu_device *ndev, enum npu_engine engine)
 {
-	const struct npu_job *job = &ndev->jobs[engine];
+	const struct npu_job *job = &ndev->jobs[engine], *cores = &ndev->jobs[NPU_ENGINE_CORES];
 	const struct npu_context *ctx = ndev->running[job->value & NPU_JOB_CONTEXT_MASK];
 	s64 limit = NPU_COPY_LIMIT_MS;
 
+	/* A stuck dispatch may hold up the copy engine too, so it gets the blame first. */
+	if (engine == NPU_ENGINE_COPY && cores->value & NPU_JOB_RUNNING &&
+	    ktime_ms_delta(ktime_get(), cores->seen_at) > NPU_WATCHDOG_GRACE_MS)
+		return false;
 	if (engine == NPU_ENGINE_CORES && ctx) {
 		if (!ctx->watchdog_ms)
 			return false;
@@ -110,14 +114,21 @@ static void npu_recovery_check_interrupt(struct npu_device *ndev)
 		npu_write(ndev, NPU_REG_IRQ_STATUS, status);
 }
 
+/* Recovers, and returns false, if the device has reset itself or is gone. */
+bool npu_recovery_check_state(struct npu_device *ndev)
+{
+	if (npu_read(ndev, NPU_REG_IRQ_ENABLE) == NPU_IRQ_EVENT)
+		return true;
+	dev_err(ndev->dev, "the device has lost its state, resetting\n");
+	npu_recover(ndev, NPU_DUMP_LOST, 0);
+	return false;
+}
+
 static void npu_recovery_check(struct npu_device *ndev)
 {
 	enum npu_engine engine;
 
-	if (npu_read(ndev, NPU_REG_IRQ_ENABLE) != NPU_IRQ_EVENT) {
-		dev_err(ndev->dev, "the device has lost its state, resetting\n");
-		npu_recover(ndev, NPU_DUMP_LOST, 0);
-	} else if (!npu_command_run(ndev, NPU_COMMAND_PING, 0, 0)) {
+	if (npu_recovery_check_state(ndev) && !npu_command_run(ndev, NPU_COMMAND_PING, 0, 0)) {
 		npu_recovery_check_interrupt(ndev);
 		for (engine = 0; engine < NPU_ENGINES && !ndev->halted; engine++)
 			npu_recovery_check_engine(ndev, engine);
@@ -132,6 +143,8 @@ static void npu_recovery_work(struct work_struct *work)
 	if (!ndev->halted && !ndev->asleep) {
 		npu_recovery_check(ndev);
 		npu_recovery_watch(ndev);
+		/* With a delay of 0, the PM core does not retry a suspend that was refused. */
+		pm_request_autosuspend(ndev->dev);
 	}
 	mutex_unlock(&ndev->command_lock);
 }

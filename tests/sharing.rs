@@ -179,6 +179,10 @@ fn a_client_that_floods_its_queues_cannot_starve_another() {
         .collect::<Vec<_>>();
     (0..20).for_each(|seed| client.job(seed).unwrap());
     for queue in &queues {
-        assert_refused(queue.wait_idle(std::time::Duration::ZERO), ErrorKind::Timeout, "not done");
+        assert_refused(
+            queue.wait_idle(std::time::Duration::ZERO),
+            libnpu::ErrorKind::Timeout,
+            "not done",
+        );
     }
 }

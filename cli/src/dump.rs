@@ -1,5 +1,7 @@
 //! `npu dump`.
 
+use std::fs::File;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -61,16 +63,19 @@ pub fn main(common: &Common, arguments: &Arguments) -> Result<ExitCode> {
 fn find_kernels_dump() -> Result<PathBuf> {
     let dumps =
         std::fs::read_dir(KERNELS_DUMPS).into_iter().flatten().flatten().map(|entry| entry.path());
-    let ours = dumps
-        .filter(|dump| is_npu(&dump.join("failing_device")))
-        .max_by_key(|dump| dump.metadata().and_then(|m| m.modified()).ok());
-    Ok(ours
+    let serial =
+        |dump: &PathBuf| dump.file_name()?.to_str()?.strip_prefix("devcd")?.parse::<u64>().ok();
+    let newest = dumps.filter(|dump| is_ours(dump)).max_by_key(serial);
+    Ok(newest
         .context("the kernel holds no dump of an NPU; it keeps one for five minutes")?
         .join("data"))
 }
 
-fn is_npu(device: &Path) -> bool {
-    device.join("npu").is_dir()
+/// The device may be gone, and the contents need root, so either will do.
+fn is_ours(dump: &Path) -> bool {
+    let mut magic = [0; 4];
+    let _ = File::open(dump.join("data")).and_then(|mut data| data.read_exact(&mut magic));
+    magic == DUMP_MAGIC.to_le_bytes() || dump.join("failing_device/npu").is_dir()
 }
 
 fn parse(bytes: &[u8]) -> Result<(Dump, Vec<DumpContext>)> {

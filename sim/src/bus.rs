@@ -9,7 +9,7 @@ use crate::lock;
 use crate::region::Span;
 
 /// A device that is gone astray makes millions, and the first few tell the story.
-const REPORTED_STRAYS: u64 = 10;
+const REPORTED_STRAYS: u64 = 3;
 
 /// Maps bus addresses to host memory.
 ///

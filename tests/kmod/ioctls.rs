@@ -6,6 +6,7 @@ use uapi::init;
 use uapi::ioctl::*;
 use uapi::request::*;
 
+use npu_tests::guest;
 use npu_tests::raw::*;
 
 #[test]
@@ -159,6 +160,15 @@ fn wait_arguments_are_checked() {
     assert_eq!(wait(coherent, 0, |request| request.count = 257), Some(EINVAL));
     assert_eq!(wait(coherent, 0, |request| request.points = 8), Some(EFAULT));
     assert_eq!(wait(coherent, 0, |request| request.deadline_ns = u64::MAX), Some(EINVAL));
+}
+
+#[test]
+fn mappings_of_the_doorbell_are_rationed() {
+    let node = Node::open();
+    let mut mappings: Vec<_> = (0..64).map(|_| node.map(MMAP_DOORBELL, 4096).unwrap()).collect();
+    assert_eq!(node.map(MMAP_DOORBELL, 4096).err(), Some(Errno::EDQUOT));
+    mappings.pop();
+    node.map(MMAP_DOORBELL, 4096).unwrap();
 }
 
 #[test]

@@ -31,10 +31,11 @@ fn a_removal_ends_waits_keeps_memory_readable_and_lets_the_device_come_back() {
 fn a_suspended_device_can_be_removed_too() {
     for removal in [Removal::Unbind, Removal::Unplug, Removal::Surprise] {
         let rig = guest::open();
+        let buffer = rig.allocate(8).unwrap();
         std::fs::write(guest::function().join("power/autosuspend_delay_ms"), "20").unwrap();
         eventually(|| rig.status().unwrap().suspended);
         let gone = removal.start();
-        rig.queue.submit(&[], &[Command::fill(&rig.allocate(8).unwrap(), &[1])], &[]).unwrap();
+        rig.queue.submit(&[], &[Command::fill(&buffer, &[1])], &[]).unwrap();
         assert_refused(rig.queue.wait_idle(PATIENCE), DeviceLost, "gone");
         drop(gone);
         guest::open().check_works();

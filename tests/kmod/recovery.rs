@@ -7,13 +7,22 @@ use npu_tests::guest::*;
 use npu_tests::steady::{Client, beside_a_steady_client};
 use npu_tests::*;
 
-/// Decodes the kernel's dump, and frees its place for the next.
+/// The kernel keeps one dump for a device, so this makes room for the next.
+fn discard_dumps() {
+    let dumps = || {
+        std::fs::read_dir("/sys/class/devcoredump")
+            .unwrap()
+            .flatten()
+            .map(|entry| entry.path().join("data"))
+    };
+    eventually(|| {
+        dumps().filter(|data| data.exists()).map(|data| std::fs::write(data, "1")).count() == 0
+    });
+}
+
 fn take_dump() -> String {
     eventually(|| !npu("dump").contains("holds no dump"));
-    let text = npu("dump");
-    std::fs::write(text.split('"').nth(1).unwrap(), "1").unwrap();
-    eventually(|| npu("dump").contains("holds no dump"));
-    text
+    npu("dump")
 }
 
 /// Waits in the kernel, which a short job would not need to.
@@ -25,17 +34,24 @@ fn sleep_through_a_job(rig: &Rig) {
 
 #[test]
 fn a_stuck_engine_costs_only_its_own_context() {
-    let _short = set("/sys/module/npu/parameters/watchdog_ms", 100);
+    discard_dumps();
+    // Longer than the copy engine may take, so that its client could be blamed first.
+    let _watchdog = set("/sys/module/npu/parameters/watchdog_ms", 4500);
     let (guilty, innocent, _expected) =
         (open(), Client::open(URI).unwrap(), expect(&["is stuck, aborting it"]));
     let (program, done) = (guilty.program("stuck: tmc zero"), guilty.create_fence().unwrap());
-    let _fault = inject("hung-engine");
+    let (copier, _slow, _fault) = (open(), inject("slow-dma"), inject("hung-engine"));
+    copier
+        .queue
+        .submit(&[], &[Command::fill(&copier.allocate(4 << 20).unwrap(), &[1])], &[])
+        .unwrap();
     guilty.queue.submit(&[], &[Command::dispatch(&program)], &[done.at(1)]).unwrap();
     eventually(|| {
         guilty.read_register(uapi::hw::REG_JOB_CORES).unwrap() & uapi::hw::JOB_RUNNING != 0
     });
 
     innocent.job(1).unwrap();
+    copier.queue.wait_idle(PATIENCE).unwrap();
     let error = done.wait(1, PATIENCE).unwrap_err();
     assert!(
         error.fault().unwrap().kind == FaultKind::Hung && error.to_string().contains("<stuck>"),
@@ -58,6 +74,7 @@ fn a_stuck_engine_costs_only_its_own_context() {
 
 #[test]
 fn a_hung_device_is_reset_and_every_context_is_told_so() {
+    discard_dumps();
     let (rig, _expected) = (open(), expect(&["failed (-ETIMEDOUT), resetting"]));
     let (finished, pending) = (rig.buffer(&noise(4096, 1)), rig.create_fence().unwrap());
     let _fault = inject("hung-device");
@@ -72,6 +89,7 @@ fn a_hung_device_is_reset_and_every_context_is_told_so() {
 
 #[test]
 fn a_device_that_forgets_its_state_is_found_out() {
+    discard_dumps();
     let (rig, _expected) = (open(), expect(&["lost its state"]));
     let never = rig.create_fence().unwrap();
     let _awake = set(function().join("power/control"), "on");
@@ -94,7 +112,6 @@ fn a_device_that_cannot_be_reset_is_cut_off_until_the_bus_resets_it() {
     std::fs::write(function().join("reset"), "1").unwrap();
     assert_refused(rig.status(), DeviceLost, "the device was reset");
     open().check_works();
-    take_dump();
 }
 
 #[test]

@@ -1,6 +1,5 @@
 //! Signals, deadlines, lost interrupts and the watchdog.
 
-use std::os::unix::fs::FileExt;
 use std::os::unix::thread::JoinHandleExt;
 use std::time::Duration;
 
@@ -79,12 +78,7 @@ fn destroying_a_fences_buffer_ends_its_waits() {
 
 #[test]
 fn without_interrupts_waits_still_end_and_the_selftest_names_the_layer() {
-    // The high byte of the model's MSI-X control register: enabled, and masked or not.
-    let config =
-        std::fs::File::options().write(true).open(guest::function().join("config")).unwrap();
-    config.write_all_at(&[0xc0], 0x63).unwrap();
-    let _unmask = Finally(|| config.write_all_at(&[0x80], 0x63).unwrap());
-
+    let _fault = guest::inject("lost-interrupts");
     let rig = guest::open();
     let done = rig.create_fence().unwrap();
     let watch = rig.watch_all(&[done.at(1)]).unwrap();
@@ -94,7 +88,7 @@ fn without_interrupts_waits_still_end_and_the_selftest_names_the_layer() {
     assert_eq!((status.interrupts, status.late_wakeups), (0, 1));
 
     let output = std::process::Command::new("npu")
-        .args(["selftest", "--device", npu_tests::guest::URI])
+        .args(["selftest", "--device", guest::URI])
         .output()
         .unwrap();
     let report = String::from_utf8(output.stdout).unwrap();

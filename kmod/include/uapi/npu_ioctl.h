@@ -29,6 +29,7 @@
 /*
  * Offsets for mmap(). Mappings are MAP_SHARED, and a child does not get them.
  * Coherent memory that is dropped with MADV_DONTNEED must be mapped again.
+ * A context can have 64 mappings of these two windows (or EDQUOT).
  */
 #define NPU_MMAP_DOORBELL		0x00000
 /* Read-only, and needs CAP_SYS_RAWIO. */
