@@ -43,6 +43,9 @@ int npu_device_reset(struct npu_device *ndev)
 {
 	int ret = npu_device_run(ndev, NPU_REG_RESET, NPU_RESET_DEVICE);
 
+	/* Some buses read a missing device as zeroes, which looks like success. */
+	if (!ret && npu_read(ndev, NPU_REG_IDENTITY) != NPU_IDENTITY)
+		ret = -ENODEV;
 	ndev->bus.allow_dma(ndev->dev, !ret);
 	memset(ndev->jobs, 0, sizeof(ndev->jobs));
 	ndev->doorbells_seen = 0;
@@ -101,16 +104,12 @@ void npu_device_lose_contexts(struct npu_device *ndev, bool halt)
 	/* First, since a context that sees itself lost can be freed without command_lock. */
 	npu_device_zap_windows(ndev);
 	memset(ndev->running, 0, sizeof(ndev->running));
-	/* Pairs with the barrier in npu_device_check(). */
-	smp_mb();
-
+	/* Pairs with the acquires in npu_device_check(), as do the next two. */
+	smp_store_release(&ndev->halted, ndev->halted || halt);
 	/* In this order, no old context ever looks alive, nor merely reset on a halted device. */
-	if (halt)
-		WRITE_ONCE(ndev->halted, true);
-	WRITE_ONCE(ndev->resets, ndev->resets + 1);
-	/* Pairs with the same. */
-	smp_wmb();
-	WRITE_ONCE(ndev->halted, halt);
+	smp_store_release(&ndev->resets, ndev->resets + 1);
+	/* Only a reset by the bus revives a halted device. */
+	smp_store_release(&ndev->halted, halt);
 	npu_device_tell_all(ndev, npu_context_wake);
 }
 
@@ -123,13 +122,10 @@ void npu_device_lose_contexts(struct npu_device *ndev, bool halt)
  */
 int npu_device_check(const struct npu_device *ndev, unsigned int resets)
 {
-	bool halted = READ_ONCE(ndev->halted);
-
-	/* Pairs with the barriers in npu_device_lose_contexts(). */
-	smp_rmb();
-	if (halted)
-		return -ENODEV;
-	return READ_ONCE(ndev->resets) == resets ? 0 : -ECONNRESET;
+	/* These pair with the releases in npu_device_lose_contexts(). */
+	if (!smp_load_acquire(&ndev->halted) && smp_load_acquire(&ndev->resets) == resets)
+		return 0;
+	return READ_ONCE(ndev->halted) ? -ENODEV : -ECONNRESET;
 }
 
 static irqreturn_t npu_device_irq(int irq, void *data)

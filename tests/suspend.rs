@@ -8,7 +8,7 @@ use npu_tests::*;
 /// Sleeps until the clock wakes the machine.
 fn suspend() {
     let suspends = field("/sys/power/suspend_stats/success", "");
-    let _expected = expect(&["powering off failed", "Wakeup pending"]);
+    let _expected = expect(&["powering off failed", "Could not disable RealTimeClock"]);
     std::fs::write("/sys/power/mem_sleep", "deep").unwrap();
     // The alarm must not ring before the machine is asleep, and a hung device takes five seconds.
     for alarm in ["0", "+10"] {

@@ -97,10 +97,9 @@ fn a_failed_pin_leaves_nothing_pinned() {
     };
     let pages = MmapMut::map_anon(8192).unwrap();
     // SAFETY: the page is ours, and is not touched again.
-    assert_eq!(
-        unsafe { libc::mprotect(pages[4096..].as_ptr() as *mut _, 4096, libc::PROT_READ) },
-        0
-    );
+    let changed =
+        unsafe { libc::mprotect(pages[4096..].as_ptr() as *mut _, 4096, libc::PROT_READ) };
+    assert_eq!(changed, 0);
 
     assert_eq!(pin(pages.as_ptr(), 8192, 0), Some(EFAULT));
     assert_eq!(pin(std::ptr::null(), 4096, 0), Some(EFAULT));

@@ -16,7 +16,8 @@ fn discard_dumps() {
             .map(|entry| entry.path().join("data"))
     };
     eventually(|| {
-        dumps().filter(|data| data.exists()).map(|data| std::fs::write(data, "1")).count() == 0
+        dumps().for_each(|data| drop(std::fs::write(data, "1")));
+        !dumps().any(|data| data.exists())
     });
 }
 

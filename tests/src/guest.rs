@@ -28,7 +28,10 @@ pub fn read(path: impl AsRef<Path>) -> String {
 
 /// The number behind `key` in a file of such lines.
 pub fn field(path: impl AsRef<Path>, key: &str) -> u64 {
-    let text = read(path);
+    number_after(&read(path), key)
+}
+
+fn number_after(text: &str, key: &str) -> u64 {
     let rest = text.lines().find_map(|line| line.strip_prefix(key)).unwrap();
     rest.split_whitespace().next().unwrap().parse().unwrap()
 }
@@ -47,13 +50,18 @@ pub fn pinned_kib() -> u64 {
     field("/proc/self/status", "VmPin:")
 }
 
-/// Pages that are pinned in the whole machine.
+/// Pages that stay pinned in the whole machine.
 pub fn pinned_pages() -> u64 {
-    // Each processor keeps part of a count to itself until it is asked.
-    fs::write("/proc/sys/vm/stat_refresh", "1").unwrap();
-    let [pins, unpins] =
-        ["nr_foll_pin_acquired", "nr_foll_pin_released"].map(|key| field("/proc/vmstat", key));
-    pins.wrapping_sub(unpins)
+    let sample = |_| {
+        std::thread::sleep(crate::MOMENT);
+        // Each processor keeps part of a count to itself until it is asked.
+        fs::write("/proc/sys/vm/stat_refresh", "1").unwrap();
+        let counts = read("/proc/vmstat");
+        number_after(&counts, "nr_foll_pin_acquired")
+            .abs_diff(number_after(&counts, "nr_foll_pin_released"))
+    };
+    // The guest's own input and output pin a page now and then.
+    (0..7).map(sample).min().unwrap()
 }
 
 /// Has the host do something to device 0, and returns its answer.

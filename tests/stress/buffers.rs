@@ -34,7 +34,8 @@ fn a_context_holds_many_buffers_and_refuses_one_too_many() {
 
         let node = Node::open();
         let limit = node.call(IOCTL_INFO, Info::default()).unwrap().max_buffers;
-        let last = (0..limit).map(|_| pin(&node).unwrap()).last().unwrap();
+        (1..limit).for_each(|_| _ = pin(&node).unwrap());
+        let last = pin(&node).unwrap();
         assert_eq!(pin(&node), Err(Errno::ENOBUFS));
         node.destroy(last.handle);
         pin(&node).unwrap();

@@ -7,7 +7,6 @@ mod clients;
 mod ioctls;
 mod packets;
 
-use npu_tests::eventually;
 use npu_tests::guest::pinned_pages;
 
 fn count(quick: u64, thorough: u64) -> u64 {
@@ -18,5 +17,5 @@ fn count(quick: u64, thorough: u64) -> u64 {
 fn leaving_no_pins(body: impl FnOnce()) {
     let baseline = pinned_pages();
     body();
-    eventually(|| pinned_pages() == baseline);
+    assert_eq!(pinned_pages(), baseline);
 }
