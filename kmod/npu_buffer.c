@@ -318,12 +318,13 @@ int npu_ioctl_buffer_sync(struct npu_context *ctx, union npu_ioctl_arg *arg)
 	if (args->direction != NPU_SYNC_FOR_HOST && args->direction != NPU_SYNC_FOR_DEVICE)
 		return npu_reject(ctx, -EINVAL, "sync: direction");
 
-	ret = npu_context_lock(ctx);
+	/* Results that were finished before a reset can still be had. */
+	ret = mutex_lock_killable(&ctx->lock);
 	if (ret)
 		return ret;
 	buffer = npu_buffer_find(ctx, args->handle);
 	if (!buffer)
-		ret = npu_reject(ctx, -ENOENT, "sync: handle");
+		ret = ctx->detached ? -ENODEV : npu_reject(ctx, -ENOENT, "sync: handle");
 	else if (args->offset > buffer->size || args->size > buffer->size - args->offset)
 		ret = npu_reject(ctx, -EINVAL, "sync: offset or size");
 	else if (buffer->pages.needs_sync)

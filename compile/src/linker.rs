@@ -12,7 +12,7 @@ use muon::{ElfError, Image, MAX_FILE_SIZE};
 use crate::tools;
 
 /// Names the `lld` that gets objects for other processors.
-const HOST_LINKER: &str = "NPU_HOST_LINKER";
+pub(crate) const HOST_LINKER: &str = "NPU_HOST_LINKER";
 
 /// Why nothing was linked.
 #[derive(Debug, thiserror::Error)]

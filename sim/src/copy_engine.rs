@@ -20,7 +20,7 @@ use crate::region::Span;
 /// Below this size, waking the helper costs more than moving the bytes.
 const HELPER_THRESHOLD: u64 = 64 << 10;
 const PATTERN_BYTES: usize = size_of::<u64>();
-const SLOW_PAGE: Duration = Duration::from_millis(1);
+const SLOW_PAGE: Duration = Duration::from_millis(4);
 
 /// What both threads look at while they move bytes.
 struct Supervisor {

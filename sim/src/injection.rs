@@ -18,7 +18,7 @@ pub enum Injection {
     HungDevice,
     /// The same, but only a reset of the PCI function helps.
     DeadDevice,
-    /// Copies and fills take a millisecond a page.
+    /// Copies and fills take four milliseconds a page.
     SlowDma,
     /// The device acknowledges an unmap without waiting for its copy engine.
     EarlyAcknowledgement,

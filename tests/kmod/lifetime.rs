@@ -75,7 +75,12 @@ fn remove_in_use(removal: Removal) {
 
     drop(gone);
     assert_eq!((reached.value().unwrap(), guest::pinned_kib()), (5, 0));
-    assert!(data.to_vec().unwrap() == noise(1 << 20, 1) && imported.to_vec().unwrap() == [0; 4096]);
+    assert!(imported.to_vec().unwrap() == [0; 4096]);
+    // With no device to sync it, a buffer could only give stale bytes.
+    match data.to_vec() {
+        refused if !data.is_coherent() => assert_refused(refused, DeviceLost, "gone"),
+        bytes => assert!(bytes.unwrap() == noise(1 << 20, 1)),
+    }
     let fresh = guest::open();
     fresh.check_works();
     drop((watch, sleeping, program, data, imported, reached, pending, rig));

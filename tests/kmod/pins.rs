@@ -128,7 +128,7 @@ fn is_written_after_its_owners_death() -> bool {
     eventually(|| memory.read_exact_at(&mut contents[..1], 0).is_ok() && contents[0] == 0xff);
     kill(owner);
     memory.write_all_at(&noise(SIZE, 1), 0).unwrap();
-    std::thread::sleep(15 * MOMENT);
+    std::thread::sleep(40 * MOMENT);
     memory.read_exact_at(&mut contents, 0).unwrap();
     contents != noise(SIZE, 1)
 }

@@ -44,7 +44,7 @@ fn a_stuck_engine_costs_only_its_own_context() {
     let (copier, _slow, _fault) = (open(), inject("slow-dma"), inject("hung-engine"));
     copier
         .queue
-        .submit(&[], &[Command::fill(&copier.allocate(4 << 20).unwrap(), &[1])], &[])
+        .submit(&[], &[Command::fill(&copier.allocate(2 << 20).unwrap(), &[1])], &[])
         .unwrap();
     guilty.queue.submit(&[], &[Command::dispatch(&program)], &[done.at(1)]).unwrap();
     eventually(|| {
@@ -76,7 +76,7 @@ fn a_stuck_engine_costs_only_its_own_context() {
 #[test]
 fn a_hung_device_is_reset_and_every_context_is_told_so() {
     discard_dumps();
-    let (rig, _expected) = (open(), expect(&["failed (-ETIMEDOUT), resetting"]));
+    let (rig, _expected) = (open(), expect(&["command 0x1 failed"]));
     let (finished, pending) = (rig.buffer(&noise(4096, 1)), rig.create_fence().unwrap());
     let _fault = inject("hung-device");
     rig.queue.submit(&[], &[Command::fill(&finished, &[0])], &[pending.at(1)]).unwrap();
@@ -102,7 +102,7 @@ fn a_device_that_forgets_its_state_is_found_out() {
 
 #[test]
 fn a_device_that_cannot_be_reset_is_cut_off_until_the_bus_resets_it() {
-    let (rig, _expected) = (open(), expect(&["failed (-ETIMEDOUT)"]));
+    let (rig, _expected) = (open(), expect(&["command 0x1 failed", "reset failed"]));
     let never = rig.create_fence().unwrap();
     host("inject dead-device");
     assert_refused(never.wait(1, PATIENCE), DeviceLost, "gone");

@@ -46,9 +46,9 @@ fn ten_thousand_submissions_make_no_system_call() {
             queue.submit(&[], &[Command::dispatch(dispatch)], &[done.at(value)]).unwrap();
         }
         while done.value().unwrap() < SUBMISSIONS {}
-        let mut sum = [0; 4];
-        total.read(0, &mut sum).unwrap();
-        exit(u64::from(u32::from_le_bytes(sum)) == SUBMISSIONS * (SUBMISSIONS + 1) / 2);
+        // SAFETY: the word is mapped, and the device is done with it. A sync could be a system call.
+        let sum = unsafe { total.as_ptr().unwrap().cast::<u32>().read_volatile() };
+        exit(u64::from(sum) == SUBMISSIONS * (SUBMISSIONS + 1) / 2);
     });
     assert!(observer.read_register(REG_COUNT_DOORBELLS).unwrap() > doorbells);
 }

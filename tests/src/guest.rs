@@ -106,7 +106,8 @@ impl Removal {
         let texts = [
             "lost its state",
             "the device is gone",
-            "(-ENODEV)",
+            "failed (-ENODEV)",
+            "failed (-19)",
             "inaccessible",
             "pending transaction",
         ];

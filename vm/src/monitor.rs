@@ -25,7 +25,7 @@ impl Monitor {
     pub fn attach(qemu: &mut Command, work: &Path) -> Self {
         let socket = work.join("monitor");
         qemu.arg("-chardev").arg(with_path("socket,id=monitor,server=on,wait=off", &socket));
-        qemu.args(["-mon", "monitor,mode=control"]);
+        qemu.args(["-qmp", "chardev:monitor"]);
         Self { socket, connection: None, events: Vec::new() }
     }
 

@@ -11,9 +11,9 @@
  * flags must be zero (or EINVAL). An unknown handle or queue gives ENOENT.
  *
  * Calls fail with ENODEV once the device is gone, and with ECONNRESET once a
- * reset of the device has lost the context; such a context can still destroy
- * its buffers and queues. open() fails with EBUSY if no context is free, and
- * with EDQUOT if the user has as many as the contexts_per_user parameter allows.
+ * reset of the device has lost the context; such a context can still sync and
+ * destroy its buffers and queues. open() fails with EBUSY if no context is free,
+ * and with EDQUOT if the user has all that the contexts_per_user parameter allows.
  */
 #ifndef _UAPI_NPU_IOCTL_H
 #define _UAPI_NPU_IOCTL_H
