@@ -124,3 +124,21 @@ fn what_is_lacking_is_named() {
         "{errors}"
     );
 }
+
+#[test]
+fn the_hardware_is_as_asked_for() {
+    let script = "grep npu /proc/interrupts; cat /sys/class/npu/npu0/device/iommu_group/type; npu info --device radiance://kmod";
+    for (options, parts) in [
+        (
+            "--devices 2 --interrupts intx --iommu --dma-bits 32",
+            &["IO-APIC", "npu, npu", "\nDMA", "32-bit DMA"][..],
+        ),
+        ("--interrupts msi", &["PCI-MSI-", "64-bit DMA"]),
+        ("--dma-bits 40", &["PCI-MSIX-", "40-bit DMA"]),
+    ] {
+        let (_, output, errors) = summary(
+            vm().args(options.split(' ')).args(["--", "sh", "-c", script]).output().unwrap(),
+        );
+        assert!(parts.iter().all(|part| output.contains(part)), "{options}: {output}{errors}");
+    }
+}

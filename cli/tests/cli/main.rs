@@ -3,6 +3,7 @@
 mod cc;
 mod compile;
 mod data;
+mod dump;
 mod reports;
 mod run;
 mod targets;
