@@ -81,7 +81,8 @@ else
     output=$!
     cat /errors >>/control/errors &
     errors=$!
-    chroot /new /run/npu/bin/sh /run/npu/command </input >/output 2>/errors
+    # In a subshell, since the end of a child of this one would interrupt the opening of a pipe.
+    (exec chroot /new /run/npu/bin/sh /run/npu/command </input >/output 2>/errors)
     status=$?
     # What the command has left running would keep the pipes open.
     kill_others $output $errors

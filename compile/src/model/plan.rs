@@ -7,14 +7,13 @@ use super::source::Source;
 use super::step::{Step, quote};
 use super::target::Target;
 use super::{Error, Options, Result, absolute};
+use crate::linker::HOST_LINKER;
 use crate::tools;
 
 /// Older ONNX is upgraded to this.
 const OPSET: &str = "17";
 const FORMAT: &str = "radiance-muon-elf";
 const LINKER_FLAG: &str = "--iree-llvmcpu-embedded-linker-path";
-/// Tells our linker where to send the host's objects, which constant evaluation makes.
-const HOST_LINKER: &str = "NPU_HOST_LINKER";
 const TRACY_FLAGS: [&str; 3] = [
     "--iree-hal-executable-debug-level=3",
     "--iree-llvmcpu-link-embedded=false",
