@@ -38,6 +38,17 @@ pub const TARGET_FLAGS: &[&str] = &[
     "-DMUON_CONVERGENT",
 ];
 
+/// Headers that people will try, which are found after all of their own.
+const STAND_INS: [(&str, &str); 4] = [
+    ("string.h", "#include <muon.h>\n"),
+    ("stdlib.h", "#include <muon.h>\n"),
+    (
+        "stdio.h",
+        "#error the device has no stdio; leave results in a variable or a buffer, as for npu run --get\n",
+    ),
+    ("math.h", "#error the device has no math.h; use __builtin_sqrtf and its kin\n"),
+];
+
 /// What to build.
 #[derive(Clone, Debug, Default)]
 pub struct Job {
@@ -61,7 +72,7 @@ pub enum Error {
         "cannot find clang {OLDEST_CLANG} or later; install one (Debian: clang-19), or set {CLANG}"
     )]
     NoClang,
-    #[error("{CLANG} names {0:?}, which is not clang {OLDEST_CLANG} or later")]
+    #[error("{CLANG} names {0:?}, which is missing or is not clang {OLDEST_CLANG} or later")]
     WrongClang(PathBuf),
     #[error("{0:?} is not a .c, .s, .S or .o file")]
     UnknownInput(PathBuf),
@@ -103,8 +114,11 @@ impl Job {
         self.check()?;
         let folder =
             tempfile::tempdir().map_err(|error| File("write in", env::temp_dir(), error))?;
-        let (header, object) = (folder.path().join("muon.h"), folder.path().join("object.o"));
-        fs::write(&header, muon::link::HEADER).map_err(|error| File("write", header, error))?;
+        let object = folder.path().join("object.o");
+        for (name, text) in STAND_INS.into_iter().chain([("muon.h", muon::link::HEADER)]) {
+            let header = folder.path().join(name);
+            fs::write(&header, text).map_err(|error| File("write", header, error))?;
+        }
 
         let clang =
             self.inputs.iter().any(|input| is_source(input)).then(find_clang).transpose()?;
@@ -154,7 +168,7 @@ impl Job {
         // The linker reads kernels' parameters from the debug information.
         command
             .args(TARGET_FLAGS)
-            .args(["-O2", "-g", "-Wno-unused-command-line-argument", "-isystem"])
+            .args(["-O2", "-g", "-Wno-unused-command-line-argument", "-idirafter"])
             .arg(include);
         command.args(&self.flags).args(["-c", "-o"]).arg(object).arg(name).stdin(Stdio::null());
         let status = command.status().map_err(|error| File("run", clang.to_owned(), error))?;

@@ -16,6 +16,8 @@ generic:
     native_vector_size = 16 : i64,
     target_abi = "ilp32",
     target_triple = "riscv32-unknown-unknown-eabi-elf"}>]>
+  # IREE would otherwise compute f64 as f32, in silence.
+  - --iree-input-demote-f64-to-f32=false
 
 # CLUSTERSxCORES. Each of a core's 8 warps runs one workgroup at a time.
 targets:

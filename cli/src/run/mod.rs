@@ -5,7 +5,7 @@ mod report;
 mod variable;
 
 use std::fs::File;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -75,7 +75,7 @@ pub fn main(common: &Common, arguments: &Arguments) -> Result<ExitCode> {
             layouts.iter().find(|(place, _)| **place == output.place).map(|(_, layout)| layout);
         saves.push((output, Layout::for_output(output, memory.size(), as_set)?, memory));
     }
-    check_writable(&outputs)?;
+    check_writable(&outputs, &arguments.file)?;
 
     let outcome = execute(&device, &program, timeout)?;
     let status = report::print(common, &device, &outcome, image.note.is_none())?;
@@ -120,8 +120,10 @@ fn open_for(common: &Common, timeout: Option<Duration>) -> Result<Device> {
 }
 
 /// Finds out before a long run, without harming a file that exists or leaving one that did not.
-fn check_writable(outputs: &[Variable]) -> Result<()> {
+fn check_writable(outputs: &[Variable], program: &Path) -> Result<()> {
     for (index, Variable { path, .. }) in outputs.iter().enumerate() {
+        let is_program = path.is_file() && path.canonicalize().ok() == program.canonicalize().ok();
+        ensure!(!is_program, "--get would replace the program, {path:?}");
         ensure!(
             outputs[..index].iter().all(|other| other.path != *path),
             "--get names {path:?} twice"

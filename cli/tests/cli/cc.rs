@@ -11,12 +11,13 @@ const KERNEL: &str =
 fn a_main_becomes_a_program_whose_result_is_its_verdict() {
     let desk = Desk::new();
     desk.write("answer.h", "#define ANSWER (HALF * 2 + 1)");
-    desk.write("-p.c", "#include <answer.h>\nint given; int main(void) { return ANSWER - given; }");
+    desk.write("-p.c", "#include <string.h>\n#include <answer.h>\nint given; int main(void) { return ANSWER - given; }");
     assert_eq!(desk.npu("cc -I . -DHALF=21 -O0 -Wall ./-p.c").succeeded().output, "");
 
     let ran = desk.npu("run ./-p.elf --json");
     assert_eq!((ran.status, &ran.json()["verdict"]), (1, &json!(43)));
     assert!(!ran.output.contains("error count"), "{ran:?}");
+    desk.assert_refuses("run ./-p.elf --get given=-p.elf", &["would replace the program"]);
     desk.write("given", 43_u32.to_le_bytes());
     assert!(desk.npu("run ./-p.elf --set given=given").succeeded().output.starts_with("pass"));
 }
@@ -52,6 +53,8 @@ fn a_failed_build_names_its_cause_and_harms_no_file() {
     desk.assert_refuses("cc out -o other", &["not a .c"]);
     desk.assert_refuses("cc k.c -o nowhere/out", &["cannot write \"nowhere/out\""]);
     desk.assert_refuses("cc empty.c -o k.c", &["would replace a source"]);
+    desk.write("print.c", "#include <stdio.h>");
+    assert!(desk.npu("cc print.c -o out").errors.contains("the device has no stdio"));
     let ran = desk.npu("cc bad.c -o out");
     assert!(ran.status == 2 && ran.errors.contains("bad.c:1:"), "{ran:?}");
     assert_eq!((desk.read("out"), desk.read("k.c")), (b"old".into(), KERNEL.into()));

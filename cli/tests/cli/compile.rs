@@ -176,3 +176,36 @@ fn names_stay_text() {
     assert_eq!(files(&desk, "."), [&*source, &module, "m.mlir", "t.yaml"]);
     assert_eq!(desk.read(&source), DOUBLE.as_bytes());
 }
+
+#[test]
+fn an_import_replaces_no_source_beside_its_model() {
+    let desk = desk();
+    write_onnx(&desk, r#""": 17"#, "net (float[2] x) => (float[2] y) { y = Relu(x) }");
+    desk.assert_refuses("compile m.onnx --output-dir .", &["would replace", "m.mlir"]);
+    assert_eq!(desk.read("m.mlir"), DOUBLE.as_bytes());
+    std::fs::remove_file(desk.path("m.mlir")).unwrap();
+    for _ in 0..2 {
+        compiled(&desk, "m.onnx --output-dir .");
+    }
+}
+
+#[test]
+fn doubles_stay_doubles_and_their_missing_functions_are_named() {
+    let desk = desk();
+    desk.write("m.mlir", DOUBLE.replace("f32", "f64"));
+    compiled(&desk, "m.mlir --output-dir out");
+    assert!(contains(&desk.read("out/m.vmfb"), "__adddf3"));
+    for function in ["exp", "log"] {
+        desk.write(
+            "m.mlir",
+            DOUBLE
+                .replace("f32", "f64")
+                .replace("arith.addf %a, %a", &format!("math.{function} %a")),
+        );
+        let ran = desk.npu("compile m.mlir --output-dir out");
+        assert!(
+            ran.status == 2 && ran.errors.contains(&format!("`{function}` is not defined")),
+            "{ran:?}"
+        );
+    }
+}

@@ -1,9 +1,10 @@
 //! Carries out a plan.
 
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use super::plan::Import;
-use super::{Function, Plan, Result, benchmarks, cannot, signature, step};
+use super::{Error, Function, Plan, Result, benchmarks, cannot, signature, step};
 
 /// Progress, for a caller to show.
 #[derive(Debug)]
@@ -20,7 +21,7 @@ pub enum Event<'a> {
     /// What a program printed, although it succeeded.
     Printed(&'a str),
     /// A benchmark was left out, for this reason.
-    Skipped(&'a super::Error),
+    Skipped(&'a Error),
 }
 
 /// What a compilation made, besides [`Plan::output`].
@@ -40,6 +41,7 @@ impl Plan {
         let mlir = &self.compile.input;
         match &self.import {
             Import::Onnx(step) => {
+                check_replaceable(mlir, &step.input)?;
                 observe(Event::Importing(&step.input));
                 observe(Event::Printed(&step.run(&self.log)?));
             }
@@ -61,4 +63,19 @@ impl Plan {
             benchmarks: self.benchmarks.as_ref().map(|plan| plan.archive.clone()),
         })
     }
+}
+
+/// Beside a model, a file with the import's name may be someone's source.
+fn check_replaceable(mlir: &Path, model: &Path) -> Result<()> {
+    const IMPORTERS_MARK: &str = "torch.onnx_meta";
+    let folder = |file: &Path| file.parent()?.canonicalize().ok();
+    let Ok(file) = std::fs::File::open(mlir) else { return Ok(()) };
+    let mut start = Vec::new();
+    file.take(1 << 20).read_to_end(&mut start).map_err(cannot("read", mlir))?;
+    if folder(mlir) != folder(model) || String::from_utf8_lossy(&start).contains(IMPORTERS_MARK) {
+        return Ok(());
+    }
+    Err(Error::Request(format!(
+        "the import would replace {mlir:?}, which is not from one; choose another output folder"
+    )))
 }

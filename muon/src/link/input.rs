@@ -111,9 +111,17 @@ impl<'a> Inputs<'a> {
     }
 
     /// IREE brings private copies of some helper routines, which flush subnormal numbers to zero.
+    /// Its `exp` and `log` for doubles are there in name only.
     pub fn prefer_runtime(&mut self) {
         let runtime = self.objects.len() - 1;
         self.resolve(|symbol| symbol.kind == elf::STT_FUNC, |section| section.object != runtime);
+        for symbol in
+            self.symbols.iter_mut().filter(|symbol| matches!(symbol.name, b"exp" | b"log"))
+        {
+            if symbol.binding == elf::STB_LOCAL {
+                symbol.place = Place::Undefined;
+            }
+        }
     }
 
     /// Points relocations against the chosen symbols at the global symbol of the same name.
