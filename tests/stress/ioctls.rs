@@ -21,7 +21,8 @@ use crate::{count, leaving_no_pins};
 const THREADS: u64 = 3;
 /// Then the file is closed with all that it holds.
 const CALLS_PER_FILE: u64 = 3000;
-const ARENA_PAGES: u64 = 64;
+/// Each pin gets pages of its own, since the DMA checker objects to two writable mappings of one.
+const ARENA_PAGES: u64 = 4 * CALLS_PER_FILE;
 const ERRORS: &[Errno] =
     &[EINVAL, ENOENT, EBUSY, EEXIST, EDQUOT, ENOSPC, EFAULT, E2BIG, ENOTTY, EBADF, ETIMEDOUT];
 
@@ -30,6 +31,7 @@ struct Shared {
     doorbell: MmapRaw,
     /// Memory to pin, which the device may then overwrite.
     arena: MmapRaw,
+    next_page: AtomicU32,
     dma_buf: i32,
     /// Recent ones, which may be stale.
     handles: [AtomicU32; 16],
@@ -53,7 +55,8 @@ impl Caller<'_> {
         let random = &mut self.random;
         let (size, flags) = (4096 * (1 + random.below(4)), random.below(16) as u32);
         let address = if flags & BUFFER_FIXED != 0 { 4096 * random.below(200) } else { 0 };
-        let (pointer, simple) = (arena + 4096 * random.below(ARENA_PAGES - 4), flags & 3);
+        let (pointer, simple) =
+            (arena + 4096 * u64::from(self.shared.next_page.fetch_add(4, Relaxed)), flags & 3);
         let (count, points) =
             (1 + random.below(points.len() as u64) as u32, points.as_ptr() as u64);
         let call = |request, argument: &[u8]| (request, argument.to_vec());
@@ -68,7 +71,12 @@ impl Caller<'_> {
             ),
             5 => call(
                 IOCTL_BUFFER_IMPORT,
-                init!(BufferImport { flags: simple, address, fd: self.shared.dma_buf }).as_bytes(),
+                init!(BufferImport {
+                    flags: simple | BUFFER_READ_ONLY,
+                    address,
+                    fd: self.shared.dma_buf
+                })
+                .as_bytes(),
             ),
             6..=8 => call(IOCTL_BUFFER_DESTROY, init!(BufferDestroy { handle }).as_bytes()),
             9 | 10 => call(
@@ -104,10 +112,11 @@ impl Caller<'_> {
         let (mut request, mut argument) = self.plausible(&points);
         let length = argument.len() as u64;
         argument.resize(512, 0);
-        // A size or a deadline stays small, and a pin stays in the arena or in no mapping at all.
+        // Sizes and deadlines stay small, imports read-only, and pins in the arena or in no mapping.
         let is_risky = |at| match request {
             IOCTL_BUFFER_CREATE => (2..4).contains(&at),
             IOCTL_BUFFER_PIN => (1..4).contains(&at) || (32..38).contains(&at),
+            IOCTL_BUFFER_IMPORT => at == 16,
             IOCTL_FENCE_WAIT => at >= 19,
             _ => false,
         };
@@ -167,6 +176,7 @@ fn random_calls_from_several_threads() {
             doorbell: node.map(MMAP_DOORBELL, 4096).unwrap().into(),
             node,
             arena: MmapMut::map_anon(4096 * ARENA_PAGES as usize).unwrap().into(),
+            next_page: AtomicU32::new(0),
             dma_buf: exported.as_raw_fd(),
             handles: Default::default(),
         };
