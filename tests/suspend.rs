@@ -5,10 +5,14 @@ use npu_tests::guest::*;
 use npu_tests::steady::Client;
 use npu_tests::*;
 
+/// Either the suspend or the periodic check finds a hung device. The last is from QEMU's firmware.
+const WARNINGS: &[&str] =
+    &["powering off failed", "command 0x1 failed", "Could not disable RealTimeClock"];
+
 /// Sleeps until the clock wakes the machine.
 fn suspend() {
     let suspends = field("/sys/power/suspend_stats/success", "");
-    let _expected = expect(&["powering off failed", "Could not disable RealTimeClock"]);
+    let _expected = expect(WARNINGS);
     std::fs::write("/sys/power/mem_sleep", "deep").unwrap();
     // The alarm must not ring before the machine is asleep, and a hung device takes five seconds.
     for alarm in ["0", "+10"] {
