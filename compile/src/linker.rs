@@ -9,7 +9,7 @@ use std::{env, fs, io};
 use muon::link::{self, LinkError, Object};
 use muon::{ElfError, Image, MAX_FILE_SIZE};
 
-use crate::tools;
+use crate::{staging, tools};
 
 /// Names the `lld` that gets objects for other processors.
 pub(crate) const HOST_LINKER: &str = "NPU_HOST_LINKER";
@@ -83,16 +83,11 @@ pub(crate) fn write(
 
 /// An old file stays until the new one is whole.
 fn replace(path: &Path, contents: &[u8]) -> io::Result<()> {
-    use std::os::unix::fs::PermissionsExt;
-
     if path.symlink_metadata().is_ok_and(|found| !found.is_file()) {
         return fs::write(path, contents);
     }
-    let folder = std::path::absolute(path)?.parent().map(Path::to_owned).unwrap_or_default();
     // Its own error would name the temporary file.
-    let file =
-        tempfile::Builder::new().permissions(fs::Permissions::from_mode(0o666)).tempfile_in(folder);
-    let file = file.map_err(|error| io::Error::from(error.kind()))?;
+    let file = staging::beside(path).map_err(|error| io::Error::from(error.kind()))?;
     fs::write(&file, contents)?;
-    file.persist(path).map(drop).map_err(|error| error.error)
+    file.persist(path).map_err(|error| error.error)
 }

@@ -1,13 +1,13 @@
 //! One run of one of IREE's programs, and files that appear whole or not at all.
 
 use std::ffi::{OsStr, OsString};
-use std::fs::{File, Permissions};
+use std::fs::File;
 use std::io::{Read, Seek};
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use super::{Error, Result, cannot, diagnose};
+use crate::staging;
 
 /// `PROGRAM INPUT -o OUTPUT FLAGS...`, which no shell sees.
 #[derive(Clone)]
@@ -70,12 +70,7 @@ pub fn quote(word: &OsStr) -> String {
 
 /// Has `write` fill a new file, which takes the place of `path` only if that succeeds.
 pub fn replace<T>(path: &Path, write: impl FnOnce(&Path) -> Result<T>) -> Result<T> {
-    let staged = tempfile::Builder::new()
-        .prefix(".npu-")
-        .permissions(Permissions::from_mode(0o666))
-        .tempfile_in(folder_of(path))
-        .map_err(cannot("write", path))?
-        .into_temp_path();
+    let staged = staging::beside(path).map_err(cannot("write", path))?;
     let value = write(&staged)?;
     staged.persist(path).map_err(|failure| cannot("write", path)(failure.error))?;
     Ok(value)
