@@ -5,8 +5,6 @@
 use std::io::{Read, Write};
 
 use libnpu::{BufferOptions, Command, Device, Dispatch, FaultKind};
-use nix::sys::signal::{Signal, kill};
-use nix::sys::wait::waitpid;
 use npu_tests::*;
 
 /// `*a0[1] = *a0[0]`.
@@ -109,8 +107,7 @@ fn killing_a_client_frees_the_cores() {
     reader.read_exact(&mut [0]).unwrap();
     let rig = open_shared();
     let faults_before = rig.read_register(uapi::hw::REG_COUNT_FAULTS).unwrap();
-    kill(victim, Signal::SIGKILL).unwrap();
-    waitpid(victim, None).unwrap();
+    kill(victim);
 
     assert_eq!(rig.lanes("li a0, 3"), [3; 16]);
     assert_eq!(

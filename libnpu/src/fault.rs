@@ -74,7 +74,8 @@ pub enum FaultKind {
 }
 
 impl Fault {
-    /// Decodes the device's own record, as a crash dump holds it.
+    /// Decodes the device's own record, as a crash dump holds it. Only for `npu dump`.
+    #[doc(hidden)]
     pub fn from_record(record: &hw::Fault, symbol: Option<String>) -> Self {
         let hw::Fault { address, value, pc, .. } = *record;
         let kind = match record.kind {

@@ -8,7 +8,7 @@ use npu_tests::guest::*;
 use npu_tests::steady::{Client, beside_a_steady_client};
 use npu_tests::*;
 
-use crate::{count, leaving_no_pins};
+use crate::{count, leaving_no_pins, rounds};
 
 const STAGES: u64 = 8;
 
@@ -49,7 +49,7 @@ fn clients_are_killed_at_random_points_beside_a_steady_one() {
     let (kills, mut random) = (count(30, 1000), Random::new(1));
     leaving_no_pins(|| {
         let jobs = beside_a_steady_client(URI, || {
-            for _ in 0..kills {
+            for _ in rounds(kills) {
                 let (stage, wanted) = (Progress::new(), 1 + random.below(STAGES));
                 let child = spawn(|| victim(&stage));
                 eventually(|| stage.get() >= wanted);
@@ -89,7 +89,7 @@ fn cycle(removal: Removal, cycles: u64) {
                     std::thread::sleep(Duration::from_millis(2));
                 }
             });
-            for _ in 0..cycles {
+            for _ in rounds(cycles) {
                 let wanted = jobs.load(Relaxed) + 3 + random.below(10);
                 eventually(|| jobs.load(Relaxed) >= wanted);
                 let _gone = removal.start();

@@ -16,7 +16,7 @@ use uapi::ioctl::*;
 use uapi::request::*;
 use zerocopy::IntoBytes;
 
-use crate::{count, leaving_no_pins};
+use crate::{count, leaving_no_pins, rounds};
 
 const THREADS: u64 = 3;
 /// Then the file is closed with all that it holds.
@@ -203,7 +203,7 @@ fn random_calls_from_several_threads() {
         });
     };
     leaving_no_pins(|| {
-        let jobs = beside_a_steady_client(URI, || (0..files).for_each(abuse_a_file));
+        let jobs = beside_a_steady_client(URI, || rounds(files).for_each(abuse_a_file));
         println!("{} random calls beside {jobs} right results", files * CALLS_PER_FILE);
     });
     assert_eq!(succeeded.into_inner().unwrap(), (0..=IOCTL_BUFFER_IMPORT as u8).collect());
