@@ -29,6 +29,12 @@ pub struct Arguments {
     /// Longest run of one dispatch; 0 for no limit
     #[arg(long, value_name = "MS", default_value_t = Config::default().watchdog_ms)]
     watchdog_ms: u32,
+    /// Most host threads that run the cores, up to 8; 0 for one on each processor
+    #[arg(long, value_name = "N", default_value_t = Config::default().threads)]
+    threads: u32,
+    /// Interpret all code, and translate none for the host
+    #[arg(long)]
+    no_translate: bool,
     /// Width of the PCI device's bus addresses, from 32 to 64
     #[arg(long, value_name = "N", default_value_t = Config::default().dma_bits, requires = "vfio_user")]
     dma_bits: u32,
@@ -52,8 +58,8 @@ pub fn main(common: &Common, arguments: &Arguments) -> Result<ExitCode> {
         common.device.is_none(),
         "`npu sim` is a device, and uses none; choose its socket with --socket"
     );
-    let &Arguments { clusters, cores, watchdog_ms, dma_bits, .. } = arguments;
-    let config = Config { clusters, cores, watchdog_ms, dma_bits };
+    let &Arguments { clusters, cores, watchdog_ms, dma_bits, threads, no_translate, .. } = arguments;
+    let config = Config { clusters, cores, watchdog_ms, dma_bits, threads, translates: !no_translate };
     // Each watch of each client takes a descriptor here.
     let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
     setrlimit(Resource::RLIMIT_NOFILE, most, most)?;

@@ -11,7 +11,7 @@ const SCHEME: &str = "radiance://";
 const FORMS: &str = "use radiance://, radiance://kmod[/N], radiance://rpc[?socket=PATH] or \
                      radiance://direct";
 /// The parameters of `radiance://direct`, in the order of [`Uri::Direct`]'s values.
-const MODEL_PARAMETERS: [&str; 3] = ["clusters", "cores", "watchdog_ms"];
+const MODEL_PARAMETERS: [&str; 5] = ["clusters", "cores", "watchdog_ms", "threads", "translate"];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Uri {
@@ -131,8 +131,8 @@ mod tests {
             ("radiance://kmod/1", Uri::Kmod(Some(1))),
             ("radiance://rpc", Uri::Rpc(None)),
             ("radiance://rpc?socket=/a%20b/%26%25", Uri::Rpc(Some("/a b/&%".into()))),
-            ("radiance://direct", Uri::Direct([None; 3])),
-            ("radiance://direct?clusters=2&watchdog_ms=0", Uri::Direct([Some(2), None, Some(0)])),
+            ("radiance://direct", Uri::Direct([None; 5])),
+            ("radiance://direct?clusters=2&watchdog_ms=0", Uri::Direct([Some(2), None, Some(0), None, None])),
         ] {
             assert_eq!(Uri::parse(text).unwrap(), uri);
             assert_eq!(uri.to_string(), text);

@@ -51,6 +51,11 @@ impl Bus {
     /// The memory of a range that lies within one mapping. Asking for any other is the driver's
     /// mistake, and is reported.
     pub fn find(&self, address: u64, size: usize) -> Option<Span> {
+        self.find_up_to(address, size, size)
+    }
+
+    /// The same for `least` bytes, with as many of those up to `most` as are in the same mapping.
+    pub fn find_up_to(&self, address: u64, least: usize, most: usize) -> Option<Span> {
         let state = lock(&self.state);
         if state.blocked {
             return None;
@@ -62,8 +67,12 @@ impl Bus {
             return None;
         }
         let mapping = state.spans.range(..=address).next_back();
-        let found = mapping
-            .and_then(|(start, span)| span.part(usize::try_from(address - start).ok()?, size));
+        let reach = usize::try_from(self.last_address - address).unwrap_or(usize::MAX);
+        let found = mapping.and_then(|(start, span)| {
+            let offset = usize::try_from(address - start).ok()?;
+            let rest = span.size().checked_sub(offset)?.min(reach.saturating_add(1));
+            span.part(offset, most.min(rest).max(least))
+        });
         if found.is_none() {
             self.report_stray(format_args!("to {address:#x}, which is not mapped"));
         }

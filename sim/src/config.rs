@@ -4,9 +4,10 @@ use std::ops::RangeInclusive;
 
 const CLUSTERS: RangeInclusive<u32> = 1..=4;
 const CORES: RangeInclusive<u32> = 1..=2;
+const THREADS: RangeInclusive<u32> = 0..=*CLUSTERS.end() * *CORES.end();
 const DMA_BITS: RangeInclusive<u32> = 32..=64;
 
-/// The model's geometry, and the watchdog that [`Driver`](crate::Driver) sets.
+/// The model's geometry, how it runs code, and the watchdog that [`Driver`](crate::Driver) sets.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Config {
     /// Clusters of cores.
@@ -17,11 +18,15 @@ pub struct Config {
     pub watchdog_ms: u32,
     /// Width of bus addresses.
     pub dma_bits: u32,
+    /// Most host threads that run a race-free dispatch, or 0 for one on each processor.
+    pub threads: u32,
+    /// Whether hot code is translated for the host, or all of it is interpreted.
+    pub translates: bool,
 }
 
 impl Default for Config {
     fn default() -> Self {
-        Self { clusters: 1, cores: 2, watchdog_ms: 10_000, dma_bits: 64 }
+        Self { clusters: 1, cores: 2, watchdog_ms: 10_000, dma_bits: 64, threads: 0, translates: true }
     }
 }
 
@@ -55,6 +60,7 @@ impl Config {
             ("clusters", self.clusters, CLUSTERS),
             ("cores", self.cores, CORES),
             ("DMA bits", self.dma_bits, DMA_BITS),
+            ("threads", self.threads, THREADS),
         ] {
             if !range.contains(&value) {
                 return Err(ConfigError::OutOfRange { name, value, range });

@@ -14,7 +14,7 @@ use uapi::hw::PAGE_SIZE;
 use crate::Injection;
 use crate::bus::Bus;
 use crate::injection::Injections;
-use crate::mmu::{Access, AddressSpace, Lease, pieces};
+use crate::mmu::{Access, AddressSpace, Lease};
 use crate::region::Span;
 
 /// Below this size, waking the helper costs more than moving the bytes.
@@ -31,7 +31,7 @@ struct Supervisor {
 }
 
 impl Supervisor {
-    fn before_page(&self, lease: Option<&Lease>) {
+    fn before_piece(&self, lease: Option<&Lease>) {
         if self.injections.has(Injection::SlowDma) && !self.hurry.load(Ordering::Relaxed) {
             std::thread::sleep(SLOW_PAGE);
         }
@@ -48,9 +48,8 @@ impl Supervisor {
 struct Plan {
     /// Targets and their sources.
     copies: Vec<(Span, Span)>,
-    /// Targets, and how far into the transfer each lies.
-    fills: Vec<(Span, usize)>,
-    pattern: u64,
+    /// Targets, and their patterns.
+    fills: Vec<(Span, u64)>,
     lease: Option<Lease>,
 }
 
@@ -59,23 +58,32 @@ impl Plan {
         &mut self,
         space: &mut AddressSpace,
         transfer: Transfer,
+        largest_piece: usize,
     ) -> Result<(), AccessError> {
         self.lease = Some(space.lease.clone());
-        for (target, range) in pieces(transfer.target, transfer.size as usize) {
-            match transfer.source {
+        let mut done = 0;
+        while done < transfer.size as usize {
+            let at = |start: u64| start.saturating_add(done as u64);
+            let most = (transfer.size as usize - done).min(largest_piece);
+            done += match transfer.source {
                 Source::Pattern(pattern) => {
-                    self.pattern = pattern;
-                    self.fills.push((space.span(target, range.len(), Access::Write)?, range.start));
+                    let target = space.prefix(at(transfer.target), most, Access::Write)?;
+                    let size = target.size();
+                    self.fills.push((target, pattern.rotate_right(8 * (done % PATTERN_BYTES) as u32)));
+                    size
                 }
-                Source::Address(start) => {
-                    let start = start.saturating_add(range.start as u64);
-                    for (source, part) in pieces(start, range.len()) {
-                        let source = space.span(source, part.len(), Access::Read)?;
-                        let target = target.saturating_add(part.start as u64);
-                        self.copies.push((space.span(target, part.len(), Access::Write)?, source));
-                    }
+                Source::Address(source) => {
+                    // Short steps while the memory is in fragments, so that neither side is
+                    // searched again and again.
+                    let last = self.copies.last().map_or(most, |(target, _)| 4 * target.size());
+                    let most = most.min(last.max(PAGE_SIZE as usize));
+                    let source = space.prefix(at(source), most, Access::Read)?;
+                    let target = space.prefix(at(transfer.target), source.size(), Access::Write)?;
+                    let size = target.size();
+                    self.copies.extend(source.part(0, size).map(|source| (target, source)));
+                    size
                 }
-            }
+            };
         }
         Ok(())
     }
@@ -83,17 +91,25 @@ impl Plan {
     /// Moves the bytes, and empties the plan for its next use.
     fn run(&mut self, supervisor: &Supervisor) {
         for (target, source) in self.copies.drain(..) {
-            supervisor.before_page(self.lease.as_ref());
+            supervisor.before_piece(self.lease.as_ref());
             target.copy_from(&source);
         }
-        if !self.fills.is_empty() {
-            let repeated = [self.pattern.to_le_bytes(); PAGE_SIZE as usize / PATTERN_BYTES + 1];
-            for (target, offset) in self.fills.drain(..) {
-                supervisor.before_page(self.lease.as_ref());
-                target
-                    .write(0, &repeated.as_flattened()[offset % PATTERN_BYTES..][..target.size()]);
-            }
+        for (target, pattern) in self.fills.drain(..) {
+            supervisor.before_piece(self.lease.as_ref());
+            fill(&target, pattern.to_le_bytes());
         }
+    }
+}
+
+fn fill(target: &Span, pattern: [u8; PATTERN_BYTES]) {
+    if pattern == [pattern[0]; PATTERN_BYTES] {
+        target.fill(pattern[0]);
+        return;
+    }
+    let repeated = [pattern; PAGE_SIZE as usize / PATTERN_BYTES];
+    let repeated = repeated.as_flattened();
+    for offset in (0..target.size()).step_by(repeated.len()) {
+        target.write(offset, &repeated[..repeated.len().min(target.size() - offset)]);
     }
 }
 
@@ -137,7 +153,8 @@ impl CopyEngine {
     pub fn begin(&mut self, space: &mut AddressSpace, transfer: Transfer, cores_busy: bool) {
         self.wait();
         let mut plan = self.plan.take().unwrap_or_default();
-        self.outcome = plan.translate(space, transfer);
+        let largest_piece = if self.is_slow() { PAGE_SIZE as usize } else { usize::MAX };
+        self.outcome = plan.translate(space, transfer, largest_piece);
         if (cores_busy && transfer.size >= HELPER_THRESHOLD) || self.is_slow() {
             match self.to_helper.send(plan) {
                 Ok(()) => return,

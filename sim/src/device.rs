@@ -10,6 +10,7 @@ use uapi::hw::*;
 
 use crate::bus::Bus;
 use crate::copy_engine::CopyEngine;
+use crate::cores::{Gpu, reset_float_environment};
 use crate::injection::Injections;
 use crate::machine::Machine;
 use crate::registers::{CONTEXTS, InterruptLine, Mail, Outcome, Registers, Request};
@@ -36,7 +37,7 @@ impl Device {
         let registers = Arc::new(Registers::new(config, line, injections));
         let processor = Processor {
             sequencer: Sequencer::new(LINGER),
-            machine: Machine::new(config, bus.clone(), registers.clone(), copy_engine),
+            machine: Machine::new(Gpu::new(config)?, bus.clone(), registers.clone(), copy_engine),
             registers: registers.clone(),
             power: Power::On,
         };
@@ -71,6 +72,7 @@ struct Processor {
 
 impl Processor {
     fn run(mut self) {
+        reset_float_environment();
         loop {
             let activity = self.step();
             if activity == Activity::Asleep || self.registers.has_mail() {
@@ -201,6 +203,6 @@ impl Processor {
 
     fn stop_context(&mut self, context: ContextId) {
         self.sequencer.stop_context(&mut self.machine, context);
-        self.machine.remove_context(context);
+        self.machine.forget_context(context);
     }
 }

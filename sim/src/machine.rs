@@ -15,7 +15,7 @@ use crate::cores::Gpu;
 use crate::mmu::{Access, AddressSpace};
 use crate::region::Span;
 use crate::registers::{CONTEXTS, Registers};
-use crate::{Config, Injection};
+use crate::Injection;
 
 /// Indices in [`Registers::jobs`].
 const CORES: usize = 0;
@@ -42,7 +42,7 @@ pub struct Machine {
 
 impl Machine {
     pub fn new(
-        config: Config,
+        gpu: Gpu,
         bus: Arc<Bus>,
         registers: Arc<Registers>,
         copy_engine: CopyEngine,
@@ -51,7 +51,7 @@ impl Machine {
             bus,
             registers,
             contexts: [const { None }; CONTEXTS],
-            gpu: Gpu::new(config),
+            gpu,
             dispatching: None,
             last_dispatcher: None,
             copy_engine,
@@ -74,10 +74,17 @@ impl Machine {
         self.last_dispatcher.take_if(|last| *last == id);
     }
 
+    /// Frees what is worth keeping only while a context may come back.
+    pub fn forget_context(&mut self, id: ContextId) {
+        self.remove_context(id);
+        self.gpu.forget(id);
+    }
+
     /// Drops a context's cached translations, and with them every access in flight.
     pub fn invalidate(&mut self, id: ContextId) {
         if let Some(context) = &mut self.contexts[usize::from(id)] {
             self.copy_engine.drain();
+            self.gpu.invalidate(id);
             context.space.flush();
         }
     }
@@ -141,7 +148,7 @@ impl sequencer::Cores for Machine {
         if self.last_dispatcher.replace(id) != Some(id) {
             self.gpu.scrub();
         }
-        self.gpu.start(launch);
+        self.gpu.start(id, launch);
         self.dispatching = Some(id);
         self.show_job(CORES, Some(id));
         self.registers.dispatches.fetch_add(1, Ordering::Relaxed);
@@ -168,7 +175,7 @@ impl sequencer::Cores for Machine {
         self.dispatching = None;
         self.show_job(CORES, None);
         self.registers.injections.remove(Injection::HungEngine);
-        self.gpu.position()
+        self.gpu.abort()
     }
 }
 

@@ -1,5 +1,6 @@
 //! One context's address space: the page-table walk and its cache.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -33,15 +34,17 @@ impl Access {
     }
 }
 
+/// A page, or several that follow one another in host memory and have the same rights.
 #[derive(Clone)]
-struct Page {
+pub struct Pages {
     number: u64,
-    memory: Span,
+    pub memory: Span,
     is_control: bool,
+    is_watched: bool,
 }
 
-impl Page {
-    fn allows(&self, access: Access) -> bool {
+impl Pages {
+    pub fn allows(&self, access: Access) -> bool {
         match access {
             Access::Read | Access::Fetch => true,
             Access::Write => self.memory.is_writable() && !self.is_control,
@@ -65,12 +68,28 @@ pub struct AddressSpace {
     bus: Arc<Bus>,
     root: u64,
     /// Only valid entries are cached, so mapping needs no flush.
-    tlb: Box<[Option<Page>; TLB_ENTRIES]>,
+    tlb: Box<[Option<Pages>; TLB_ENTRIES]>,
+    /// Numbers of the pages whose code has been translated.
+    watched: BTreeSet<u64>,
+    /// Goes up whenever such code may have changed.
+    pub code_generation: u64,
 }
 
 impl AddressSpace {
     pub fn new(bus: Arc<Bus>, root: u64) -> Self {
-        Self { lease: Lease::default(), bus, root, tlb: Box::new([const { None }; TLB_ENTRIES]) }
+        Self {
+            lease: Lease::default(),
+            bus,
+            root,
+            tlb: Box::new([const { None }; TLB_ENTRIES]),
+            watched: BTreeSet::new(),
+            code_generation: 0,
+        }
+    }
+
+    /// A second view of the same addresses, with caches of its own.
+    pub fn another(&self) -> Self {
+        Self::new(self.bus.clone(), self.root)
     }
 
     pub fn flush(&mut self) {
@@ -78,20 +97,54 @@ impl AddressSpace {
         std::mem::take(&mut self.lease).0.store(true, Ordering::Relaxed);
     }
 
-    /// The page that holds `address`, and the offset within it.
+    /// The page that holds `address`.
     #[inline]
-    fn translate(&mut self, address: u64, access: Access) -> Result<(&Span, usize), AccessError> {
+    fn translate(&mut self, address: u64, access: Access) -> Result<&Pages, AccessError> {
         let number = address >> PAGE_SHIFT;
-        // Folding keeps buffers at round addresses from evicting one another.
-        let slot = &mut self.tlb[(number ^ (number >> 10)) as usize % TLB_ENTRIES];
+        let slot = &mut self.tlb[tlb_index(number)];
         if slot.as_ref().is_none_or(|page| page.number != number) {
-            *slot = walk(&self.bus, self.root, number);
+            *slot = walk(&self.bus, self.root, number, 1)
+                .map(|page| Pages { is_watched: self.watched.contains(&number), ..page });
         }
-        match slot {
-            None => Err(access.unmapped(address)),
-            Some(page) if page.allows(access) => Ok((&page.memory, address as usize % PAGE)),
-            Some(_) => Err(AccessError { kind: FAULT_READ_ONLY, address }),
+        let page = permit(slot.as_mut(), address, access)?;
+        if access == Access::Write && page.is_watched {
+            page.is_watched = false;
+            self.watched.remove(&number);
+            self.code_generation += 1;
         }
+        Ok(page)
+    }
+
+    /// Makes the next write to the page of `address` start a generation. Says whether that is news.
+    pub fn watch(&mut self, address: u64) -> bool {
+        let number = address >> PAGE_SHIFT;
+        if let Some(page) = self.tlb[tlb_index(number)].as_mut().filter(|page| page.number == number)
+            && std::mem::replace(&mut page.is_watched, true)
+        {
+            return false;
+        }
+        self.watched.insert(number)
+    }
+
+    /// The start of the first watched page that does not end before `address`.
+    pub fn next_watched(&self, address: u64) -> Option<u64> {
+        self.watched.range(address >> PAGE_SHIFT..).next().map(|number| number << PAGE_SHIFT)
+    }
+
+    /// The page of `address` and those that continue it, up to `most` in all. They bypass the TLB.
+    pub fn pages(&self, address: u64, most: u64) -> Option<Pages> {
+        walk(&self.bus, self.root, address >> PAGE_SHIFT, most)
+    }
+
+    /// As much of the start of a range as is one piece of host memory.
+    pub fn prefix(&mut self, address: u64, size: usize, access: Access) -> Result<Span, AccessError> {
+        let offset = address as usize % PAGE;
+        if size <= PAGE - offset {
+            return self.span(address, size, access);
+        }
+        let mut pages = self.pages(address, (size as u64).div_ceil(PAGE_SIZE) + 1);
+        let memory = &permit(pages.as_mut(), address, access)?.memory;
+        memory.part(offset, size.min(memory.size() - offset)).ok_or(access.unmapped(address))
     }
 
     /// Runs an access that stays within one page.
@@ -102,8 +155,8 @@ impl AddressSpace {
         access: Access,
         run: impl FnOnce(&Span, usize) -> Option<T>,
     ) -> Result<T, AccessError> {
-        let (page, offset) = self.translate(address, access)?;
-        run(page, offset).ok_or(AccessError { kind: FAULT_MISALIGNED, address })
+        let page = &self.translate(address, access)?.memory;
+        run(page, address as usize % PAGE).ok_or(AccessError { kind: FAULT_MISALIGNED, address })
     }
 
     pub fn read(&mut self, address: u64, into: &mut [u8]) -> Result<(), AccessError> {
@@ -134,17 +187,42 @@ pub fn pieces(address: u64, size: usize) -> impl Iterator<Item = (u64, Range<usi
     })
 }
 
+#[inline]
+fn tlb_index(number: u64) -> usize {
+    // Folding keeps buffers at round addresses from evicting one another.
+    (number ^ (number >> 10)) as usize % TLB_ENTRIES
+}
+
+#[inline]
+fn permit(found: Option<&mut Pages>, address: u64, access: Access) -> Result<&mut Pages, AccessError> {
+    match found {
+        None => Err(access.unmapped(address)),
+        Some(pages) if pages.allows(access) => Ok(pages),
+        Some(_) => Err(AccessError { kind: FAULT_READ_ONLY, address }),
+    }
+}
+
+/// Finds page `number`, and goes on for up to `most` pages, within one leaf table.
 #[cold]
-fn walk(bus: &Bus, root: u64, number: u64) -> Option<Page> {
-    let entry = |table: u64, index: u64| {
-        let address = table.checked_add(index * size_of::<u64>() as u64)?;
-        bus.find(address, size_of::<u64>())?.load(0).filter(|entry| entry & PTE_VALID != 0)
+fn walk(bus: &Bus, root: u64, number: u64, most: u64) -> Option<Pages> {
+    const ENTRY: usize = size_of::<u64>();
+    let entries = |table: u64, index: u64, most: u64| {
+        bus.find_up_to(table.checked_add(index * ENTRY as u64)?, ENTRY, most as usize * ENTRY)
     };
+    let first = |entries: &Span| entries.load(0).filter(|entry| entry & PTE_VALID != 0);
     let target = |entry: u64| entry & !(PAGE_SIZE - 1);
 
     let root_index = Some(number / LEAF_ENTRIES).filter(|&index| index < ROOT_ENTRIES)?;
-    let leaf = entry(target(entry(root, root_index)?), number % LEAF_ENTRIES)?;
-    let page = bus.find(target(leaf), PAGE)?;
-    let memory = if leaf & PTE_READ_ONLY != 0 { page.read_only() } else { page };
-    Some(Page { number, memory, is_control: leaf & PTE_CONTROL != 0 })
+    let (table, index) = (target(first(&entries(root, root_index, 1)?)?), number % LEAF_ENTRIES);
+    let leaves = entries(table, index, most.min(LEAF_ENTRIES - index))?;
+    let leaf = first(&leaves)?;
+    let continues = |&later: &usize| {
+        leaves.load(later * ENTRY) == Some(leaf.wrapping_add((later * PAGE) as u64))
+    };
+    let count = 1 + (1..).take_while(continues).count();
+
+    let found = bus.find_up_to(target(leaf), PAGE, count * PAGE)?;
+    let pages = found.part(0, found.size() / PAGE * PAGE)?;
+    let memory = if leaf & PTE_READ_ONLY != 0 { pages.read_only() } else { pages };
+    Some(Pages { number, memory, is_control: leaf & PTE_CONTROL != 0, is_watched: false })
 }

@@ -1,4 +1,5 @@
-//! Host memory that the device may touch: all of the model's raw pointers are in this file.
+//! Host memory that the device may touch: outside translated code, all of the model's raw pointers
+//! are in this file.
 //!
 //! A client or a guest can write this memory at any time, so it never becomes a Rust slice.
 
@@ -78,7 +79,7 @@ impl Region {
 
     pub(crate) fn into_span(self) -> Span {
         let Self { start, size, writable, .. } = self;
-        Span { start, size, writable, _region: Arc::new(self) }
+        Span { start, size, writable, region: Arc::new(self) }
     }
 }
 
@@ -109,7 +110,7 @@ pub(crate) struct Span {
     start: NonNull<u8>,
     size: usize,
     writable: bool,
-    _region: Arc<Region>,
+    region: Arc<Region>,
 }
 
 // SAFETY: as for `Region`.
@@ -124,6 +125,16 @@ impl Span {
 
     pub fn is_writable(&self) -> bool {
         self.writable
+    }
+
+    /// Where it starts, for translated code.
+    pub fn host_address(&self) -> usize {
+        self.start.as_ptr().expose_provenance()
+    }
+
+    /// Equal for spans that keep the same memory mapped.
+    pub fn region_id(&self) -> usize {
+        Arc::as_ptr(&self.region).addr()
     }
 
     pub fn read_only(self) -> Self {
@@ -172,6 +183,14 @@ impl Span {
         let target = self.at_for_writing(0, source.size)?;
         // SAFETY: both ranges are in bounds and mapped, and the target is writable.
         unsafe { move_bytes(target.as_ptr(), source.start.as_ptr(), source.size) };
+        Some(())
+    }
+
+    /// Sets every byte.
+    pub fn fill(&self, byte: u8) -> Option<()> {
+        let target = self.at_for_writing(0, self.size)?;
+        // SAFETY: the whole span is mapped and writable, and no reference covers it.
+        unsafe { target.write_bytes(byte, self.size) };
         Some(())
     }
 

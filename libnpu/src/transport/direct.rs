@@ -13,12 +13,17 @@ use crate::{Error, Result};
 pub struct Direct(Session);
 
 impl Direct {
-    pub fn open([clusters, cores, watchdog_ms]: [Option<u32>; 3]) -> Result<Self> {
+    pub fn open([clusters, cores, watchdog_ms, threads, translate]: [Option<u32>; 5]) -> Result<Self> {
+        if let Some(value @ 2..) = translate {
+            return Err(Error::invalid(format!("bad device URI: translate must be 0 or 1, not {value}")));
+        }
         let default = Config::default();
         let config = Config {
             clusters: clusters.unwrap_or(default.clusters),
             cores: cores.unwrap_or(default.cores),
             watchdog_ms: watchdog_ms.unwrap_or(default.watchdog_ms),
+            threads: threads.unwrap_or(default.threads),
+            translates: translate.map_or(default.translates, |value| value == 1),
             ..default
         };
         let driver = Driver::start(config).map_err(|error| match error {

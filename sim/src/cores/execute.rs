@@ -1,17 +1,21 @@
 //! Runs one instruction on one warp.
 
+use std::sync::atomic::{self, Ordering};
+
 use muon::chip::INSTRUCTION_BYTES;
 use muon::{CsrOp, FloatOp, Format, Instruction, Op, Rounding, Space, Width};
-use sequencer::{AccessError, Position, Tally};
+use sequencer::{AccessError, Position};
 use uapi::hw::{FAULT_DIVERGENCE, FAULT_INSTRUCTION, FAULT_MISALIGNED, FAULT_VERDICT, Fault};
 
-use super::cluster::{Cluster, Core};
+use super::core::Core;
+use super::decoder::Decoder;
 use super::warp::{Mask, Warp, lanes};
 use super::{csr, float, integer};
 use crate::mmu::{Access, AddressSpace};
+use crate::region::Span;
 
 /// A fault that does not yet know its warp.
-pub struct Trap {
+struct Trap {
     kind: u32,
     lane: u16,
     address: u64,
@@ -19,11 +23,11 @@ pub struct Trap {
 }
 
 impl Trap {
-    pub fn new(kind: u32, value: u64) -> Self {
+    fn new(kind: u32, value: u64) -> Self {
         Self { kind, lane: 0, address: 0, value }
     }
 
-    pub fn at(self, position: Position) -> Fault {
+    fn at(self, position: Position) -> Fault {
         let mut fault = position.fault(self.kind, self.value);
         (fault.lane, fault.address) = (self.lane, self.address);
         fault
@@ -36,34 +40,60 @@ impl From<AccessError> for Trap {
     }
 }
 
-pub struct Execution<'a> {
-    pub cluster: &'a mut Cluster,
-    pub core: usize,
-    pub warp: usize,
-    pub space: &'a mut AddressSpace,
-    pub tally: &'a mut Tally,
-    pub cycle: u64,
-    pub word: u64,
-    pub instruction: Instruction,
+/// Runs a warp's next instruction, and says which it was. `cycle` is what `mcycle` reads.
+#[inline]
+pub fn step(
+    core: &mut Core,
+    warp: usize,
+    decoder: &mut Decoder,
+    space: &mut AddressSpace,
+    cycle: u64,
+) -> Result<Instruction, Fault> {
+    let pc = core.warps[warp].pc;
+    let outcome = fetch(decoder, space, pc).and_then(|(word, instruction)| {
+        Execution { core, warp, space, cycle, word, instruction }.run().map(|()| instruction)
+    });
+    outcome.map_err(|trap| trap.at(Position { pc, core: core.id(), warp: warp as u16 }))
+}
+
+/// The instruction that [`step`] would run at `pc`, if any.
+pub fn peek(decoder: &mut Decoder, space: &mut AddressSpace, pc: u32) -> Option<Instruction> {
+    fetch(decoder, space, pc).ok().map(|(_, instruction)| instruction)
+}
+
+#[inline]
+fn fetch(
+    decoder: &mut Decoder,
+    space: &mut AddressSpace,
+    pc: u32,
+) -> Result<(u64, Instruction), Trap> {
+    if !pc.is_multiple_of(INSTRUCTION_BYTES) {
+        return Err(AccessError { kind: FAULT_MISALIGNED, address: pc.into() }.into());
+    }
+    let word = space.access(pc.into(), Access::Fetch, Span::load)?;
+    Ok((word, decoder.decode(pc, word).instruction.ok_or(Trap::new(FAULT_INSTRUCTION, word))?))
+}
+
+struct Execution<'a> {
+    core: &'a mut Core,
+    warp: usize,
+    space: &'a mut AddressSpace,
+    cycle: u64,
+    word: u64,
+    instruction: Instruction,
 }
 
 impl Execution<'_> {
-    fn core(&mut self) -> &mut Core {
-        &mut self.cluster.cores[self.core]
-    }
-
     fn warp(&mut self) -> &mut Warp {
-        &mut self.cluster.cores[self.core].warps[self.warp]
+        &mut self.core.warps[self.warp]
     }
 
     #[inline]
-    pub fn run(mut self) -> Result<(), Trap> {
+    fn run(mut self) -> Result<(), Trap> {
         let Instruction { op, rd, rs1, rs2, imm, .. } = self.instruction;
         let (index, word) = (self.warp, self.word);
-        self.core().csrs.retired += 1;
-        let warp = &mut self.cluster.cores[self.core].warps[index];
-        self.tally.warp_instructions += 1;
-        self.tally.lane_instructions += u64::from(warp.mask.count_ones());
+        self.core.count(1, self.core.warps[index].mask.count_ones());
+        let warp = &mut self.core.warps[index];
         let (pc, next) = (warp.pc, warp.pc.wrapping_add(INSTRUCTION_BYTES));
         warp.pc = next;
 
@@ -97,11 +127,13 @@ impl Execution<'_> {
             Op::Store(space, width) => {
                 self.each_address(width, |this, lane, address| {
                     let value = this.warp().get(rs2, lane);
-                    this.store(space, address, &value.to_le_bytes()[..width as usize])
+                    this.store(space, address, width, value)
                 })?;
             }
             Op::Float(op, format) => self.float(op, format)?,
-            Op::Fence | Op::FenceInstructions | Op::FenceShared => {}
+            Op::Fence => atomic::fence(Ordering::SeqCst),
+            Op::FenceInstructions => self.space.code_generation += 1,
+            Op::FenceShared => {}
             Op::Csr(op) => {
                 let operand = warp.leader(rs1);
                 self.csr(op, operand)?;
@@ -109,23 +141,23 @@ impl Execution<'_> {
             Op::CsrImmediate(op) => self.csr(op, rs1.into())?,
             Op::ToHost => match warp.leader(rs1) {
                 0 => {
-                    self.tally.passes += 1;
-                    self.core().set_mask(index, 0);
+                    self.core.tally.passes += 1;
+                    self.core.set_mask(index, 0);
                 }
                 verdict => return Err(Trap::new(FAULT_VERDICT, verdict.into())),
             },
             Op::SetMask => {
                 let mask = warp.leader(rs1) as Mask;
-                self.core().set_mask(index, mask);
+                self.core.set_mask(index, mask);
             }
             Op::Predicate { keep } => {
                 let kept = Some(warp.lanes_where(rs1, keep)).filter(|&kept| kept != 0);
                 let mask = kept.unwrap_or(warp.leader(rs2) as Mask);
-                self.core().set_mask(index, mask);
+                self.core.set_mask(index, mask);
             }
             Op::Spawn => {
                 let (count, start) = (warp.leader(rs1), warp.leader(rs2));
-                self.core().spawn(count, start);
+                self.core.spawn(count, start);
             }
             Op::Split { first } => {
                 warp.split(warp.lanes_where(rs1, first))
@@ -134,7 +166,7 @@ impl Execution<'_> {
             Op::Join => warp.join().ok_or(Trap::new(FAULT_DIVERGENCE, word))?,
             Op::Barrier => {
                 let (barrier, count) = (warp.leader(rs1), warp.leader(rs2));
-                self.cluster.arrive(self.core, index, barrier, count);
+                self.core.cluster.arrive(self.core.index, index, barrier, count);
             }
         }
         Ok(())
@@ -160,40 +192,25 @@ impl Execution<'_> {
 
     #[inline]
     fn load(&mut self, space: Space, address: u32, width: Width) -> Result<u32, AccessError> {
-        let mut value = [0; 4];
-        let bytes = &mut value[..width as usize];
+        let load = |memory: &Span, at| memory.load_narrow(at, width);
         match space {
-            Space::Global => {
-                self.space.access(address.into(), Access::Read, |page, at| page.read(at, bytes))?;
-            }
-            Space::Shared => {
-                if let Some(shared) = self.cluster.shared(address, bytes.len())? {
-                    bytes.copy_from_slice(shared);
-                }
-            }
+            Space::Global => self.space.access(address.into(), Access::Read, load),
+            Space::Shared => self.core.cluster.access(address, load),
         }
-        Ok(u32::from_le_bytes(value))
     }
 
     #[inline]
-    fn store(&mut self, space: Space, address: u32, bytes: &[u8]) -> Result<(), AccessError> {
+    fn store(&mut self, space: Space, address: u32, width: Width, value: u32) -> Result<(), AccessError> {
+        let store = |memory: &Span, at| memory.store_narrow(at, width, value);
         match space {
-            Space::Global => {
-                self.space
-                    .access(address.into(), Access::Write, |page, at| page.write(at, bytes))?;
-            }
-            Space::Shared => {
-                if let Some(shared) = self.cluster.shared(address, bytes.len())? {
-                    shared.copy_from_slice(bytes);
-                }
-            }
+            Space::Global => self.space.access(address.into(), Access::Write, store),
+            Space::Shared => self.core.cluster.access(address, store),
         }
-        Ok(())
     }
 
     fn float(&mut self, op: FloatOp, format: Format) -> Result<(), Trap> {
         let Instruction { rd, rs1, rs2, rs3, rounding, .. } = self.instruction;
-        let dynamic = Rounding::from_bits(self.core().csrs.rounding as u8);
+        let dynamic = Rounding::from_bits(self.core.csrs.rounding as u8);
         let mode = match rounding.or(dynamic) {
             Some(mode) => mode,
             None if float::rounds(op) => return Err(Trap::new(FAULT_INSTRUCTION, self.word)),
@@ -207,21 +224,21 @@ impl Execution<'_> {
             value
         });
         if !matches!(op, FloatOp::Exp | FloatOp::NegativeExp) {
-            self.core().csrs.flags = flags;
+            self.core.csrs.flags.set(flags);
         }
         Ok(())
     }
 
     fn csr(&mut self, op: CsrOp, operand: u32) -> Result<(), Trap> {
         let Instruction { rd, imm: number, .. } = self.instruction;
-        let old = csr::read(self.cluster, self.core, self.warp, self.cycle, number);
+        let old = csr::read(self.core, self.warp, self.cycle, number);
         let old = old.ok_or(Trap::new(FAULT_INSTRUCTION, self.word))?;
         let new = match op {
             CsrOp::Write => operand,
             CsrOp::Set => old | operand,
             CsrOp::Clear => old & !operand,
         };
-        self.core().csrs.write(number, new);
+        self.core.csrs.write(number, new);
         let stride = u32::from(csr::counts_lanes(number));
         self.warp().set_active(rd, |_, lane| old + stride * lane as u32);
         Ok(())

@@ -1,157 +1,232 @@
-//! Radiance's Muon cores, as an interpreter.
+//! Radiance's Muon cores.
 //!
 //! Radiance's own programs contain races that only near-lockstep timing hides, so the cores take
-//! turns at every instruction, and so do the warps of a core. Only in a race-free dispatch does
-//! a warp get a long turn. Either way the result is deterministic. Caches are not modelled: every
-//! access is visible at once.
+//! turns at every instruction, and so do the warps of a core. Only in a race-free dispatch does a
+//! warp get a long turn, its hot code a translation, and its core another thread. Caches are not
+//! modelled: every access is visible at once.
 
 mod cluster;
+mod core;
 mod csr;
 mod decoder;
 mod execute;
 mod float;
+mod helpers;
 mod integer;
 mod rounding;
+mod runner;
 mod scalar;
+mod translator;
 mod warp;
 
+use std::sync::Arc;
 use std::task::Poll;
+use std::time::Duration;
 
-use muon::Instruction;
-use muon::chip::{INSTRUCTION_BYTES, WARPS};
-use sequencer::{AccessError, Launch, Position, Tally};
-use uapi::hw::{FAULT_DEADLOCK, FAULT_INSTRUCTION, FAULT_MISALIGNED, Fault};
+use sequencer::{ContextId, Launch, Position, Tally};
+use uapi::hw::{FAULT_DEADLOCK, Fault};
 
 use self::cluster::Cluster;
-use self::decoder::Decoder;
-use self::execute::{Execution, Trap};
+use self::core::Core;
+pub use self::float::reset_float_environment;
+use self::helpers::{Helpers, Loan};
+use self::runner::{Runner, Workspace};
+use self::warp::Warp;
 use crate::Config;
-use crate::mmu::{Access, AddressSpace};
-use crate::region::Span;
+use crate::mmu::AddressSpace;
+use crate::registers::CONTEXTS;
 
-/// Instructions between looks at the rings and the driver's commands.
-const SLICE_INSTRUCTIONS: u64 = 2048;
-/// The same for a race-free dispatch, whose instructions are several times quicker.
-const TURN_INSTRUCTIONS: u64 = 16384;
+/// Runs of a block that take the interpreter about as long as translating it takes.
+const HOT: u32 = 200;
+/// A dispatch that is shorter would be over before a helper woke.
+const SLICES_BEFORE_LENDING: u32 = 1;
+/// How long the device's thread waits for a helper when it has nothing to run itself.
+const HELPER_PATIENCE: Duration = Duration::from_micros(100);
 
 pub struct Gpu {
-    clusters: Vec<Cluster>,
-    decoder: Decoder,
-    race_free: bool,
-    tally: Tally,
-    /// Rounds since the dispatch began, which stand in for cycles.
+    clusters: Vec<Arc<Cluster>>,
+    /// Those that no helper has, in order.
+    cores: Vec<Core>,
+    runner: Runner,
+    helpers: Helpers,
+    threads: usize,
+    /// For each context, this thread's and then each helper's, except while that one is lent.
+    workspaces: Vec<Vec<Option<Box<Workspace>>>>,
+    dispatch: Dispatch,
+}
+
+#[derive(Default)]
+struct Dispatch {
+    context: usize,
+    is_race_free: bool,
+    /// Rounds of lockstep, which stand in for cycles.
     rounds: u64,
+    /// Slices since the cores were last together on this thread.
+    slices: u32,
+    /// Loans that ended at a barrier. Each makes the next less likely to pay.
+    setbacks: u32,
+    fault: Option<Fault>,
 }
 
 impl Gpu {
-    pub fn new(config: Config) -> Self {
-        Self {
-            clusters: (0..config.clusters).map(|id| Cluster::new(id, config.cores)).collect(),
-            decoder: Decoder::new(),
-            race_free: false,
-            tally: Tally::default(),
-            rounds: 0,
-        }
+    pub fn new(config: Config) -> std::io::Result<Self> {
+        Self::with_threshold(config, config.translates.then_some(HOT))
+    }
+
+    fn with_threshold(config: Config, threshold: Option<u32>) -> std::io::Result<Self> {
+        let clusters = (0..config.clusters).map(|id| Cluster::new(id, config.cores).map(Arc::new));
+        let clusters = clusters.collect::<Result<Vec<_>, _>>()?;
+        let cores = clusters
+            .iter()
+            .flat_map(|cluster| (0..config.cores).map(|index| Core::new(cluster.clone(), index)));
+        let threads = match config.threads {
+            0 => std::thread::available_parallelism().map_or(1, usize::from),
+            threads => threads as usize,
+        };
+        Ok(Self {
+            cores: cores.collect(),
+            clusters,
+            runner: Runner::new(threshold),
+            helpers: Helpers::new(threshold),
+            threads,
+            workspaces: (0..CONTEXTS).map(|_| Vec::new()).collect(),
+            dispatch: Dispatch::default(),
+        })
     }
 
     /// Clears all that one context could read of another's.
     pub fn scrub(&mut self) {
-        self.clusters.iter_mut().for_each(Cluster::scrub);
+        self.clusters.iter().for_each(|cluster| cluster.scrub());
+        self.cores.iter_mut().for_each(|core| core.warps.fill(Warp::new()));
     }
 
-    pub fn start(&mut self, launch: Launch) {
-        for cluster in &mut self.clusters {
-            cluster.start(launch.entry, launch.argument);
+    /// Drops every cached address of a context.
+    pub fn invalidate(&mut self, context: ContextId) {
+        if self.dispatch.context == usize::from(context) {
+            self.recall();
         }
-        (self.tally, self.rounds, self.race_free) = (Tally::default(), 0, launch.race_free);
+        self.workspaces[usize::from(context)].iter_mut().flatten().for_each(|used| used.detach());
     }
 
-    pub fn run_slice(&mut self, space: &mut AddressSpace) -> Poll<Result<Tally, Fault>> {
-        let slice_end = self.tally.warp_instructions + SLICE_INSTRUCTIONS;
-        while self.tally.warp_instructions < slice_end {
-            let before = self.tally.warp_instructions;
-            self.run_round(space)?;
-            if self.tally.warp_instructions == before {
-                return Poll::Ready(match self.live_warps().next() {
-                    None => Ok(self.tally),
-                    Some((stuck, _)) => Err(stuck.fault(FAULT_DEADLOCK, 0)),
-                });
-            }
+    /// Drops its translated code as well.
+    pub fn forget(&mut self, context: ContextId) {
+        self.invalidate(context);
+        self.workspaces[usize::from(context)].clear();
+    }
+
+    pub fn start(&mut self, context: ContextId, launch: Launch) {
+        self.clusters.iter().for_each(|cluster| cluster.soft_reset());
+        self.cores.iter_mut().for_each(|core| core.start(launch));
+        let context = usize::from(context);
+        self.workspaces[context].iter_mut().flatten().for_each(|used| used.doubt_code());
+        self.dispatch = Dispatch { context, is_race_free: launch.race_free, ..Dispatch::default() };
+    }
+
+    pub fn run_slice(&mut self, space: &AddressSpace) -> Poll<Result<Tally, Fault>> {
+        let Dispatch { context, is_race_free, rounds, .. } = &mut self.dispatch;
+        let workspace = slot(&mut self.workspaces[*context], 0).get_or_insert_default();
+        workspace.attach(space);
+        let outcome = if *is_race_free {
+            self.runner.run_freely(&mut self.cores, workspace)
+        } else {
+            self.runner.run_in_lockstep(&mut self.cores, workspace, rounds)
+        };
+
+        let were_together = self.helpers.lent == 0;
+        match outcome {
+            Err(fault) => _ = self.dispatch.fault.get_or_insert(fault),
+            Ok(is_busy) if !were_together => self.look_after_helpers(is_busy),
+            Ok(true) => self.share_out(space),
+            Ok(false) => {}
         }
-        Poll::Pending
-    }
-
-    /// Where a live warp stands; by preference one that is running rather than waiting for it.
-    pub fn position(&self) -> Position {
-        let warp = self.live_warps().min_by_key(|(_, is_waiting)| *is_waiting);
-        warp.map(|(position, _)| position).unwrap_or_default()
-    }
-
-    fn live_warps(&self) -> impl Iterator<Item = (Position, bool)> {
-        let cores = self.clusters.iter().flat_map(|cluster| &cluster.cores);
-        cores.zip(0..).flat_map(|(state, core)| {
-            (0..WARPS).filter(|warp| state.live & (1 << warp) != 0).map(move |warp| {
-                let is_waiting = state.waiting & (1 << warp) != 0;
-                // A waiting warp has already moved past its barrier.
-                let back = if is_waiting { INSTRUCTION_BYTES } else { 0 };
-                let pc = state.warps[warp].pc.wrapping_sub(back);
-                (Position { pc, core, warp: warp as u16 }, is_waiting)
-            })
+        if let Some(fault) = self.dispatch.fault {
+            self.recall();
+            return Poll::Ready(Err(fault));
+        }
+        if !were_together || outcome == Ok(true) {
+            return Poll::Pending;
+        }
+        Poll::Ready(match self.cores.iter().flat_map(Core::live_warps).next() {
+            None => Ok(self.tally()),
+            Some((stuck, _)) => Err(stuck.fault(FAULT_DEADLOCK, 0)),
         })
     }
 
-    /// Gives a turn to one warp of each core that has a runnable one.
-    fn run_round(&mut self, space: &mut AddressSpace) -> Result<(), Fault> {
-        let cores = self.clusters.iter().map(|cluster| cluster.cores.len() as u64).sum::<u64>();
-        let turn = if self.race_free { TURN_INSTRUCTIONS / cores } else { 1 };
-        let start = self.rounds;
-        for cluster in &mut self.clusters {
-            for core in 0..cluster.cores.len() {
-                let Some(warp) = cluster.cores[core].schedule() else {
-                    continue;
-                };
-                let mut done = 0;
-                while done < turn && cluster.cores[core].is_runnable(warp) {
-                    let (decoder, tally) = (&mut self.decoder, &mut self.tally);
-                    if self.race_free {
-                        let quick = scalar::run(
-                            &mut cluster.cores[core],
-                            warp,
-                            decoder,
-                            space,
-                            turn - done - 1,
-                        );
-                        tally.warp_instructions += quick;
-                        tally.lane_instructions += quick;
-                        done += quick;
-                    }
-                    done += 1;
-                    let (pc, cycle) = (cluster.cores[core].warps[warp].pc, start + done);
-                    let outcome = fetch(decoder, space, pc).and_then(|(word, instruction)| {
-                        Execution { cluster, core, warp, space, tally, cycle, word, instruction }
-                            .run()
-                    });
-                    outcome.map_err(|trap| {
-                        let core = (cluster.id as usize * cluster.cores.len() + core) as u16;
-                        trap.at(Position { pc, core, warp: warp as u16 })
-                    })?;
-                }
-                self.rounds = self.rounds.max(start + done);
+    /// Stops every access, and says where a live warp stands; by preference one that is running
+    /// rather than waiting for it.
+    pub fn abort(&mut self) -> Position {
+        self.recall();
+        let warps = self.cores.iter().flat_map(Core::live_warps);
+        warps.min_by_key(|(_, is_waiting)| *is_waiting).map(|(at, _)| at).unwrap_or_default()
+    }
+
+    fn tally(&self) -> Tally {
+        let sum = |field: fn(&Tally) -> u64| self.cores.iter().map(|core| field(&core.tally)).sum();
+        Tally {
+            warp_instructions: sum(|tally| tally.warp_instructions),
+            lane_instructions: sum(|tally| tally.lane_instructions),
+            passes: sum(|tally| tally.passes),
+        }
+    }
+
+    /// Deals the cores that have work among the threads, if the dispatch is long enough.
+    fn share_out(&mut self, space: &AddressSpace) {
+        let dispatch = &mut self.dispatch;
+        dispatch.slices += 1;
+        let is_due = dispatch.slices >= SLICES_BEFORE_LENDING << dispatch.setbacks.min(10);
+        if !dispatch.is_race_free || !is_due || dispatch.fault.is_some() {
+            return;
+        }
+        dispatch.slices = 0;
+        let busy = self.cores.iter().filter(|core| core.runnable() != 0).count();
+        let helpers = self.helpers.muster(self.threads.min(busy).saturating_sub(1));
+        for helper in 0..helpers {
+            let share = (busy + helper) / (helpers + 1);
+            let has_work = |core: &mut Core| core.runnable() != 0;
+            let cores = self.cores.extract_if(.., has_work).take(share).collect();
+            let spare = slot(&mut self.workspaces[dispatch.context], helper + 1);
+            let mut workspace = spare.take().unwrap_or_default();
+            workspace.attach(space);
+            self.helpers.lend(Loan { helper, cores, workspace, fault: None });
+        }
+    }
+
+    fn look_after_helpers(&mut self, is_busy: bool) {
+        let have_ended = self.cores.iter().all(|core| core.live == 0);
+        match self.helpers.collect(if have_ended { HELPER_PATIENCE } else { Duration::ZERO }) {
+            Some(loan) => {
+                self.dispatch.setbacks += u32::from(loan.cores.iter().any(|core| core.live != 0));
+                self.take_back(loan);
+            }
+            // The core that ours wait for may need this processor.
+            None if !is_busy && !have_ended => std::thread::yield_now(),
+            None => {}
+        }
+    }
+
+    fn recall(&mut self) {
+        while self.helpers.lent != 0 {
+            self.helpers.recall();
+            if let Some(loan) = self.helpers.collect(Duration::from_secs(1)) {
+                self.take_back(loan);
             }
         }
-        Ok(())
+    }
+
+    fn take_back(&mut self, Loan { helper, cores, workspace, fault }: Loan) {
+        self.cores.extend(cores);
+        self.cores.sort_unstable_by_key(Core::id);
+        *slot(&mut self.workspaces[self.dispatch.context], helper + 1) = Some(workspace);
+        self.dispatch.fault = self.dispatch.fault.or(fault);
     }
 }
 
-#[inline]
-fn fetch(
-    decoder: &mut Decoder,
-    space: &mut AddressSpace,
-    pc: u32,
-) -> Result<(u64, Instruction), Trap> {
-    if !pc.is_multiple_of(INSTRUCTION_BYTES) {
-        return Err(AccessError { kind: FAULT_MISALIGNED, address: pc.into() }.into());
+fn slot<T>(slots: &mut Vec<Option<T>>, index: usize) -> &mut Option<T> {
+    if slots.len() <= index {
+        slots.resize_with(index + 1, || None);
     }
-    let word = space.access(pc.into(), Access::Fetch, Span::load)?;
-    Ok((word, decoder.decode(pc, word).instruction.ok_or(Trap::new(FAULT_INSTRUCTION, word))?))
+    &mut slots[index]
 }
+
+#[cfg(test)]
+mod tests;

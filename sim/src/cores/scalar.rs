@@ -1,4 +1,4 @@
-//! A quick interpreter for a warp with one active lane, which is how compiled models run.
+//! A quick interpreter for a warp with one active lane, for when nothing is translated.
 //!
 //! It knows only the usual case of the usual instructions. At anything else, a fault included, it
 //! stops with nothing changed, and [`super::execute`] takes that one instruction.
@@ -9,7 +9,7 @@ use muon::{
 };
 use uapi::hw::PAGE_SIZE;
 
-use super::cluster::Core;
+use super::core::Core;
 use super::decoder::Decoder;
 use super::warp::lanes;
 use super::{float, integer};
@@ -72,13 +72,13 @@ pub fn run(
     space: &mut AddressSpace,
     budget: u64,
 ) -> u64 {
+    if !core.rounds_to_nearest() {
+        return 0;
+    }
     let warp = &mut core.warps[index];
     let Some(lane) = lanes(warp.mask).next().filter(|_| warp.mask.is_power_of_two()) else {
         return 0;
     };
-    if core.csrs.rounding != Rounding::NearestEven as u32 {
-        return 0;
-    }
     let (mut pc, mut done) = (warp.pc, 0);
     // Each operation replaces the flags, so only those of the last need working out.
     let mut last_float = None;
@@ -141,9 +141,9 @@ pub fn run(
     }
 
     warp.pc = pc;
-    core.csrs.retired += done;
+    core.count(done, 1);
     if let Some((op, format, mode, operands)) = last_float {
-        core.csrs.flags = float::compute(op, format, mode, operands).1;
+        core.csrs.flags.set(float::compute(op, format, mode, operands).1);
     }
     done
 }

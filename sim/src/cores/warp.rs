@@ -24,13 +24,16 @@ struct Divergence {
     resume: u32,
 }
 
+/// Each register has a cache line of the host to itself.
+#[derive(Clone)]
+#[repr(C, align(64))]
+pub struct Registers(pub [[u32; LANES]; REGISTERS]);
+
 #[derive(Clone)]
 pub struct Warp {
-    registers: [[u32; LANES]; REGISTERS],
+    pub registers: Registers,
     pub pc: u32,
     pub mask: Mask,
-    /// The barrier at which it last waited.
-    pub barrier: usize,
     stack: [Divergence; DIVERGENCE_DEPTH],
     depth: usize,
 }
@@ -38,10 +41,9 @@ pub struct Warp {
 impl Warp {
     pub fn new() -> Self {
         Self {
-            registers: [[0; LANES]; REGISTERS],
+            registers: Registers([[0; LANES]; REGISTERS]),
             pc: 0,
             mask: 0,
-            barrier: 0,
             stack: Default::default(),
             depth: 0,
         }
@@ -54,13 +56,13 @@ impl Warp {
 
     #[inline]
     pub fn get(&self, register: u8, lane: usize) -> u32 {
-        self.registers[usize::from(register) % REGISTERS][lane]
+        self.registers.0[usize::from(register) % REGISTERS][lane]
     }
 
     #[inline]
     pub fn set(&mut self, register: u8, lane: usize, value: u32) {
         if register != 0 {
-            self.registers[usize::from(register) % REGISTERS][lane] = value;
+            self.registers.0[usize::from(register) % REGISTERS][lane] = value;
         }
     }
 
@@ -73,6 +75,7 @@ impl Warp {
     }
 
     /// The value in the lowest active lane.
+    #[inline]
     pub fn leader(&self, register: u8) -> u32 {
         self.get(register, lanes(self.mask).next().unwrap_or(0))
     }

@@ -1,0 +1,138 @@
+//! Runs some of the cores on one thread, a slice at a time.
+
+use uapi::hw::Fault;
+
+use super::core::Core;
+use super::decoder::Decoder;
+use super::translator::{Compiler, Translations, Turn};
+use super::{execute, scalar};
+use crate::mmu::AddressSpace;
+
+/// Instructions in lockstep between looks at the rings and the driver's commands.
+const LOCKSTEP_SLICE: u64 = 2048;
+/// The same for a race-free dispatch, in units of effort: one is a translated scalar instruction.
+const SLICE_EFFORT: i64 = 1 << 16;
+const QUICK_EFFORT: i64 = 8;
+/// How soon translated code follows a change that the host or another thread made to the original.
+const SLICES_BETWEEN_CODE_CHECKS: u32 = 16;
+
+/// The effort of an instruction in the reference interpreter.
+pub fn step_effort(core: &Core, warp: usize) -> i64 {
+    24 + 8 * i64::from(core.warps[warp].mask.count_ones())
+}
+
+/// What one thread has learnt about one context's memory.
+#[derive(Default)]
+pub struct Workspace {
+    space: Option<AddressSpace>,
+    translations: Translations,
+}
+
+impl Workspace {
+    pub fn attach(&mut self, space: &AddressSpace) {
+        self.space.get_or_insert_with(|| space.another());
+    }
+
+    /// Lets go of all memory. Translated code stays, since it is compared with memory before use.
+    pub fn detach(&mut self) {
+        if self.space.take().is_some() {
+            self.translations.detach();
+        }
+    }
+
+    /// Has translated code compared with memory before its next use.
+    pub fn doubt_code(&mut self) {
+        if let Some(space) = &mut self.space {
+            space.code_generation += 1;
+        }
+    }
+
+    #[cfg(test)]
+    pub fn regions(&self) -> usize {
+        self.translations.count()
+    }
+}
+
+pub struct Runner {
+    decoder: Decoder,
+    compiler: Option<Compiler>,
+    slices: u32,
+}
+
+impl Runner {
+    /// A block is translated once it has run `threshold` times, or with `None` never.
+    pub fn new(threshold: Option<u32>) -> Self {
+        Self { decoder: Decoder::new(), compiler: threshold.and_then(Compiler::new), slices: 0 }
+    }
+
+    /// Lets the cores take turns at every instruction. Says whether they may have more to do.
+    pub fn run_in_lockstep(
+        &mut self,
+        cores: &mut [Core],
+        workspace: &mut Workspace,
+        rounds: &mut u64,
+    ) -> Result<bool, Fault> {
+        let Some(space) = &mut workspace.space else { return Ok(false) };
+        let mut done = 0;
+        while done < LOCKSTEP_SLICE {
+            let before = done;
+            *rounds += 1;
+            for core in cores.iter_mut() {
+                if let Some(warp) = core.schedule() {
+                    execute::step(core, warp, &mut self.decoder, space, *rounds)?;
+                    done += 1;
+                }
+            }
+            if done == before {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// Gives the warps of a race-free dispatch long turns. Says whether they may have more to do.
+    pub fn run_freely(&mut self, cores: &mut [Core], workspace: &mut Workspace) -> Result<bool, Fault> {
+        let Workspace { space: Some(space), translations } = workspace else { return Ok(false) };
+        let (mut spent, allowance) = (0, SLICE_EFFORT / cores.len().max(1) as i64);
+        while spent < SLICE_EFFORT {
+            let before = spent;
+            for core in cores.iter_mut() {
+                let Some(warp) = core.schedule_in_runs() else { continue };
+                let decoder = &mut self.decoder;
+                let left = match &mut self.compiler {
+                    Some(compiler) if core.rounds_to_nearest() => {
+                        Turn { core, warp, decoder, space, compiler, translations, left: allowance }
+                            .run()?
+                    }
+                    _ => interpret(core, warp, decoder, space, allowance)?,
+                };
+                spent += allowance - left;
+            }
+            if spent == before {
+                return Ok(false);
+            }
+        }
+        self.slices += 1;
+        if self.slices == SLICES_BETWEEN_CODE_CHECKS {
+            self.slices = 0;
+            workspace.doubt_code();
+        }
+        Ok(true)
+    }
+}
+
+/// Runs a warp until it has to wait or no effort is `left`, and says what is left then.
+fn interpret(
+    core: &mut Core,
+    warp: usize,
+    decoder: &mut Decoder,
+    space: &mut AddressSpace,
+    mut left: i64,
+) -> Result<i64, Fault> {
+    while left > 0 && core.is_runnable(warp) {
+        let quick = scalar::run(core, warp, decoder, space, (left / QUICK_EFFORT) as u64);
+        left -= quick as i64 * QUICK_EFFORT + step_effort(core, warp);
+        execute::step(core, warp, decoder, space, core.own_cycle())?;
+    }
+    Ok(left)
+}

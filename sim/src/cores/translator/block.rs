@@ -1,0 +1,158 @@
+//! Straight runs of instructions that can all be translated.
+
+use muon::chip::INSTRUCTION_BYTES;
+use muon::{Instruction, Op, csr};
+
+use super::float;
+use super::native::STEADY_CSRS;
+use super::patterns::Patterns;
+use crate::cores::warp::Mask;
+use crate::mmu::{Access, AddressSpace};
+use crate::region::Span;
+
+/// Instructions in a block.
+pub const MAX_BLOCK: usize = 512;
+
+/// Which lanes are active. Code is translated separately for each.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Class {
+    /// Scalar code.
+    One,
+    /// Vector code.
+    Full,
+    /// Vector code that keeps the registers of the other lanes.
+    Partial,
+}
+
+impl Class {
+    pub fn of(mask: Mask) -> Self {
+        match mask {
+            Mask::MAX => Self::Full,
+            _ if mask.is_power_of_two() => Self::One,
+            _ => Self::Partial,
+        }
+    }
+
+    /// About how much host code an instruction takes.
+    pub fn effort(self) -> i64 {
+        if self == Self::One { 1 } else { 4 }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Key {
+    pub pc: u32,
+    pub class: Class,
+    /// The rest of a block whose accesses failed their common check. Here each has its own.
+    pub is_careful: bool,
+}
+
+impl Key {
+    pub fn at(self, pc: u32) -> Self {
+        Self { pc, is_careful: false, ..self }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub enum End {
+    /// The last instruction is a jump or a branch.
+    Jump,
+    /// This block follows.
+    Next(Key),
+    /// The interpreter has to take the instruction that follows, if there is one.
+    Interpret(Option<Op>),
+}
+
+pub struct Block {
+    pub key: Key,
+    pub words: Vec<u64>,
+    pub instructions: Vec<Instruction>,
+    pub end: End,
+}
+
+impl Block {
+    /// Reads up to the first jump, or to where another block `is_known` to start.
+    pub fn read(
+        key: Key,
+        space: &mut AddressSpace,
+        patterns: &Patterns,
+        is_known: impl Fn(Key) -> bool,
+    ) -> Self {
+        let mut block = Self { key, words: Vec::new(), instructions: Vec::new(), end: End::Jump };
+        block.end = loop {
+            let pc = block.next_pc();
+            let word = space.access(pc.into(), Access::Fetch, Span::load).ok();
+            let Some((word, instruction)) = word.zip(word.and_then(Instruction::decode)) else {
+                break End::Interpret(None);
+            };
+            if !can_translate(instruction, key.at(pc), patterns) {
+                break End::Interpret(Some(instruction.op));
+            }
+            block.words.push(word);
+            block.instructions.push(instruction);
+
+            let next = key.at(block.next_pc());
+            if !falls_through(instruction.op) {
+                break End::Jump;
+            } else if is_known(next) || block.words.len() == MAX_BLOCK {
+                break End::Next(next);
+            } else if key.is_careful && matches!(instruction.op, Op::Load(..) | Op::Store(..)) {
+                break End::Next(Key { is_careful: true, ..next });
+            }
+        };
+        block
+    }
+
+    pub fn pc_of(&self, index: usize) -> u32 {
+        self.key.pc.wrapping_add(index as u32 * INSTRUCTION_BYTES)
+    }
+
+    pub fn next_pc(&self) -> u32 {
+        self.pc_of(self.words.len())
+    }
+
+    /// Blocks that can follow, and whether they always do.
+    pub fn successors(&self) -> Vec<(Key, bool)> {
+        let next = self.key.at(self.next_pc());
+        match (self.end, self.instructions.last()) {
+            (End::Next(next), _) => vec![(next, true)],
+            (End::Interpret(Some(op)), _) if falls_through(op) => {
+                vec![(next.at(next.pc.wrapping_add(INSTRUCTION_BYTES)), true)]
+            }
+            (End::Jump, Some(&Instruction { op, rd, imm, .. })) => {
+                let target = next.at(next.pc.wrapping_sub(INSTRUCTION_BYTES).wrapping_add(imm));
+                let target = (op != Op::Jalr).then_some(target);
+                // A call comes back to the next instruction.
+                let next = (rd != 0 || matches!(op, Op::Branch(_))).then_some(next);
+                target.into_iter().chain(next).map(|key| (key, false)).collect()
+            }
+            _ => Vec::new(),
+        }
+    }
+}
+
+/// Whether the same lanes go straight on to the next instruction.
+#[inline]
+pub fn falls_through(op: Op) -> bool {
+    use Op::*;
+    !matches!(
+        op,
+        Jal | Jalr | Branch(_) | ToHost | SetMask | Split { .. } | Join | Predicate { .. } | Barrier
+    )
+}
+
+fn can_translate(instruction: Instruction, Key { pc, class, .. }: Key, patterns: &Patterns) -> bool {
+    match instruction.op {
+        Op::Lui | Op::Auipc | Op::Jal | Op::Branch(_) => true,
+        Op::Integer(_) | Op::IntegerImmediate(_) | Op::Fence | Op::FenceShared => true,
+        Op::Jalr => class != Class::Partial,
+        Op::Load(..) | Op::Store(..) => patterns.get(pc, class).is_some(),
+        Op::Float(op, format) => float::can_translate(op, format, instruction.rounding),
+        // Writes to these are ignored.
+        Op::Csr(_) | Op::CsrImmediate(_) => {
+            matches!(instruction.imm, csr::LANE | csr::LANE_MASK)
+                || STEADY_CSRS.contains(&instruction.imm)
+        }
+        _ => false,
+    }
+}

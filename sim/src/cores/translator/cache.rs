@@ -1,0 +1,181 @@
+//! Finds the hot code of one context, and keeps its translations for as long as they are right.
+
+use std::collections::VecDeque;
+
+use muon::chip::INSTRUCTION_BYTES;
+use muon::{FloatOp, Rounding};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::block::{Block, Key};
+use super::native::{Compiler, Native};
+use super::patterns::Patterns;
+use super::windows::Windows;
+use crate::mmu::{Access, AddressSpace, pieces};
+
+/// The effort of the instructions in a region, after which it takes no more blocks. This bounds
+/// how long the device may be deaf to its driver.
+const MAX_REGION: i64 = 1500;
+/// How much of that may have a translation already. A copy of a short inner loop saves leaving the
+/// region and coming back.
+const MAX_REPEATED: i64 = 200;
+/// A region takes a neighbour that has run this many times less than a hot block.
+const WARM_RATIO: u32 = 16;
+
+/// Past any of these, everything is dropped and the hot code is found anew.
+const MAX_CODE_BYTES: usize = 32 << 20;
+const MAX_REGIONS: usize = 4096;
+const MAX_RECORDS: usize = 1 << 18;
+
+/// A block within a region.
+#[derive(Clone, Copy)]
+pub struct Entry {
+    region: u32,
+    pub block: u32,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Record {
+    /// Times that it has been interpreted.
+    heat: u32,
+    entry: Option<Entry>,
+}
+
+/// Blocks that were translated together, and jump to one another directly.
+pub struct Region {
+    pub native: Native,
+    /// What the number in a frame's `float` stands for.
+    pub floats: Vec<(FloatOp, Rounding)>,
+    /// The address and the words of each block.
+    sources: Vec<(u32, Vec<u64>)>,
+    /// The attachment and the generation in which memory was last seen to hold them.
+    confirmed: Option<(u64, u64)>,
+}
+
+#[derive(Default)]
+pub struct Translations {
+    pub patterns: Patterns,
+    pub windows: Windows,
+    records: FxHashMap<Key, Record>,
+    regions: Vec<Option<Region>>,
+    code_bytes: usize,
+    /// Counts the address spaces that it has been used with.
+    attachment: u64,
+}
+
+impl Translations {
+    pub fn detach(&mut self) {
+        self.windows.close_all();
+        self.attachment += 1;
+    }
+
+    /// Notes that a block is about to run, and finds its translation if it deserves one.
+    #[inline]
+    pub fn visit(&mut self, key: Key, space: &mut AddressSpace, compiler: &mut Compiler) -> Option<Entry> {
+        let record = self.records.entry(key).or_default();
+        let entry = match record.entry {
+            Some(entry) => entry,
+            None => {
+                record.heat = record.heat.saturating_add(1);
+                // A block that cannot be translated goes past the threshold, and is left alone.
+                let is_due = record.heat == compiler.threshold;
+                self.stay_within_limits();
+                is_due.then(|| self.translate(key, space, compiler))??
+            }
+        };
+        let now = Some((self.attachment, space.code_generation));
+        let region = self.regions.get(entry.region as usize)?;
+        if region.as_ref().is_some_and(|region| region.confirmed == now) {
+            return Some(entry);
+        }
+        self.confirm(key, entry, space)
+    }
+
+    pub fn region(&mut self, entry: Entry) -> Option<(&Region, &mut Windows)> {
+        Some((self.regions.get(entry.region as usize)?.as_ref()?, &mut self.windows))
+    }
+
+    fn stay_within_limits(&mut self) {
+        if self.code_bytes > MAX_CODE_BYTES
+            || self.regions.len() > MAX_REGIONS
+            || self.records.len() + self.patterns.count() > MAX_RECORDS
+        {
+            *self = Self::default();
+        }
+    }
+
+    /// Compares a region with memory, and drops it if the code has changed.
+    fn confirm(&mut self, key: Key, entry: Entry, space: &mut AddressSpace) -> Option<Entry> {
+        let slot = self.regions.get_mut(entry.region as usize)?;
+        let mut is_there = |(pc, words): &(u32, Vec<u64>)| watch(*pc, words, space, &mut self.windows);
+        if let Some(region) = slot.as_mut().filter(|region| region.sources.iter().all(&mut is_there)) {
+            region.confirmed = Some((self.attachment, space.code_generation));
+            return Some(entry);
+        }
+        for (start, words) in slot.take().into_iter().flat_map(|region| region.sources) {
+            let pcs = (start..).step_by(INSTRUCTION_BYTES as usize).take(words.len());
+            pcs.for_each(|pc| self.patterns.forget(pc));
+        }
+        self.records.remove(&key);
+        None
+    }
+
+    #[cold]
+    fn translate(&mut self, key: Key, space: &mut AddressSpace, compiler: &mut Compiler) -> Option<Entry> {
+        let blocks = self.gather(key, space, compiler.threshold.div_ceil(WARM_RATIO));
+        let (native, floats) = compiler.compile(&blocks, &self.patterns)?;
+        let region = self.regions.len() as u32;
+        for (Block { key, .. }, block) in blocks.iter().zip(0..) {
+            self.records.entry(*key).or_default().entry = Some(Entry { region, block });
+        }
+        self.code_bytes += native.size();
+        let sources = blocks.into_iter().map(|block| (block.key.pc, block.words)).collect();
+        self.regions.push(Some(Region { native, floats, sources, confirmed: None }));
+        Some(Entry { region, block: 0 })
+    }
+
+    /// A hot block, and the `warm` ones that it leads to, the nearest first.
+    fn gather(&self, first: Key, space: &mut AddressSpace, warm: u32) -> Vec<Block> {
+        let (mut queue, mut seen) = (VecDeque::from([first]), FxHashSet::from_iter([first]));
+        let (mut blocks, mut total, mut repeated) = (Vec::new(), 0, 0);
+        while let Some(key) = queue.pop_front().filter(|_| total < MAX_REGION) {
+            let block = Block::read(key, space, &self.patterns, |key| self.records.contains_key(&key));
+            let effort = (block.words.len() as i64 + 1) * key.class.effort();
+            if self.records.get(&key).is_some_and(|record| record.entry.is_some()) {
+                if repeated + effort > MAX_REPEATED {
+                    continue;
+                }
+                repeated += effort;
+            }
+            total += effort;
+            for (next, always_follows) in block.successors() {
+                let is_warm = |record: &Record| record.heat >= warm || record.entry.is_some();
+                if (always_follows || self.records.get(&next).is_some_and(is_warm)) && seen.insert(next) {
+                    queue.push_back(next);
+                }
+            }
+            blocks.push(block);
+        }
+        blocks
+    }
+
+    #[cfg(test)]
+    pub fn count(&self) -> usize {
+        self.regions.len()
+    }
+}
+
+/// Whether memory holds `words` at `pc`. If so, a store there will not go unnoticed.
+fn watch(pc: u32, words: &[u64], space: &mut AddressSpace, windows: &mut Windows) -> bool {
+    const WORD: usize = INSTRUCTION_BYTES as usize;
+    pieces(pc.into(), size_of_val(words)).all(|(address, range)| {
+        let expected = &words[range.start / WORD..range.end / WORD];
+        let is_there = space.access(address, Access::Fetch, |page, start| {
+            let mut places = expected.iter().zip((start..).step_by(WORD));
+            Some(places.all(|(&word, offset)| page.load(offset) == Some(word)))
+        }) == Ok(true);
+        if is_there && space.watch(address) {
+            windows.forbid_writing(address);
+        }
+        is_there
+    })
+}

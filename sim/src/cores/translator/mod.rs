@@ -1,0 +1,109 @@
+//! Runs hot Muon code as host code, which Cranelift makes from it.
+//!
+//! Translated code calls nothing and cannot fault. Wherever it is not sure of an instruction, it
+//! returns with the warp's state exactly as it is before that instruction, and the reference
+//! interpreter takes that one. So faults, and all that is rare, have a single definition.
+
+mod block;
+mod cache;
+mod emit;
+mod float;
+mod integer;
+mod lanes;
+mod memory;
+mod native;
+mod patterns;
+mod plan;
+mod registers;
+mod windows;
+
+use muon::Instruction;
+use uapi::hw::Fault;
+
+use self::block::{Class, Key, MAX_BLOCK};
+use self::cache::Entry;
+pub use self::cache::Translations;
+pub use self::native::Compiler;
+use self::native::{Exit, Frame};
+use super::core::Core;
+use super::decoder::Decoder;
+use super::execute;
+use super::runner::step_effort;
+use crate::mmu::AddressSpace;
+
+/// One warp's turn on a thread.
+pub struct Turn<'a> {
+    pub core: &'a mut Core,
+    pub warp: usize,
+    pub decoder: &'a mut Decoder,
+    pub space: &'a mut AddressSpace,
+    pub compiler: &'a mut Compiler,
+    pub translations: &'a mut Translations,
+    /// Effort that it may still spend.
+    pub left: i64,
+}
+
+impl Turn<'_> {
+    /// Goes on while the warp can, and says what effort is left then.
+    pub fn run(mut self) -> Result<i64, Fault> {
+        let mut frame = Frame::new(self.core, self.warp);
+        let mut is_careful = false;
+        while self.left > 0 && self.core.is_runnable(self.warp) && self.core.rounds_to_nearest() {
+            let warp = &self.core.warps[self.warp];
+            let key = Key { pc: warp.pc, class: Class::of(warp.mask), is_careful };
+            let entry = self.translations.visit(key, self.space, self.compiler);
+            let exit = entry.and_then(|entry| self.enter(entry, key.class, &mut frame));
+            is_careful = matches!(exit, Some(Exit::Refused | Exit::NoWindow));
+            match exit {
+                None => self.interpret_block(key.class)?,
+                Some(Exit::Jump) => {}
+                Some(Exit::Interpret | Exit::Refused) => _ = self.step()?,
+                Some(Exit::NoWindow) => {
+                    self.translations.windows.open(self.space, frame.address);
+                    self.step()?;
+                }
+            }
+        }
+        Ok(self.left)
+    }
+
+    fn enter(&mut self, entry: Entry, class: Class, frame: &mut Frame) -> Option<Exit> {
+        let (region, windows) = self.translations.region(entry)?;
+        let warp = &mut self.core.warps[self.warp];
+        let (mask, budget) = (warp.mask, self.left / class.effort() + 1);
+        frame.prepare(mask, budget);
+        let exit = region.native.run(entry.block, frame, warp, windows, &self.core.cluster.memory)?;
+
+        warp.pc = frame.pc;
+        let done = budget - frame.budget;
+        self.core.count(done as u64, mask.count_ones());
+        self.left -= done * class.effort();
+        if let Some(&(op, mode)) = region.floats.get(frame.float as usize) {
+            // Scalar code leaves its operands in lane 0.
+            let lanes = if class == Class::One { 1 } else { mask };
+            self.core.csrs.flags.defer(op, mode, lanes, &frame.operands);
+        }
+        Some(exit)
+    }
+
+    fn interpret_block(&mut self, class: Class) -> Result<(), Fault> {
+        for _ in 0..MAX_BLOCK {
+            let warp = &self.core.warps[self.warp];
+            if class == Class::Full
+                && let Some(instruction) = execute::peek(self.decoder, self.space, warp.pc)
+            {
+                self.translations.patterns.observe(warp, instruction);
+            }
+            if !block::falls_through(self.step()?.op) {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn step(&mut self) -> Result<Instruction, Fault> {
+        self.left -= step_effort(self.core, self.warp);
+        execute::step(self.core, self.warp, self.decoder, self.space, self.core.own_cycle())
+    }
+}
