@@ -21,7 +21,7 @@ use crate::{console, initramfs};
 
 /// As for `timeout(1)`.
 const TIMED_OUT: u8 = 124;
-/// About twenty times what it takes under emulation.
+/// Several times what Debian's kernel takes under emulation on a slow host.
 const BOOT_LIMIT: Duration = Duration::from_secs(90);
 const POLL_PERIOD: Duration = Duration::from_millis(20);
 const KERNEL_ARGUMENTS: &str = "console=ttyS0 console_msg_format=syslog panic=-1 oops=panic mitigations=off no_timer_check \
@@ -100,10 +100,10 @@ impl Settings {
         let mut streams = Streams::create(&work.join("control"))?;
         let mut qemu = self.qemu_command(&parts, &folder, work);
         let mut devices = Devices::start(&self.devices, &mut qemu, &parts.tools, work)?;
+        let mut boot_limit = Some(BOOT_LIMIT * if parts.kernel.is_debians { 1 } else { 10 });
         self.write_initramfs(parts, &folder, work)?;
 
         let (mut qemu, start) = (Running::start(&mut qemu)?, Instant::now());
-        let mut boot_limit = Some(BOOT_LIMIT);
         let interrupted = loop {
             let has_ended = qemu.0.try_wait()?.is_some();
             match (streams.forward(), signal.load(Ordering::Relaxed)) {

@@ -37,6 +37,8 @@ pub struct Kernel {
     pub(crate) modules: Option<PathBuf>,
     /// The one that came with it.
     pub(crate) busybox: Option<PathBuf>,
+    /// Any other may have checkers that make it ten times slower.
+    pub(crate) is_debians: bool,
     release: String,
     /// Within `toolchain`, if there is one.
     headers: PathBuf,
@@ -63,6 +65,7 @@ impl Kernel {
             modules: Some(root.0.join("usr/lib/modules").join(&release)),
             busybox: Some(root.0.join("usr/bin/busybox")),
             headers: format!("/usr/src/linux-headers-{release}").into(),
+            is_debians: true,
             release,
             toolchain: Some(root),
         })
@@ -75,6 +78,7 @@ impl Kernel {
         Ok(Self {
             image: root.0.join(name).join("bzImage"),
             modules: None,
+            is_debians: false,
             busybox: Some(root.0.join("usr/bin/busybox")),
             release: format!("6.12-debug-{}", fingerprint(root.0.join(name))),
             headers: tree,
@@ -97,6 +101,7 @@ impl Kernel {
             Some(Path::new("/lib/modules").join(&release)).filter(|folder| folder.is_dir());
         Ok(Self {
             image: image.to_owned(),
+            is_debians: false,
             modules: modules.map(Path::to_owned).or(installed),
             busybox: None,
             headers: fs::canonicalize(headers)?,
