@@ -1,5 +1,6 @@
 //! The `npu` command.
 
+mod bench;
 mod cc;
 mod compile;
 mod control;
@@ -62,6 +63,8 @@ enum Command {
     Dump(dump::Arguments),
     /// Test a device layer by layer
     Selftest,
+    /// Measure the costs of dispatches, copies and memory
+    Bench(bench::Arguments),
     /// Compile C kernels or a C program
     Cc(cc::Arguments),
     /// Run a Muon program
@@ -89,6 +92,7 @@ fn main() -> ExitCode {
         Command::Regs => regs::main(&common),
         Command::Dump(arguments) => dump::main(&common, &arguments),
         Command::Selftest => selftest::main(&common),
+        Command::Bench(arguments) => bench::main(&common, &arguments),
         Command::Cc(arguments) => cc::main(&common, arguments),
         Command::Run(arguments) => run::main(&common, &arguments),
         Command::Disasm(arguments) => disasm::main(&common, &arguments),

@@ -12,10 +12,16 @@ generic:
     cpu_features = "+m,+zfinx",
     data_layout = "e-m:e-p:32:32-i64:64-n32-S128",
     iree.encoding.resolver = #iree_cpu.cpu_encoding_resolver<>,
+    link_ukernel_bitcode = false,
     max_stack_allocation_size = 32768 : i64,
     native_vector_size = 16 : i64,
     target_abi = "ilp32",
-    target_triple = "riscv32-unknown-unknown-eabi-elf"}>]>
+    target_triple = "riscv32-unknown-unknown-eabi-elf",
+    ukernels = "mmt4d"}>]>
+  # Matrix products, and convolutions as such products, go to the linker's 16-lane micro-kernel.
+  - --iree-opt-data-tiling
+  - --iree-global-opt-use-im2col-for-convs
+  - --iree-preprocessing-pass-pipeline=builtin.module(iree-preprocessing-convert-conv-to-channels-last)
   # IREE would otherwise compute f64 as f32, in silence.
   - --iree-input-demote-f64-to-f32=false
 

@@ -58,6 +58,7 @@ pub fn link() -> Result<()> {
         File::create(&complete)?;
     }
 
+    println!("cargo::metadata=source={}", source.display());
     println!("cargo::rustc-link-search=native={}", folder.display());
     println!("cargo::rustc-link-lib=static=iree");
     println!("cargo::rustc-link-lib=stdc++");

@@ -43,7 +43,7 @@ impl Device {
     /// | `radiance://` | A kernel device if one exists, otherwise the embedded model |
     /// | `radiance://kmod`, `radiance://kmod/1` | The first kernel device, or `/dev/npu1` |
     /// | `radiance://rpc`, `radiance://rpc?socket=PATH` | The model that `npu sim` serves |
-    /// | `radiance://direct` | A model in this process; takes `clusters`, `cores`, `watchdog_ms` |
+    /// | `radiance://direct` | A model in this process; takes `clusters`, `cores`, `watchdog_ms`, `threads`, `translate` |
     ///
     /// [`Self::uri`] says what `radiance://` chose. A device that exists but cannot be opened is an
     /// error, never a reason to use the model.

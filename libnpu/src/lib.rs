@@ -52,6 +52,7 @@ mod link;
 mod memory;
 mod queue;
 mod ring;
+mod spin;
 mod timeline;
 mod transport;
 mod uri;

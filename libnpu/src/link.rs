@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use memmap2::{MmapMut, MmapRaw};
 
 use crate::error::errno_of;
+use crate::spin::Spin;
 use crate::transport::{self, Transport};
 use crate::uri::Uri;
 use crate::{Capabilities, Error, ErrorKind, Result, lock};
@@ -38,6 +39,7 @@ pub struct Link {
     witness: ForkWitness,
     /// When a poll last asked whether the device is still there.
     probed_at: Mutex<Instant>,
+    pub spin: Spin,
     pub uri: String,
     pub capabilities: Capabilities,
 }
@@ -52,6 +54,7 @@ impl Link {
             transport: Some(transport),
             witness,
             probed_at: Mutex::new(Instant::now()),
+            spin: Spin::new(!matches!(uri, Uri::Kmod(_))),
             uri: uri.to_string(),
             capabilities,
         })

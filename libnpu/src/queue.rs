@@ -17,6 +17,8 @@ use crate::ring::Ring;
 use crate::wait::{Condition, Mode};
 use crate::{BufferOptions, Command, Device, Error, ErrorKind, Point, Result, lock};
 
+const WAIT_FOR_MORE_ROOM: Duration = Duration::from_millis(2);
+
 /// The size of a new queue.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct QueueOptions {
@@ -119,7 +121,7 @@ impl Device {
 impl Queue {
     /// Has the device wait for `waits`, run `commands` and then signal `signals`.
     ///
-    /// This blocks only while the queue is full. The device takes `waits` in order; when it comes
+    /// This blocks only if the queue is full, and at most 2 ms longer than that lasts. The device takes `waits` in order; when it comes
     /// to a failed one, it skips the rest and fails `signals` with the same cause. After an error
     /// nothing has been submitted; a context that has faulted gives that error until it is
     /// restarted.
@@ -143,9 +145,23 @@ impl Queue {
                 self.context.link.probe_occasionally()?;
                 return Err(Error::new(ErrorKind::Timeout, "the queue is full"));
             }
-            self.wait_for_head(needed_head, remaining)?;
+            self.wait_for_room(needed_head, remaining)?;
         }
         Ok(())
+    }
+
+    /// A thread that went on at the first free packet would wait again for each one after it, so
+    /// this gives the device a moment to empty half of the ring.
+    fn wait_for_room(&self, needed_head: u64, timeout: Duration) -> Result<()> {
+        let (ring, start) = (&self.state.ring, Instant::now());
+        let roomy_head = ring.tail().saturating_sub((ring.entries / 2).into()).max(needed_head);
+        match self.wait_for_head(roomy_head, timeout.min(WAIT_FOR_MORE_ROOM)) {
+            Err(error) if error.kind() == ErrorKind::Timeout && timeout > WAIT_FOR_MORE_ROOM => {
+                self.wait_for_head(needed_head, timeout.saturating_sub(start.elapsed()).max(Duration::from_nanos(1)))
+            }
+            Err(_) if ring.head().value() >= needed_head => Ok(()),
+            outcome => outcome,
+        }
     }
 
     /// Submits, or else returns the head at which there will be room.

@@ -14,8 +14,6 @@ use crate::timeline::Timeline;
 use crate::transport::poll_readable;
 use crate::{Device, Error, ErrorKind, Fence, Point, Result};
 
-/// About what a sleep and a wake-up cost.
-const SPIN: Duration = Duration::from_micros(50);
 const NAP: Duration = Duration::from_millis(5);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -65,18 +63,19 @@ impl<'a, T: Iterator<Item = (Timeline<'a>, u64)> + Clone> Condition<'a, T> {
         }
 
         let start = Instant::now();
-        while start.elapsed() < SPIN.min(timeout) {
-            if let Some(index) = self.evaluate()? {
-                return Ok(index);
-            }
-            std::hint::spin_loop();
+        let spin = &self.context.link.spin;
+        if let Some(outcome) = spin.until(start, timeout, || self.evaluate().transpose()) {
+            return outcome;
         }
 
         let (points, flags) = self.request();
         loop {
             let slept = transport.sleep(&points, flags, start.checked_add(timeout));
             match (self.evaluate()?, slept) {
-                (Some(index), _) => return Ok(index),
+                (Some(index), _) => {
+                    spin.has_slept(start.elapsed());
+                    return Ok(index);
+                }
                 (None, Ok(())) => {}
                 (None, Err(Errno::ETIMEDOUT)) => return Err(self.timed_out(timeout)),
                 // So many threads sleep on this context that the rest have to poll.

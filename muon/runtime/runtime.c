@@ -46,5 +46,7 @@
 #include "memory.c"
 #include "start.c"
 
+#include "mmt4d.c"
+
 /* Lets a test tell whether the object was built from these files. */
 const uint32_t muon_source_digest = SOURCE_DIGEST;

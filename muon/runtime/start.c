@@ -17,6 +17,8 @@ struct launch {
 
 #define MAX_WORKGROUPS INT32_MAX
 #define MAX_GRID_DEPTH UINT16_MAX
+/* A grid with no side this long is within both. */
+#define SURELY_SMALL 1024
 
 #define WARP MUON_CSR_(0xcc1)
 #define CORE MUON_CSR_(0xcc2)
@@ -148,31 +150,29 @@ static void spawn_warps(const struct launch *launch, uint32_t total) {
     }
 }
 
-/* With no atomics there is no work queue: each slot of warps takes every n-th workgroup. Slots
- * alternate between clusters and between cores, so that a small grid spreads out too. */
-__attribute__((used)) static void muon_run_groups(const struct launch *launch, uint32_t stack_top) {
-    const struct plan *plan = launch->plan;
-    const uint32_t *grid = launch->indirect_grid ? launch->indirect_grid : launch->grid;
-    uint32_t width = grid[0], height = grid[1], depth = grid[2];
-    if (width == 0 || height == 0 || depth == 0)
-        return;
-    if (depth > MAX_GRID_DEPTH || width > MAX_WORKGROUPS / depth / height)
-        muon_grid_is_too_large();
-    uint32_t total = width * height * depth;
-    if (WARP == 0)
-        spawn_warps(launch, total);
+/* Division is slow, and a small dispatch needs none. The barrier keeps the compiler from noticing
+ * that the general case covers the others. */
+MUON_INLINE_ uint32_t whole_times(uint32_t dividend, uint32_t divisor) {
+    if (dividend < divisor)
+        return 0;
+    __asm__ volatile("" : "+r"(dividend));
+    return dividend / divisor;
+}
 
-    uint32_t warp = WARP * CORES + CORE, place = warp / plan->group_warps;
-    if (place >= plan->groups_per_cluster)
-        return;
-    struct muon_group_ group = {{0}, {width, height, depth}, warp % plan->group_warps, plan->group_warps, place};
+/* With no atomics there is no work queue: each slot of warps takes every n-th workgroup. */
+__attribute__((noinline)) static void muon_run_groups(const struct launch *launch, uint32_t stack_top,
+                                                      const uint32_t *grid, uint32_t place, uint32_t slot) {
+    const struct plan *plan = launch->plan;
+    uint32_t width = grid[0], height = grid[1], depth = grid[2], total = width * height * depth;
+    uint32_t warp = WARP * CORES + CORE - place * plan->group_warps;
+    struct muon_group_ group = {{0}, {width, height, depth}, warp, plan->group_warps, place};
     enter(&group, place * plan->shared_bytes);
 
-    uint32_t slot = place * plan->clusters + CLUSTER, slots = plan->groups_per_cluster * plan->clusters;
-    for (uint32_t index = slot; index < total; index += slots) {
-        group.id[0] = index % width;
-        group.id[1] = index / width % height;
-        group.id[2] = index / width / height;
+    for (uint32_t index = slot; index < total; index += plan->groups_per_cluster * plan->clusters) {
+        uint32_t row = whole_times(index, group.count[0]);
+        group.id[0] = index - row * group.count[0];
+        group.id[2] = whole_times(row, group.count[1]);
+        group.id[1] = row - group.id[2] * group.count[1];
         if (plan->is_iree)
             call_iree(launch, &group, slot, stack_top);
         else
@@ -181,6 +181,27 @@ __attribute__((used)) static void muon_run_groups(const struct launch *launch, u
         if (plan->group_warps > 1)
             muon_barrier();
     }
+}
+
+/* Slots alternate between clusters and between cores, so that a small grid spreads out too. A warp
+ * with no work ends here, before it has touched its stack. */
+__attribute__((used)) static void muon_find_slot(const struct launch *launch, uint32_t stack_top) {
+    const struct plan *plan = launch->plan;
+    const uint32_t *grid = launch->indirect_grid ? launch->indirect_grid : launch->grid;
+    uint32_t width = grid[0], height = grid[1], depth = grid[2], total = width * height * depth;
+    if (width == 0 || height == 0 || depth == 0)
+        return;
+    if ((width | height | depth) >= SURELY_SMALL && (depth > MAX_GRID_DEPTH || width > MAX_WORKGROUPS / depth / height))
+        muon_grid_is_too_large();
+    if (WARP == 0 && (total | plan->group_warps) > 1)
+        spawn_warps(launch, total);
+
+    uint32_t place = WARP * CORES + CORE;
+    if (plan->group_warps > 1 && muon_anchor_())
+        place = whole_times(place, plan->group_warps);
+    uint32_t slot = place * plan->clusters + CLUSTER;
+    if (place < plan->groups_per_cluster && slot < total)
+        muon_run_groups(launch, stack_top, grid, place, slot);
 }
 
 ASSEMBLY(muon_start_warp,
@@ -213,5 +234,5 @@ ASSEMBLY(muon_start_kernel,
          "mul t1, t1, t2\n"
          "add a1, a1, t1\n"
          "mv sp, a1\n"
-         "call muon_run_groups\n"
+         "call muon_find_slot\n"
          SET_LANES(zero));

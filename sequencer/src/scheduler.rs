@@ -162,6 +162,11 @@ impl Sequencer {
         self.step_lingering(hw, self.linger)
     }
 
+    /// The same, but a queue that is stalled asks for doorbells at once.
+    pub fn stop_lingering(&mut self, hw: &mut impl Hardware) {
+        self.step_lingering(hw, 0);
+    }
+
     /// Takes a last look at every queue, and says whether none can run.
     ///
     /// Each gets a new sleep flag, so a host that has rung for the old one in vain will ring again.

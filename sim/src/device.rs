@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::thread::JoinHandle;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use sequencer::{Activity, ContextId, Refused, Sequencer};
 use uapi::hw::*;
@@ -18,6 +18,14 @@ use crate::{Config, ConfigError, Injection};
 
 /// How long a stalled queue is polled before it sleeps: a few times the cost of waking it.
 const LINGER: Duration = Duration::from_micros(200);
+/// A few microseconds of them. A submission that comes during a yield has to wait for its end.
+const POLLS_BEFORE_YIELDING: u32 = 100;
+/// A yield that takes longer than this has run another thread.
+const LONELY_YIELD: Duration = Duration::from_micros(3);
+/// One that takes this long has lost a whole time slice. A thread that sleeps gets the processor
+/// back as soon as it is woken, so for a while the queues sleep instead.
+const COSTLY_YIELD: Duration = Duration::from_micros(500);
+const CROWDED_PERIOD: Duration = Duration::from_millis(100);
 
 pub struct Device {
     pub registers: Arc<Registers>,
@@ -40,6 +48,9 @@ impl Device {
             machine: Machine::new(Gpu::new(config)?, bus.clone(), registers.clone(), copy_engine),
             registers: registers.clone(),
             power: Power::On,
+            polls: 0,
+            shares_processor: false,
+            crowded_until: None,
         };
         let main =
             std::thread::Builder::new().name("npu-device".into()).spawn(|| processor.run())?;
@@ -68,6 +79,10 @@ struct Processor {
     machine: Machine,
     registers: Arc<Registers>,
     power: Power,
+    /// Since there was last work.
+    polls: u32,
+    shares_processor: bool,
+    crowded_until: Option<Instant>,
 }
 
 impl Processor {
@@ -82,10 +97,28 @@ impl Processor {
                 }
                 self.handle(&mail);
             } else if activity == Activity::Polling {
-                // The thread that is about to submit may be waiting for this processor.
-                std::thread::yield_now();
+                self.pause();
+            } else {
+                self.polls = 0;
             }
         }
+    }
+
+    /// Between two looks at queues that have nothing to do.
+    fn pause(&mut self) {
+        self.polls += 1;
+        if self.polls < POLLS_BEFORE_YIELDING && !self.shares_processor {
+            return std::hint::spin_loop();
+        }
+        let start = Instant::now();
+        if self.crowded_until.is_some_and(|end| start < end) {
+            return self.sequencer.stop_lingering(&mut self.machine);
+        }
+        // The thread that is about to submit may be waiting for this processor.
+        std::thread::yield_now();
+        let away = start.elapsed();
+        self.shares_processor = (LONELY_YIELD..COSTLY_YIELD).contains(&away);
+        self.crowded_until = (away >= COSTLY_YIELD).then(|| start + away + CROWDED_PERIOD);
     }
 
     fn step(&mut self) -> Activity {

@@ -5,6 +5,7 @@ mod kernels;
 mod language;
 mod linking;
 mod metadata;
+mod mmt4d;
 mod runtime;
 
 use compile::cc::Job;

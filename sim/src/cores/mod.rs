@@ -147,7 +147,11 @@ impl Gpu {
             return Poll::Pending;
         }
         Poll::Ready(match self.cores.iter().flat_map(Core::live_warps).next() {
-            None => Ok(self.tally()),
+            None => {
+                let tally = self.tally();
+                log::debug!("a dispatch has ended: {tally:?}");
+                Ok(tally)
+            }
             Some((stuck, _)) => Err(stuck.fault(FAULT_DEADLOCK, 0)),
         })
     }

@@ -1,6 +1,7 @@
 //! Finds the hot code of one context, and keeps its translations for as long as they are right.
 
 use std::collections::VecDeque;
+use std::time::Instant;
 
 use muon::chip::INSTRUCTION_BYTES;
 use muon::{FloatOp, Rounding};
@@ -122,7 +123,10 @@ impl Translations {
     #[cold]
     fn translate(&mut self, key: Key, space: &mut AddressSpace, compiler: &mut Compiler) -> Option<Entry> {
         let blocks = self.gather(key, space, compiler.threshold.div_ceil(WARM_RATIO));
+        let start = Instant::now();
         let (native, floats) = compiler.compile(&blocks, &self.patterns)?;
+        let (words, time) = (blocks.iter().map(|block| block.words.len()).sum::<usize>(), start.elapsed());
+        log::debug!("translated {words} instructions in {} us, from {key:x?}", time.as_micros());
         let region = self.regions.len() as u32;
         for (Block { key, .. }, block) in blocks.iter().zip(0..) {
             self.records.entry(*key).or_default().entry = Some(Entry { region, block });

@@ -1,0 +1,6 @@
+# The peer of the device's models: IREE's default flags, for any processor of the host's kind.
+version: 1
+generic:
+  - --iree-hal-target-device=local
+  - --iree-hal-local-target-device-backends=llvm-cpu
+  - --iree-llvmcpu-target-cpu=generic

@@ -1,0 +1,89 @@
+//! How long a wait looks at its fences before it sleeps, learnt from the waits before it.
+
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+/// About what a sleep and a wake-up cost.
+const LONGEST: Duration = Duration::from_micros(50);
+/// A wait that took longer than this would not have been saved by spinning.
+const NEAR_MISS: Duration = Duration::from_micros(200);
+/// How long to look before we suspect that the model's thread needs our processor.
+const BEFORE_YIELDING: Duration = Duration::from_micros(10);
+/// A yield that takes longer than this has run another thread.
+const LONELY_YIELD: Duration = Duration::from_micros(3);
+/// One that takes this long has lost a whole time slice, which a sleeper would have been spared.
+const COSTLY_YIELD: Duration = Duration::from_micros(500);
+const WAITS_WITHOUT_YIELDING: u32 = 1000;
+
+/// Threads may race on these, since they are only hints.
+pub struct Spin {
+    /// The device is a thread on this machine.
+    may_yield: bool,
+    nanoseconds: AtomicU32,
+    shares_processor: AtomicBool,
+    waits_until_yielding: AtomicU32,
+}
+
+impl Spin {
+    pub fn new(may_yield: bool) -> Self {
+        Self {
+            may_yield,
+            nanoseconds: AtomicU32::new(LONGEST.as_nanos() as u32),
+            shares_processor: AtomicBool::new(false),
+            waits_until_yielding: AtomicU32::new(0),
+        }
+    }
+
+    /// Calls `look` until it finds something, or until it is better to sleep.
+    pub fn until<T>(&self, start: Instant, timeout: Duration, mut look: impl FnMut() -> Option<T>) -> Option<T> {
+        let mut limit = Duration::from_nanos(self.nanoseconds.load(Relaxed).into()).min(timeout);
+        let is_crowded = self.waits_until_yielding.fetch_update(Relaxed, Relaxed, |waits| waits.checked_sub(1)).is_ok();
+        let alone_for = if self.shares_processor.load(Relaxed) { Duration::ZERO } else { BEFORE_YIELDING };
+        if is_crowded {
+            limit = limit.min(BEFORE_YIELDING);
+        }
+        loop {
+            let elapsed = start.elapsed();
+            if elapsed >= limit {
+                return None;
+            }
+            if self.may_yield && !is_crowded && elapsed >= alone_for {
+                std::thread::yield_now();
+                let away = start.elapsed() - elapsed;
+                self.shares_processor.store(away > LONELY_YIELD, Relaxed);
+                if away > COSTLY_YIELD {
+                    self.waits_until_yielding.store(WAITS_WITHOUT_YIELDING, Relaxed);
+                }
+            }
+            std::hint::spin_loop();
+            if let Some(found) = look() {
+                return Some(found);
+            }
+        }
+    }
+
+    /// Learns from a wait that had to sleep, and took `total`.
+    pub fn has_slept(&self, total: Duration) {
+        let next = if total < NEAR_MISS { LONGEST.as_nanos() as u32 } else { self.nanoseconds.load(Relaxed) / 2 };
+        // A little stays, so that quick work is never taken for slow because waking was.
+        self.nanoseconds.store(next.max(BEFORE_YIELDING.as_nanos() as u32), Relaxed);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn long_waits_shorten_the_spin_and_a_near_miss_restores_it() {
+        let spin = Spin::new(false);
+        // Whether it looks at all, for a wait that began 30 us ago; the best of many, since this
+        // thread may be held up.
+        let looks = || (0..1000).any(|_| spin.until(Instant::now() - Duration::from_micros(30), Duration::MAX, || Some(())).is_some());
+        assert!(looks());
+        (0..3).for_each(|_| spin.has_slept(Duration::from_millis(5)));
+        assert!(!looks());
+        spin.has_slept(Duration::from_micros(80));
+        assert!(looks());
+    }
+}

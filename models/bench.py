@@ -1,0 +1,146 @@
+"""Measures the emulated device beside its peers, and prints the ratios. It needs a quiet machine."""
+
+import argparse
+import json
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from statistics import median
+
+import peers
+import plot
+from check import MODELS
+from common import run_main, say
+from compiler import compile_model
+from device import Call
+from peers import GUEST, HERE, HOST, ONE_CORE, Place
+
+DIRECT = "radiance://direct"
+KMOD = "radiance://kmod"
+INTERPRETER = "radiance://direct?translate=0&watchdog_ms=0"
+RUNS = 9
+
+
+@dataclass(frozen=True)
+class Row:
+    """The ratio is ours over the peer's, or the other way round if `is_speedup`."""
+
+    name: str
+    unit: str
+    ours: float
+    peer: str = ""
+    theirs: float = 1
+    is_speedup: bool = False
+    least: float | None = None
+    most: float | None = None
+
+    @property
+    def ratio(self) -> float:
+        return self.theirs / self.ours if self.is_speedup else self.ours / self.theirs
+
+    @property
+    def margin(self) -> float | None:
+        """How many times better than its target it is."""
+        if self.most is not None:
+            return self.most / self.ratio if self.ratio else float("inf")
+        return self.ratio / self.least if self.least else None
+
+    def cells(self) -> list[str]:
+        target = f"{self.least:g} or more" if self.least else ""
+        target = f"{self.most:g} or less" if self.most is not None else target
+        verdict = "" if self.margin is None else "met" if self.margin >= 1 else "missed"
+        peer = f"{self.peer}: {self.theirs:.3g} {self.unit}" if self.peer else ""
+        ratio = f"{self.ratio:.3g}{' times as fast' * self.is_speedup}" if self.peer else ""
+        return [self.name, f"{self.ours:.3g} {self.unit}", peer, ratio, target, verdict]
+
+
+def dispatches(place: Place) -> Iterator[Row]:
+    """Only the machine as a whole has targets."""
+    pocl = place.report("npu-opencl")
+    ours = place.report("npu", "bench", "--json", f"--device={DIRECT}")
+    iree = [peers.iree_round_trip(place, uri) * 1e6 for uri in (DIRECT, HOST)]
+    suffix, targets = ("", (20, 5, 3)) if place == HERE else (", one core", (None,) * 3)
+
+    trip = ours["round_trip_median_us"], "PoCL", median(pocl["round_trips"]) * 1e6
+    yield Row(f"Dispatch and wait{suffix}", "us", *trip, True, targets[0])
+    yield Row(f"The same from IREE{suffix}", "us", iree[0], HOST, iree[1], True, targets[1])
+    each = 1e6 / ours["dispatches_per_second"], "PoCL", median(pocl["pipelined"]) * 1e6
+    yield Row(f"Pipelined dispatch{suffix}", "us", *each, True, targets[2])
+    if place != HERE:
+        return
+
+    memory = place.report("npu-peers", "memory")
+    for action, peer in (("copy", "memcpy"), ("fill", "memset")):
+        rate = ours[f"{action}_64_mib_bytes_per_second"] / 1e9
+        theirs = memory[f"{action}_bytes_per_second"] / 1e9
+        yield Row(f"{action.title()} of 64 MiB", "GB/s", rate, peer, theirs, least=0.8)
+    yield Row("Copying beside computing", "times as fast", ours["overlap_speedup"], least=1.5)
+    yield Row("Idle device", "% of a core", ours["idle_share_of_a_core"] * 100, most=1)
+
+
+def _call(name: str, on_host: bool = False) -> Call:
+    target = peers.HOST_TARGET if on_host else None
+    module = compile_model(name + "-host" * on_host, MODELS[name].onnx(), target)
+    return Call(module, MODELS[name].inputs()[0])
+
+
+def models() -> Iterator[Row]:
+    resnet, on_host, minilm = _call("resnet18"), _call("resnet18", on_host=True), _call("minilm")
+    ours, theirs = peers.infer(HERE, DIRECT, resnet, RUNS), peers.infer(HERE, HOST, on_host, RUNS)
+    yield Row("ResNet-18, steady", "s", ours.steady, HOST, theirs.steady, most=2)
+    peaks = ours.peak_bytes / 1e6, HOST, theirs.peak_bytes / 1e6
+    yield Row("ResNet-18, peak memory", "MB", *peaks, most=2)
+    for name, call, least in (("ResNet-18", resnet, 5), ("MiniLM", minilm, 2)):
+        first = [peers.infer(HERE, uri, call, 1).first for uri in (DIRECT, INTERPRETER)]
+        yield Row(f"{name}, first inference", "s", first[0], "interpreter", first[1], True, least)
+    alone = [peers.infer(ONE_CORE, *side, 5).steady for side in ((DIRECT, resnet), (HOST, on_host))]
+    yield Row("ResNet-18, steady, one core", "s", alone[0], HOST, alone[1])
+
+
+def guest() -> Iterator[Row]:
+    ours = GUEST.report("npu", "bench", "--json", f"--device={KMOD}")
+    yield Row("On kmod: system calls", "in 100 jobs", ours["system_calls_per_job"] * 100)
+    for name in ("doorbells", "interrupts"):
+        yield Row(f"On kmod: {name}", "in 100 jobs", ours[f"{name}_per_job"] * 100, most=1)
+    resnet = _call("resnet18")
+    steady = [peers.infer(*side, resnet, RUNS).steady for side in ((GUEST, KMOD), (HERE, DIRECT))]
+    yield Row("On kmod: ResNet-18, steady", "s", steady[0], "direct", steady[1], most=1.3)
+
+
+PARTS: dict[str, Callable[[], Iterator[Row]]] = {
+    "dispatches": lambda: dispatches(HERE),
+    "one-core": lambda: dispatches(ONE_CORE),
+    "models": models,
+    "guest": guest,
+}
+
+
+def main() -> bool:
+    parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"{', '.join(PARTS)}; or else all")
+    parser.add_argument("--json", action="store_true", help="print JSON instead of Markdown")
+    parser.add_argument("--plot", type=Path, metavar="FILE.svg", help="also draw the margins")
+    arguments = parser.parse_args()
+    for part in arguments.parts:
+        if part not in PARTS:
+            parser.error(f"unknown part {part!r}; choose from {', '.join(PARTS)}")
+    if arguments.plot and (arguments.plot.suffix != ".svg" or not arguments.plot.parent.is_dir()):
+        parser.error("--plot needs the name of an .svg file, in a folder that exists")
+
+    rows: list[Row] = []
+    for part in dict.fromkeys(arguments.parts or PARTS):
+        say(f"measuring {part}")
+        rows.extend(PARTS[part]())
+    if arguments.json:
+        print(json.dumps([asdict(row) | {"ratio": row.ratio} for row in rows], indent=2))
+    else:
+        titles = ["Measure", "Emulated device", "Peer", "Ratio", "Target", ""]
+        for cells in (titles, ["---"] * len(titles), *(row.cells() for row in rows)):
+            print(f"| {' | '.join(cells)} |")
+    if arguments.plot:
+        plot.margins({row.name: row.margin for row in rows if row.margin}, arguments.plot)
+    return True
+
+
+if __name__ == "__main__":
+    run_main("bench", main)

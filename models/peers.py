@@ -1,0 +1,86 @@
+"""Runs the programs that scripts/bench takes its figures from. Each prints JSON."""
+
+import json
+import os
+import platform
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import numpy as np
+
+from common import Failure
+from device import VM, Call
+
+BENCH = Path(__file__).resolve().parent.parent / "bench"
+HOST_TARGET = BENCH / "host.yaml"
+HOST = "local-task"
+ROUND_TRIPS = 20_000
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where a program runs: anywhere on this machine, on one of its processors, or in a guest."""
+
+    launcher: tuple[str, ...] = ()
+
+    def report(self, *command: str, folder: str | None = None) -> Any:
+        result = subprocess.run(
+            [*self.launcher, *command],
+            cwd=folder,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            check=False,
+        )
+        if result.returncode != 0:
+            raise Failure(f"{command[0]} ended with status {result.returncode}")
+        return json.loads(result.stdout)
+
+
+HERE = Place()
+ONE_CORE = Place(("taskset", "--cpu-list", str(min(os.sched_getaffinity(0)))))
+GUEST = Place((str(VM), "--"))
+
+
+@dataclass(frozen=True)
+class Inferences:
+    seconds: Sequence[float]
+    peak_bytes: int
+
+    @property
+    def first(self) -> float:
+        return self.seconds[0]
+
+    @property
+    def steady(self) -> float:
+        return median(self.seconds[2:])
+
+
+def infer(place: Place, uri: str, call: Call, runs: int) -> Inferences:
+    with tempfile.TemporaryDirectory(prefix="npu-bench-") as folder:
+        flags = [f"--device={uri}", f"--module={call.module.file}", f"--runs={runs}"]
+        flags.append(f"--entry={call.module.function}")
+        for index, array in enumerate(call.inputs):
+            np.save(Path(folder, f"{index}.npy"), array)
+            flags.append(f"--argument=@{index}.npy")
+        return Inferences(**place.report("npu-peers", *flags, folder=folder))
+
+
+def iree_round_trip(place: Place, uri: str) -> float:
+    """The median, in seconds, of one dispatch through IREE's HAL and the wait for it."""
+    is_host = uri == HOST
+    with tempfile.TemporaryDirectory(prefix="npu-bench-") as folder:
+        target = [f"--target={HOST_TARGET}"] * is_host
+        options = ["--output-dir=.", "--dump-artifacts", "--json", *target]
+        HERE.report("npu", "compile", str(BENCH / "add.mlir"), *options, folder=folder)
+        [executable] = Path(folder, "binaries").iterdir()
+        host_format = f"embedded-elf-{platform.machine().replace('aarch64', 'arm_64')}"
+        flags = [f"--device={uri}", "--module=add.vmfb", f"--runs={ROUND_TRIPS}"]
+        flags.append(f"--executable={executable}")
+        flags.append(f"--executable_format={host_format if is_host else 'radiance-muon-elf'}")
+        seconds: list[float] = place.report("npu-peers", *flags, folder=folder)["seconds"]
+    return median(seconds[ROUND_TRIPS // 10 :])
