@@ -23,7 +23,8 @@ unsafe extern "C" fn iree_hal_register_external_drivers(
     registry: *mut sys::iree_hal_driver_registry_t,
 ) -> sys::iree_status_t {
     // SAFETY: IREE passes a live registry.
-    unsafe { hal_radiance::register(registry) }.map_or_else(Status::into_raw, |()| std::ptr::null_mut())
+    unsafe { hal_radiance::register(registry) }
+        .map_or_else(Status::into_raw, |()| std::ptr::null_mut())
 }
 
 /// The median, in bytes a second.

@@ -58,8 +58,10 @@ pub fn main(common: &Common, arguments: &Arguments) -> Result<ExitCode> {
         common.device.is_none(),
         "`npu sim` is a device, and uses none; choose its socket with --socket"
     );
-    let &Arguments { clusters, cores, watchdog_ms, dma_bits, threads, no_translate, .. } = arguments;
-    let config = Config { clusters, cores, watchdog_ms, dma_bits, threads, translates: !no_translate };
+    let &Arguments { clusters, cores, watchdog_ms, dma_bits, threads, no_translate, .. } =
+        arguments;
+    let config =
+        Config { clusters, cores, watchdog_ms, dma_bits, threads, translates: !no_translate };
     // Each watch of each client takes a descriptor here.
     let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
     setrlimit(Resource::RLIMIT_NOFILE, most, most)?;

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::fmt;
+use std::iter::{Once, once};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -14,6 +15,7 @@ use crate::encoder::{Destination, Encoder, Resource, SCRATCH_BYTES};
 use crate::error::check_limit;
 use crate::memory::Storage;
 use crate::ring::Ring;
+use crate::timeline::Timeline;
 use crate::wait::{Condition, Mode};
 use crate::{BufferOptions, Command, Device, Error, ErrorKind, Point, Result, lock};
 
@@ -155,13 +157,12 @@ impl Queue {
     fn wait_for_room(&self, needed_head: u64, timeout: Duration) -> Result<()> {
         let (ring, start) = (&self.state.ring, Instant::now());
         let roomy_head = ring.tail().saturating_sub((ring.entries / 2).into()).max(needed_head);
-        match self.wait_for_head(roomy_head, timeout.min(WAIT_FOR_MORE_ROOM)) {
-            Err(error) if error.kind() == ErrorKind::Timeout && timeout > WAIT_FOR_MORE_ROOM => {
-                self.wait_for_head(needed_head, timeout.saturating_sub(start.elapsed()).max(Duration::from_nanos(1)))
-            }
-            Err(_) if ring.head().value() >= needed_head => Ok(()),
-            outcome => outcome,
+        // The wait that follows finds any error again, and says more about a timeout.
+        let _ = self.wait_for_head(roomy_head, WAIT_FOR_MORE_ROOM.min(timeout / 2));
+        if ring.head().value() >= needed_head {
+            return Ok(());
         }
+        self.condition(needed_head).wait_since(start, timeout).map(drop)
     }
 
     /// Submits, or else returns the head at which there will be room.
@@ -208,8 +209,12 @@ impl Queue {
     }
 
     fn wait_for_head(&self, head: u64, timeout: Duration) -> Result<()> {
-        let targets = std::iter::once((self.state.ring.head(), head));
-        Condition { context: &self.context, targets, mode: Mode::All }.wait(timeout).map(drop)
+        self.condition(head).wait(timeout).map(drop)
+    }
+
+    fn condition(&self, head: u64) -> Condition<'_, Once<(Timeline<'_>, u64)>> {
+        let targets = once((self.state.ring.head(), head));
+        Condition { context: &self.context, targets, mode: Mode::All }
     }
 
     fn check_fault(&self) -> Result<()> {

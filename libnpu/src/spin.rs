@@ -35,10 +35,19 @@ impl Spin {
     }
 
     /// Calls `look` until it finds something, or until it is better to sleep.
-    pub fn until<T>(&self, start: Instant, timeout: Duration, mut look: impl FnMut() -> Option<T>) -> Option<T> {
+    pub fn until<T>(
+        &self,
+        start: Instant,
+        timeout: Duration,
+        mut look: impl FnMut() -> Option<T>,
+    ) -> Option<T> {
         let mut limit = Duration::from_nanos(self.nanoseconds.load(Relaxed).into()).min(timeout);
-        let is_crowded = self.waits_until_yielding.fetch_update(Relaxed, Relaxed, |waits| waits.checked_sub(1)).is_ok();
-        let alone_for = if self.shares_processor.load(Relaxed) { Duration::ZERO } else { BEFORE_YIELDING };
+        let is_crowded = self
+            .waits_until_yielding
+            .fetch_update(Relaxed, Relaxed, |waits| waits.checked_sub(1))
+            .is_ok();
+        let alone_for =
+            if self.shares_processor.load(Relaxed) { Duration::ZERO } else { BEFORE_YIELDING };
         if is_crowded {
             limit = limit.min(BEFORE_YIELDING);
         }
@@ -64,7 +73,11 @@ impl Spin {
 
     /// Learns from a wait that had to sleep, and took `total`.
     pub fn has_slept(&self, total: Duration) {
-        let next = if total < NEAR_MISS { LONGEST.as_nanos() as u32 } else { self.nanoseconds.load(Relaxed) / 2 };
+        let next = if total < NEAR_MISS {
+            LONGEST.as_nanos() as u32
+        } else {
+            self.nanoseconds.load(Relaxed) / 2
+        };
         // A little stays, so that quick work is never taken for slow because waking was.
         self.nanoseconds.store(next.max(BEFORE_YIELDING.as_nanos() as u32), Relaxed);
     }
@@ -79,7 +92,12 @@ mod tests {
         let spin = Spin::new(false);
         // Whether it looks at all, for a wait that began 30 us ago; the best of many, since this
         // thread may be held up.
-        let looks = || (0..1000).any(|_| spin.until(Instant::now() - Duration::from_micros(30), Duration::MAX, || Some(())).is_some());
+        let looks = || {
+            (0..1000).any(|_| {
+                spin.until(Instant::now() - Duration::from_micros(30), Duration::MAX, || Some(()))
+                    .is_some()
+            })
+        };
         assert!(looks());
         (0..3).for_each(|_| spin.has_slept(Duration::from_millis(5)));
         assert!(!looks());

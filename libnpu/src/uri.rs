@@ -132,7 +132,10 @@ mod tests {
             ("radiance://rpc", Uri::Rpc(None)),
             ("radiance://rpc?socket=/a%20b/%26%25", Uri::Rpc(Some("/a b/&%".into()))),
             ("radiance://direct", Uri::Direct([None; 5])),
-            ("radiance://direct?clusters=2&watchdog_ms=0", Uri::Direct([Some(2), None, Some(0), None, None])),
+            (
+                "radiance://direct?clusters=2&watchdog_ms=0",
+                Uri::Direct([Some(2), None, Some(0), None, None]),
+            ),
         ] {
             assert_eq!(Uri::parse(text).unwrap(), uri);
             assert_eq!(uri.to_string(), text);

@@ -53,7 +53,7 @@ impl<'a, T: Iterator<Item = (Timeline<'a>, u64)> + Clone> Condition<'a, T> {
     }
 
     pub fn wait(&self, timeout: Duration) -> Result<usize> {
-        let transport = self.context.link.transport()?;
+        self.context.link.check()?;
         if let Some(index) = self.evaluate()? {
             return Ok(index);
         }
@@ -61,9 +61,12 @@ impl<'a, T: Iterator<Item = (Timeline<'a>, u64)> + Clone> Condition<'a, T> {
             self.context.link.probe_occasionally()?;
             return Err(Error::new(ErrorKind::Timeout, "the work is not done yet"));
         }
+        self.wait_since(Instant::now(), timeout)
+    }
 
-        let start = Instant::now();
-        let spin = &self.context.link.spin;
+    /// For a `timeout` that began at `start`.
+    pub fn wait_since(&self, start: Instant, timeout: Duration) -> Result<usize> {
+        let (transport, spin) = (self.context.link.transport()?, &self.context.link.spin);
         if let Some(outcome) = spin.until(start, timeout, || self.evaluate().transpose()) {
             return outcome;
         }

@@ -26,7 +26,14 @@ pub struct Config {
 
 impl Default for Config {
     fn default() -> Self {
-        Self { clusters: 1, cores: 2, watchdog_ms: 10_000, dma_bits: 64, threads: 0, translates: true }
+        Self {
+            clusters: 1,
+            cores: 2,
+            watchdog_ms: 10_000,
+            dma_bits: 64,
+            threads: 0,
+            translates: true,
+        }
     }
 }
 

@@ -69,7 +69,8 @@ impl Plan {
                 Source::Pattern(pattern) => {
                     let target = space.prefix(at(transfer.target), most, Access::Write)?;
                     let size = target.size();
-                    self.fills.push((target, pattern.rotate_right(8 * (done % PATTERN_BYTES) as u32)));
+                    self.fills
+                        .push((target, pattern.rotate_right(8 * (done % PATTERN_BYTES) as u32)));
                     size
                 }
                 Source::Address(source) => {

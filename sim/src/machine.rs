@@ -9,13 +9,13 @@ use std::time::Instant;
 use sequencer::{AccessError, ContextId, Launch, Position, Tally, Transfer};
 use uapi::hw::{ContextDescriptor, FAULT_NONE, Fault, JOB_RUNNING, JOB_SERIAL_SHIFT};
 
+use crate::Injection;
 use crate::bus::Bus;
 use crate::copy_engine::CopyEngine;
 use crate::cores::Gpu;
 use crate::mmu::{Access, AddressSpace};
 use crate::region::Span;
 use crate::registers::{CONTEXTS, Registers};
-use crate::Injection;
 
 /// Indices in [`Registers::jobs`].
 const CORES: usize = 0;

@@ -118,7 +118,8 @@ impl AddressSpace {
     /// Makes the next write to the page of `address` start a generation. Says whether that is news.
     pub fn watch(&mut self, address: u64) -> bool {
         let number = address >> PAGE_SHIFT;
-        if let Some(page) = self.tlb[tlb_index(number)].as_mut().filter(|page| page.number == number)
+        if let Some(page) =
+            self.tlb[tlb_index(number)].as_mut().filter(|page| page.number == number)
             && std::mem::replace(&mut page.is_watched, true)
         {
             return false;
@@ -137,7 +138,12 @@ impl AddressSpace {
     }
 
     /// As much of the start of a range as is one piece of host memory.
-    pub fn prefix(&mut self, address: u64, size: usize, access: Access) -> Result<Span, AccessError> {
+    pub fn prefix(
+        &mut self,
+        address: u64,
+        size: usize,
+        access: Access,
+    ) -> Result<Span, AccessError> {
         let offset = address as usize % PAGE;
         if size <= PAGE - offset {
             return self.span(address, size, access);
@@ -194,7 +200,11 @@ fn tlb_index(number: u64) -> usize {
 }
 
 #[inline]
-fn permit(found: Option<&mut Pages>, address: u64, access: Access) -> Result<&mut Pages, AccessError> {
+fn permit(
+    found: Option<&mut Pages>,
+    address: u64,
+    access: Access,
+) -> Result<&mut Pages, AccessError> {
     match found {
         None => Err(access.unmapped(address)),
         Some(pages) if pages.allows(access) => Ok(pages),

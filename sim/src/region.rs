@@ -3,7 +3,7 @@
 //!
 //! A client or a guest can write this memory at any time, so it never becomes a Rust slice.
 
-use std::ffi::c_void;
+use std::ffi::{c_int, c_void};
 use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64, Ordering};
@@ -96,6 +96,7 @@ unsafe fn move_bytes(target: *mut u8, source: *const u8, size: usize) {
     unsafe { (&raw const MEMMOVE).read_volatile()(target.cast(), source.cast(), size) };
 }
 
+type Memcmp = unsafe extern "C" fn(*const c_void, *const c_void, usize) -> c_int;
 type Memmove = unsafe extern "C" fn(*mut c_void, *const c_void, usize) -> *mut c_void;
 
 #[inline]
@@ -184,6 +185,19 @@ impl Span {
         // SAFETY: both ranges are in bounds and mapped, and the target is writable.
         unsafe { move_bytes(target.as_ptr(), source.start.as_ptr(), source.size) };
         Some(())
+    }
+
+    /// Whether these are the bytes at `offset`.
+    #[inline]
+    pub fn holds(&self, offset: usize, bytes: &[u8]) -> Option<bool> {
+        static MEMCMP: Memcmp = nix::libc::memcmp;
+        let start = self.at(offset, bytes.len())?.as_ptr().cast();
+        // SAFETY: both ranges are valid, and as in `move_bytes` the compiler can assume nothing.
+        Some(
+            unsafe {
+                (&raw const MEMCMP).read_volatile()(start, bytes.as_ptr().cast(), bytes.len())
+            } == 0,
+        )
     }
 
     /// Sets every byte.

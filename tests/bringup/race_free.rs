@@ -1,6 +1,8 @@
 //! A race-free dispatch may run by a quicker route, which must give what lockstep gives.
 
-use libnpu::{Command, Dispatch, Fault};
+use std::time::Duration;
+
+use libnpu::{Command, Counters, Dispatch, Executable, Fault, FaultKind};
 use muon::{Image, Instruction, Note, Op, assemble};
 use npu_tests::*;
 use proptest::prelude::*;
@@ -10,6 +12,15 @@ const BODY_WORDS: usize = 48;
 /// The body works on x8 to x15, and x16 points to the state.
 const REGISTERS: std::ops::Range<u8> = 8..16;
 const STATE_WORDS: usize = 32;
+
+fn race_free() -> Note {
+    Note { isa: "muon".into(), race_free: true, constants: 0, pointers: vec![], exports: vec![] }
+}
+
+fn load(rig: &Rig, source: &str) -> Executable {
+    let image = Image { note: Some(race_free()), ..assemble(source).unwrap() };
+    rig.load(&image.to_elf().unwrap()).unwrap()
+}
 
 /// Loads the registers and `frm` from the state, runs the body, and stores them with the flags.
 fn frame() -> Image {
@@ -73,14 +84,7 @@ fn value() -> impl Strategy<Value = u32> {
 
 #[test]
 fn random_programs_give_the_same_state_and_the_same_faults() {
-    let note = Note {
-        isa: "muon".into(),
-        race_free: true,
-        constants: 0,
-        pointers: vec![],
-        exports: vec![],
-    };
-    let sides = [None, Some(note)].map(|note| {
+    let sides = [None, Some(race_free())].map(|note| {
         let (rig, image) = (Rig::open(), Image { note, ..frame() });
         let program = rig.load(&image.to_elf().unwrap()).unwrap();
         let body = image.symbols.all().iter().find(|symbol| symbol.name == "body").unwrap();
@@ -122,4 +126,71 @@ fn random_programs_give_the_same_state_and_the_same_faults() {
         Ok(())
     });
     outcome.unwrap();
+}
+
+#[test]
+fn a_hot_loop_is_counted_exactly_and_faults_at_the_end_of_its_buffer() {
+    let rig = Rig::open();
+    let program = load(
+        &rig,
+        "lw t1, 0(a0); lw t2, 4(a0)
+         loop: addi t2, t2, -1; guilty: sw t2, 0(t1); addi t1, t1, 4; bnez t2, loop; tmc zero",
+    );
+    // A buffer this large has an unmapped page behind it.
+    let (memory, counters) =
+        (rig.allocate(1 << 20).unwrap(), rig.allocate(Counters::SIZE).unwrap());
+    let run = |words: u32| {
+        let arguments = [(&memory).into(), words.into()];
+        rig.run(&[
+            Command::dispatch(Dispatch::new(&program).arguments(&arguments)),
+            Command::sample(&counters),
+        ])
+    };
+    run(1 << 18).unwrap();
+    let (geometry, counted) = (rig.capabilities().geometry, Counters::read(&counters).unwrap());
+    let expected = u64::from(geometry.clusters * geometry.cores) * (3 + (4 << 18));
+    assert_eq!(counted.warp_instructions(), Some(expected));
+    assert_eq!(counted.lane_instructions(), Some(16 * expected));
+
+    let fault = run(1 << 19).unwrap_err().fault().cloned().unwrap();
+    assert_eq!(fault.kind, FaultKind::BadWrite(memory.address() + (1 << 20)));
+    assert_eq!(fault.location.unwrap().symbol.as_deref(), Some("guilty"));
+}
+
+#[test]
+fn the_watchdog_ends_a_hot_loop() {
+    let rig = Rig::open();
+    let program = load(&rig, "nop; spin: j spin");
+    let dispatch = Dispatch::new(&program).timeout(Duration::from_millis(100));
+    let error = rig.run(&[Command::dispatch(dispatch)]).unwrap_err();
+    assert!(
+        error.to_string().contains("<spin>") && error.to_string().contains("100 ms"),
+        "{error}"
+    );
+}
+
+#[test]
+fn the_rounding_mode_of_the_thread_that_opens_a_device_does_not_reach_it() {
+    unsafe extern "C" {
+        safe fn fegetround() -> i32;
+        fn fesetround(mode: i32) -> i32;
+    }
+    let open = || {
+        // `FE_UPWARD`, on whichever of x86-64, arm64 and RISC-V this is.
+        // SAFETY: nothing that this thread computes depends on the mode.
+        assert!(
+            [0x800, 0x40_0000, 3]
+                .iter()
+                .any(|&mode| unsafe { fesetround(mode) } == 0 && fegetround() == mode)
+        );
+        Rig::open()
+    };
+    let rig = std::thread::spawn(open).join().unwrap();
+    // 1 plus 2^-30 is 1, unless it is rounded up.
+    let program = load(
+        &rig,
+        "li t0, 0x3f800000; mv t3, t0; li t1, 0x30800000; li t2, 100000
+         loop: fadd.s t0, t0, t1; addi t2, t2, -1; bnez t2, loop; sub t0, t0, t3; tohost t0",
+    );
+    rig.run(&[Command::dispatch(Dispatch::new(&program))]).unwrap();
 }

@@ -73,19 +73,31 @@ fn encode(numbers: &[i32], element: Element) -> Vec<u8> {
 fn every_type_and_tile_gives_the_product() {
     let (rig, mut random) = (Rig::open(), Random::new(4));
     let executable = rig.load(&build(CALLER, "")).unwrap();
-    let shapes = [[5, 8, 8, 4], [1, 4, 8, 4], [3, 2, 8, 4], [2, 1, 8, 4], [0, 8, 8, 4], [2, 3, 8, 4], [3, 2, 3, 2]];
+    let shapes = [
+        [5, 8, 8, 4],
+        [1, 4, 8, 4],
+        [3, 2, 8, 4],
+        [2, 1, 8, 4],
+        [0, 8, 8, 4],
+        [2, 3, 8, 4],
+        [3, 2, 3, 2],
+    ];
     for (types, code) in TYPES.into_iter().zip(1..) {
-        for ([steps, rows, columns, depth], accumulates) in shapes.into_iter().flat_map(|shape| [(shape, true), (shape, false)]) {
+        for ([steps, rows, columns, depth], accumulates) in
+            shapes.into_iter().flat_map(|shape| [(shape, true), (shape, false)])
+        {
             // The slow route needs no more than one workgroup to show its faults.
             let groups = if matches!(code, 1 | 2 | 5 | 7) { GROUPS } else { 1 };
             let lhs = numbers(2 * groups * steps * rows * depth, types[0], &mut random);
             let rhs = numbers(ACROSS * steps * columns * depth, types[1], &mut random);
             let elements = 2 * groups * ACROSS * rows * columns;
             let mut out = numbers(elements + 16, types[2], &mut random);
-            let buffers = [(&lhs, 0), (&rhs, 1), (&out, 2)].map(|(numbers, index)| rig.buffer(&encode(numbers, types[index])));
+            let buffers = [(&lhs, 0), (&rhs, 1), (&out, 2)]
+                .map(|(numbers, index)| rig.buffer(&encode(numbers, types[index])));
 
             for (index, sum) in out[2..][..elements].iter_mut().enumerate() {
-                let (tile, row, column) = (index / (rows * columns), index / columns % rows, index % columns);
+                let (tile, row, column) =
+                    (index / (rows * columns), index / columns % rows, index % columns);
                 let product = |term: usize| {
                     let (step, k) = (term / depth, term % depth);
                     lhs[2 + ((tile / ACROSS * steps + step) * rows + row) * depth + k]
@@ -94,7 +106,8 @@ fn every_type_and_tile_gives_the_product() {
                 *sum = *sum * i32::from(accumulates) + (0..steps * depth).map(product).sum::<i32>();
             }
             let flags = code | ROUNDS_ONCE | if accumulates { ACCUMULATES } else { 0 };
-            let shape = [ACROSS, steps, rows, columns, depth, flags as usize].map(|word| word as u32);
+            let shape =
+                [ACROSS, steps, rows, columns, depth, flags as usize].map(|word| word as u32);
             let shape = word_buffer(&rig, &shape);
             let arguments = [&buffers[0], &buffers[1], &buffers[2], &shape].map(Into::into);
             launch(&rig, &executable, "multiply", [groups as u32, 1, 1], &arguments).unwrap();
@@ -110,13 +123,19 @@ fn every_type_and_tile_gives_the_product() {
 fn the_usual_tile_keeps_all_lanes_busy_and_an_unknown_type_faults() {
     let rig = Rig::open();
     let executable = rig.load(&build(CALLER, "")).unwrap();
-    let (memory, counters) = (rig.allocate(1 << 20).unwrap(), rig.allocate(Counters::SIZE).unwrap());
-    let (kernel, shape) = (executable.kernel("multiply").unwrap(), word_buffer(&rig, &[1, 500, 8, 8, 4, 1]));
+    let (memory, counters) =
+        (rig.allocate(1 << 20).unwrap(), rig.allocate(Counters::SIZE).unwrap());
+    let (kernel, shape) =
+        (executable.kernel("multiply").unwrap(), word_buffer(&rig, &[1, 500, 8, 8, 4, 1]));
     let arguments = [&memory, &memory, &memory, &shape].map(Into::into);
-    let commands = [Command::dispatch(Dispatch::kernel(&kernel, [1, 1, 1]).arguments(&arguments)), Command::sample(&counters)];
+    let commands = [
+        Command::dispatch(Dispatch::kernel(&kernel, [1, 1, 1]).arguments(&arguments)),
+        Command::sample(&counters),
+    ];
     rig.run(&commands).unwrap();
     let counters = Counters::read(&counters).unwrap();
-    let (warp, lane) = (counters.warp_instructions().unwrap(), counters.lane_instructions().unwrap());
+    let (warp, lane) =
+        (counters.warp_instructions().unwrap(), counters.lane_instructions().unwrap());
     let products = 2 * 500 * 8 * 8 * 4;
     assert!(lane > 15 * warp && products > 8 * warp, "{warp} and {lane} instructions");
 

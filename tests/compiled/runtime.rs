@@ -8,7 +8,8 @@ use compile::cc::{TARGET_FLAGS, find_clang};
 /// With `NPU_REBUILD_RUNTIME` set, this replaces the object. The first source includes the others.
 fn check(folder: &str, sources: &[&str], flags: &[&str]) {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(folder);
-    let text: Vec<_> = sources.iter().flat_map(|name| std::fs::read(folder.join(name)).unwrap()).collect();
+    let text: Vec<_> =
+        sources.iter().flat_map(|name| std::fs::read(folder.join(name)).unwrap()).collect();
     let digest = crc32fast::hash(&text);
 
     let committed = folder.join(sources[0]).with_extension("o");
@@ -28,12 +29,26 @@ fn check(folder: &str, sources: &[&str], flags: &[&str]) {
 
 #[test]
 fn the_runtime_is_built_from_its_sources_with_no_warning() {
-    check("muon/runtime", &["runtime.c", "muon.h", "float.c", "integer.c", "math.c", "memory.c", "mmt4d.c", "start.c"], &[]);
+    check(
+        "muon/runtime",
+        &[
+            "runtime.c",
+            "muon.h",
+            "float.c",
+            "integer.c",
+            "math.c",
+            "memory.c",
+            "mmt4d.c",
+            "start.c",
+        ],
+        &[],
+    );
 }
 
 #[test]
 fn so_are_the_kernels_of_the_benchmark() {
     // The linker needs debug information, which must name no folder of this machine.
-    let flags = ["-I../../../muon/runtime", "-g", "-fdebug-compilation-dir=.", "-fdebug-prefix-map=/=./"];
+    let flags =
+        ["-I../../../muon/runtime", "-g", "-fdebug-compilation-dir=.", "-fdebug-prefix-map=/=./"];
     check("cli/src/bench", &["kernels.c", "../../../muon/runtime/muon.h"], &flags);
 }

@@ -8,6 +8,7 @@ use muon::chip::LANES;
 use nix::time::{ClockId, clock_gettime};
 use uapi::hw::REG_COUNT_DOORBELLS;
 
+use super::memory::two_buffers;
 use super::{Bench, Figure, TIMEOUT, Unit, system_calls};
 
 /// Jobs between waits.
@@ -18,24 +19,44 @@ const LONG: Duration = Duration::from_millis(50);
 const COPY_BYTES: usize = 16 << 20;
 
 /// Gives `measure` a job that adds two vectors in one workgroup, and checks the sum afterwards.
-fn with_small_job<T>(bench: &mut Bench, measure: impl FnOnce(&mut Bench, &[Command]) -> Result<T>) -> Result<T> {
+fn with_small_job<T>(
+    bench: &mut Bench,
+    measure: impl FnOnce(&mut Bench, &[Command]) -> Result<T>,
+) -> Result<T> {
     let vector = |value: f32| -> Result<Buffer> {
         let buffer = bench.device.allocate(WARP_BYTES)?;
         buffer.write(0, &value.to_le_bytes().repeat(LANES))?;
         Ok(buffer)
     };
-    let (kernel, buffers) = (bench.kernels.kernel("add")?, [vector(1.0)?, vector(2.0)?, vector(0.0)?]);
+    let (kernel, buffers) =
+        (bench.kernels.kernel("add")?, [vector(1.0)?, vector(2.0)?, vector(0.0)?]);
     let arguments = buffers.each_ref().map(Argument::from);
-    let measured = measure(bench, &[Command::dispatch(Dispatch::kernel(&kernel, [1, 1, 1]).arguments(&arguments))])?;
-    ensure!(buffers[2].to_vec()? == 3.0_f32.to_le_bytes().repeat(LANES), "the device has added wrongly; run npu selftest");
+    let measured = measure(
+        bench,
+        &[Command::dispatch(Dispatch::kernel(&kernel, [1, 1, 1]).arguments(&arguments))],
+    )?;
+    ensure!(
+        buffers[2].to_vec()? == 3.0_f32.to_le_bytes().repeat(LANES),
+        "the device has added wrongly; run npu selftest"
+    );
     Ok(measured)
 }
 
 pub fn round_trip(bench: &mut Bench) -> Result<Vec<Figure>> {
     let samples = with_small_job(bench, |bench, job| bench.sample(|bench| bench.run(job)))?;
     Ok(vec![
-        Figure::new("round_trip_median_us", "dispatch and wait, median", Unit::Microseconds, samples.median() * 1e6),
-        Figure::new("round_trip_p99_us", "dispatch and wait, 99th percentile", Unit::Microseconds, samples.percentile(99) * 1e6),
+        Figure::new(
+            "round_trip_median_us",
+            "dispatch and wait, median",
+            Unit::Microseconds,
+            samples.median() * 1e6,
+        ),
+        Figure::new(
+            "round_trip_p99_us",
+            "dispatch and wait, 99th percentile",
+            Unit::Microseconds,
+            samples.percentile(99) * 1e6,
+        ),
     ])
 }
 
@@ -54,24 +75,44 @@ pub fn pipelined(bench: &mut Bench) -> Result<Vec<Figure>> {
         let samples = bench.sample(burst)?;
         let after = counts(bench)?;
         let jobs = (after.0 - before.0) as f64;
-        let doorbells = after.1.zip(before.1).map(|(after, before)| f64::from(after.wrapping_sub(before)) / jobs);
-        let calls = system_calls::count(|| burst(bench))?.map(|calls| calls as f64 / f64::from(BURST));
+        let doorbells = after
+            .1
+            .zip(before.1)
+            .map(|(after, before)| f64::from(after.wrapping_sub(before)) / jobs);
+        let calls =
+            system_calls::count(|| burst(bench))?.map(|calls| calls as f64 / f64::from(BURST));
         Ok(vec![
-            Figure::new("dispatches_per_second", "pipelined dispatches", Unit::PerSecond, f64::from(BURST) / samples.median()),
+            Figure::new(
+                "dispatches_per_second",
+                "pipelined dispatches",
+                Unit::PerSecond,
+                f64::from(BURST) / samples.median(),
+            ),
             Figure::new("system_calls_per_job", "  system calls", Unit::PerJob, calls),
             Figure::new("doorbells_per_job", "  doorbells", Unit::PerJob, doorbells),
-            Figure::new("interrupts_per_job", "  interrupts", Unit::PerJob, (after.2 - before.2) as f64 / jobs),
+            Figure::new(
+                "interrupts_per_job",
+                "  interrupts",
+                Unit::PerJob,
+                (after.2 - before.2) as f64 / jobs,
+            ),
         ])
     })
 }
 
 /// Gives `measure` a job of that many workgroups that takes about [`LONG`].
-fn with_long_job<T>(bench: &mut Bench, groups: u32, measure: impl FnOnce(&mut Bench, Command) -> Result<T>) -> Result<T> {
-    let (kernel, values) = (bench.kernels.kernel("churn")?, bench.device.allocate(groups as usize * WARP_BYTES)?);
+fn with_long_job<T>(
+    bench: &mut Bench,
+    groups: u32,
+    measure: impl FnOnce(&mut Bench, Command) -> Result<T>,
+) -> Result<T> {
+    let (kernel, values) =
+        (bench.kernels.kernel("churn")?, bench.device.allocate(groups as usize * WARP_BYTES)?);
     let mut rounds = 256_u32;
     loop {
         let arguments = [(&values).into(), rounds.into()];
-        let job = Command::dispatch(Dispatch::kernel(&kernel, [groups, 1, 1]).arguments(&arguments));
+        let job =
+            Command::dispatch(Dispatch::kernel(&kernel, [groups, 1, 1]).arguments(&arguments));
         let start = Instant::now();
         bench.run(&[job])?;
         match rounds.checked_mul(2) {
@@ -84,25 +125,38 @@ fn with_long_job<T>(bench: &mut Bench, groups: u32, measure: impl FnOnce(&mut Be
 pub fn long_kernel(bench: &mut Bench) -> Result<Vec<Figure>> {
     let warps = (bench.device.capabilities().geometry.total_lanes() / LANES as u64) as u32;
     let rate = with_long_job(bench, warps, |bench, job| {
-        let counters = [bench.device.allocate(Counters::SIZE)?, bench.device.allocate(Counters::SIZE)?];
+        let counters =
+            [bench.device.allocate(Counters::SIZE)?, bench.device.allocate(Counters::SIZE)?];
         let commands = [Command::sample(&counters[0]), job, Command::sample(&counters[1])];
         let seconds = bench.sample(|bench| bench.run(&commands))?.median();
         let [before, after] = [Counters::read(&counters[0])?, Counters::read(&counters[1])?];
-        Ok(after.warp_instructions().zip(before.warp_instructions()).map(|(after, before)| (after - before) as f64 / seconds))
+        Ok(after
+            .warp_instructions()
+            .zip(before.warp_instructions())
+            .map(|(after, before)| (after - before) as f64 / seconds))
     })?;
-    Ok(vec![Figure::new("warp_instructions_per_second", "16-lane instructions, all cores", Unit::PerSecond, rate)])
+    Ok(vec![Figure::new(
+        "warp_instructions_per_second",
+        "16-lane instructions, all cores",
+        Unit::PerSecond,
+        rate,
+    )])
 }
 
 /// One workgroup, and so one core, beside copies that take as long by themselves.
 pub fn beside_copies(bench: &mut Bench) -> Result<Vec<Figure>> {
-    let (source, target) = (bench.device.allocate(COPY_BYTES)?, bench.device.allocate(COPY_BYTES)?);
+    let report = |speedup: Option<f64>| {
+        vec![Figure::new("overlap_speedup", "copying beside computing", Unit::Times, speedup)]
+    };
+    let Some((source, target)) = two_buffers(bench, COPY_BYTES)? else { return Ok(report(None)) };
     let (other, copy) = (bench.device.create_queue()?, Command::copy(&source, &target));
     bench.run(&[Command::fill(&source, &[1])])?;
     let speedup = with_long_job(bench, 1, |bench, job| {
         let computing = bench.sample(|bench| bench.run(&[job]))?.median();
         let copying = bench.sample(|bench| bench.run(&[copy]))?.median();
         let copies = vec![copy; ((computing / copying).round() as usize).clamp(1, 500)];
-        let in_turn = bench.sample(|bench| bench.submit(&copies).and_then(|()| bench.run(&[job])))?;
+        let in_turn =
+            bench.sample(|bench| bench.submit(&copies).and_then(|()| bench.run(&[job])))?;
         let at_once = bench.sample(|bench| {
             bench.submit(&[job])?;
             other.submit_within(&[], &copies, &[], TIMEOUT)?;
@@ -111,7 +165,7 @@ pub fn beside_copies(bench: &mut Bench) -> Result<Vec<Figure>> {
         })?;
         Ok(in_turn.median() / at_once.median())
     })?;
-    Ok(vec![Figure::new("overlap_speedup", "copying beside computing", Unit::Times, speedup)])
+    Ok(report(Some(speedup)))
 }
 
 /// Counts this process alone, which includes the model only on `direct`.

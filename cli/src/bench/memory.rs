@@ -1,7 +1,7 @@
 //! What it costs to have memory, and to move it.
 
 use anyhow::{Context, Result, ensure};
-use libnpu::{BufferOptions, Command, ErrorKind, HostMemory};
+use libnpu::{Buffer, BufferOptions, Command, ErrorKind, HostMemory};
 
 use super::{Bench, Figure, Unit};
 use crate::output;
@@ -25,18 +25,25 @@ fn unless_too_much<T>(outcome: libnpu::Result<T>) -> Result<Option<T>> {
     }
 }
 
+pub fn two_buffers(bench: &Bench, size: usize) -> Result<Option<(Buffer, Buffer)>> {
+    let allocate = || unless_too_much(bench.device.allocate(size));
+    Ok(allocate()?.zip(allocate()?))
+}
+
 /// Each is submitted and awaited by itself, so the small ones show the latency.
 pub fn transfers(bench: &mut Bench) -> Result<Vec<Figure>> {
     let (mut copies, mut fills) = (Vec::new(), Vec::new());
     for size in TRANSFER_SIZES {
         let mut rates = [None; 2];
-        let allocate = || unless_too_much(bench.device.allocate(size));
-        if let Some((source, target)) = allocate()?.zip(allocate()?) {
+        if let Some((source, target)) = two_buffers(bench, size)? {
             let commands = [Command::fill(&source, &[0xa5]), Command::copy(&source, &target)];
             for (rate, command) in rates.iter_mut().zip(commands) {
                 *rate = Some(size as f64 / bench.sample(|bench| bench.run(&[command]))?.median());
             }
-            ensure!(target.slice(size - 8..)?.to_vec()? == [0xa5; 8], "the device has copied wrongly; run npu selftest");
+            ensure!(
+                target.slice(size - 8..)?.to_vec()? == [0xa5; 8],
+                "the device has copied wrongly; run npu selftest"
+            );
         }
         fills.push(figure("fill", size, Unit::BytesPerSecond, rates[0]));
         copies.push(figure("copy", size, Unit::BytesPerSecond, rates[1]));
@@ -61,7 +68,8 @@ fn pinning(bench: &mut Bench) -> Result<Option<f64>> {
     memory.iter_mut().for_each(|memory| memory.fill(1));
     let mut pin_and_release = |bench: &mut Bench| -> Result<bool> {
         let lent = memory.take().context("pinned memory has not come back")?;
-        let buffer = unless_too_much(bench.device.pin(lent, BufferOptions::new()).map_err(Into::into))?;
+        let buffer =
+            unless_too_much(bench.device.pin(lent, BufferOptions::new()).map_err(Into::into))?;
         memory = buffer.and_then(|buffer| buffer.release().ok()?);
         Ok(memory.is_some())
     };

@@ -17,6 +17,7 @@ use crate::{Common, output};
 const TIMEOUT: Duration = Duration::from_secs(60);
 const KERNELS: Object = Object { name: "the kernels", bytes: include_bytes!("kernels.o") };
 const LEAST_SAMPLES: usize = 5;
+const MOST_SAMPLES: usize = 1 << 22;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -44,7 +45,12 @@ enum Unit {
 }
 
 impl Figure {
-    fn new(key: impl Into<String>, label: impl Into<String>, unit: Unit, value: impl Into<Option<f64>>) -> Self {
+    fn new(
+        key: impl Into<String>,
+        label: impl Into<String>,
+        unit: Unit,
+        value: impl Into<Option<f64>>,
+    ) -> Self {
         Self { key: key.into(), label: label.into(), unit, value: value.into() }
     }
 
@@ -91,7 +97,8 @@ impl Bench {
         for (time, least) in [(self.time / 10, 1), (self.time, LEAST_SAMPLES)] {
             seconds.clear();
             let start = Instant::now();
-            while seconds.len() < least || start.elapsed() < time {
+            while seconds.len() < least || (start.elapsed() < time && seconds.len() < MOST_SAMPLES)
+            {
                 let before = Instant::now();
                 work(self)?;
                 seconds.push(before.elapsed().as_secs_f64());
@@ -145,7 +152,9 @@ pub fn main(common: &Common, arguments: &Arguments) -> Result<ExitCode> {
         if !common.json {
             output::lines(figures.iter().map(Figure::line))?;
         }
-        report.extend(figures.into_iter().filter_map(|figure| Some((figure.key, json!(figure.value?)))));
+        report.extend(
+            figures.into_iter().filter_map(|figure| Some((figure.key, json!(figure.value?)))),
+        );
     }
     if common.json {
         output::json(&Value::Object(report))?;

@@ -41,9 +41,11 @@ fn listen() -> Option<OwnedFd> {
     let mut report = libc::sock_filter { code, jt: 0, jf: 0, k: libc::SECCOMP_RET_USER_NOTIF };
     let program = libc::sock_fprog { len: 1, filter: &raw mut report };
     nix::sys::prctl::set_no_new_privs().ok()?;
-    let (operation, flags) = (libc::SECCOMP_SET_MODE_FILTER, libc::SECCOMP_FILTER_FLAG_NEW_LISTENER);
+    let (operation, flags) =
+        (libc::SECCOMP_SET_MODE_FILTER, libc::SECCOMP_FILTER_FLAG_NEW_LISTENER);
     // SAFETY: the kernel only reads the program, which outlives the call.
-    let descriptor = unsafe { libc::syscall(libc::SYS_seccomp, operation, flags, &raw const program) };
+    let descriptor =
+        unsafe { libc::syscall(libc::SYS_seccomp, operation, flags, &raw const program) };
     // SAFETY: it is a new descriptor, which nothing else owns.
     (descriptor >= 0).then(|| unsafe { OwnedFd::from_raw_fd(descriptor as i32) })
 }
@@ -60,7 +62,9 @@ fn receive(listener: &OwnedFd) -> Option<u64> {
         // SAFETY: it holds only integers, and the kernel wants them zero.
         let mut call: libc::seccomp_notif = unsafe { std::mem::zeroed() };
         // SAFETY: the request writes one such structure.
-        let receive = || unsafe { libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_RECV, &raw mut call) };
+        let receive = || unsafe {
+            libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_RECV, &raw mut call)
+        };
         if events.contains(PollFlags::POLLIN).then(receive) == Some(0) {
             return Some(call.id);
         }

@@ -1,5 +1,6 @@
 //! The `npu` command as a user runs it.
 
+mod bench;
 mod cc;
 mod compile;
 mod data;

@@ -13,9 +13,13 @@ use crate::{Error, Result};
 pub struct Direct(Session);
 
 impl Direct {
-    pub fn open([clusters, cores, watchdog_ms, threads, translate]: [Option<u32>; 5]) -> Result<Self> {
+    pub fn open(
+        [clusters, cores, watchdog_ms, threads, translate]: [Option<u32>; 5],
+    ) -> Result<Self> {
         if let Some(value @ 2..) = translate {
-            return Err(Error::invalid(format!("bad device URI: translate must be 0 or 1, not {value}")));
+            return Err(Error::invalid(format!(
+                "bad device URI: translate must be 0 or 1, not {value}"
+            )));
         }
         let default = Config::default();
         let config = Config {

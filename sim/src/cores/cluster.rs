@@ -99,6 +99,7 @@ impl Cluster {
             let kind = if is_gemmini { FAULT_GEMMINI } else { FAULT_SHARED };
             return Err(AccessError { kind, address: address.into() });
         };
-        run(memory, start as usize).ok_or(AccessError { kind: FAULT_SHARED, address: address.into() })
+        run(memory, start as usize)
+            .ok_or(AccessError { kind: FAULT_SHARED, address: address.into() })
     }
 }

@@ -55,7 +55,7 @@ impl Core {
         (self.csrs, self.tally) = Default::default();
         self.warps.iter_mut().for_each(Warp::soft_reset);
         self.spawn(1, launch.entry);
-        self.warps[0].set_active(ARGUMENT_REGISTER, |_, _| launch.argument);
+        self.warps[0].set_everywhere(ARGUMENT_REGISTER, launch.argument);
     }
 
     /// A bit for each warp that can run.

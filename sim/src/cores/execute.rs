@@ -200,7 +200,13 @@ impl Execution<'_> {
     }
 
     #[inline]
-    fn store(&mut self, space: Space, address: u32, width: Width, value: u32) -> Result<(), AccessError> {
+    fn store(
+        &mut self,
+        space: Space,
+        address: u32,
+        width: Width,
+        value: u32,
+    ) -> Result<(), AccessError> {
         let store = |memory: &Span, at| memory.store_narrow(at, width, value);
         match space {
             Space::Global => self.space.access(address.into(), Access::Write, store),

@@ -42,6 +42,8 @@ const HOT: u32 = 200;
 const SLICES_BEFORE_LENDING: u32 = 1;
 /// How long the device's thread waits for a helper when it has nothing to run itself.
 const HELPER_PATIENCE: Duration = Duration::from_micros(100);
+/// Translations that are kept for all the contexts that are not running.
+const MAX_IDLE_BYTES: usize = 256 << 20;
 
 pub struct Gpu {
     clusters: Vec<Arc<Cluster>>,
@@ -118,11 +120,18 @@ impl Gpu {
         self.clusters.iter().for_each(|cluster| cluster.soft_reset());
         self.cores.iter_mut().for_each(|core| core.start(launch));
         let context = usize::from(context);
+        if context != self.dispatch.context {
+            self.limit_idle_workspaces(context);
+        }
         self.workspaces[context].iter_mut().flatten().for_each(|used| used.doubt_code());
         self.dispatch = Dispatch { context, is_race_free: launch.race_free, ..Dispatch::default() };
     }
 
     pub fn run_slice(&mut self, space: &AddressSpace) -> Poll<Result<Tally, Fault>> {
+        // A recall may have brought one, and its warp must not go on.
+        if let Some(fault) = self.dispatch.fault {
+            return Poll::Ready(Err(fault));
+        }
         let Dispatch { context, is_race_free, rounds, .. } = &mut self.dispatch;
         let workspace = slot(&mut self.workspaces[*context], 0).get_or_insert_default();
         workspace.attach(space);
@@ -146,7 +155,8 @@ impl Gpu {
         if !were_together || outcome == Ok(true) {
             return Poll::Pending;
         }
-        Poll::Ready(match self.cores.iter().flat_map(Core::live_warps).next() {
+        let stuck = self.cores.iter().find(|core| core.live != 0);
+        Poll::Ready(match stuck.and_then(|core| core.live_warps().next()) {
             None => {
                 let tally = self.tally();
                 log::debug!("a dispatch has ended: {tally:?}");
@@ -162,6 +172,20 @@ impl Gpu {
         self.recall();
         let warps = self.cores.iter().flat_map(Core::live_warps);
         warps.min_by_key(|(_, is_waiting)| *is_waiting).map(|(at, _)| at).unwrap_or_default()
+    }
+
+    fn limit_idle_workspaces(&mut self, running: usize) {
+        let mut kept = 0;
+        for (_, workspaces) in
+            self.workspaces.iter_mut().enumerate().filter(|(id, _)| *id != running)
+        {
+            let bytes: usize = workspaces.iter().flatten().map(|idle| idle.bytes()).sum();
+            if kept + bytes > MAX_IDLE_BYTES {
+                workspaces.clear();
+            } else {
+                kept += bytes;
+            }
+        }
     }
 
     fn tally(&self) -> Tally {
@@ -191,6 +215,8 @@ impl Gpu {
             let spare = slot(&mut self.workspaces[dispatch.context], helper + 1);
             let mut workspace = spare.take().unwrap_or_default();
             workspace.attach(space);
+            // A core takes with it what it has written to its code, here and on the way back.
+            workspace.doubt_code();
             self.helpers.lend(Loan { helper, cores, workspace, fault: None });
         }
     }
@@ -220,7 +246,9 @@ impl Gpu {
     fn take_back(&mut self, Loan { helper, cores, workspace, fault }: Loan) {
         self.cores.extend(cores);
         self.cores.sort_unstable_by_key(Core::id);
-        *slot(&mut self.workspaces[self.dispatch.context], helper + 1) = Some(workspace);
+        let workspaces = &mut self.workspaces[self.dispatch.context];
+        *slot(workspaces, helper + 1) = Some(workspace);
+        slot(workspaces, 0).iter_mut().for_each(|own| own.doubt_code());
         self.dispatch.fault = self.dispatch.fault.or(fault);
     }
 }

@@ -1,5 +1,7 @@
 //! Runs some of the cores on one thread, a slice at a time.
 
+use std::mem::take;
+
 use uapi::hw::Fault;
 
 use super::core::Core;
@@ -47,6 +49,10 @@ impl Workspace {
         }
     }
 
+    pub fn bytes(&self) -> usize {
+        self.translations.bytes()
+    }
+
     #[cfg(test)]
     pub fn regions(&self) -> usize {
         self.translations.count()
@@ -91,7 +97,11 @@ impl Runner {
     }
 
     /// Gives the warps of a race-free dispatch long turns. Says whether they may have more to do.
-    pub fn run_freely(&mut self, cores: &mut [Core], workspace: &mut Workspace) -> Result<bool, Fault> {
+    pub fn run_freely(
+        &mut self,
+        cores: &mut [Core],
+        workspace: &mut Workspace,
+    ) -> Result<bool, Fault> {
         let Workspace { space: Some(space), translations } = workspace else { return Ok(false) };
         let (mut spent, allowance) = (0, SLICE_EFFORT / cores.len().max(1) as i64);
         while spent < SLICE_EFFORT {
@@ -107,6 +117,9 @@ impl Runner {
                     _ => interpret(core, warp, decoder, space, allowance)?,
                 };
                 spent += allowance - left;
+                if self.compiler.as_mut().is_some_and(|compiler| take(&mut compiler.has_worked)) {
+                    return Ok(true);
+                }
             }
             if spent == before {
                 return Ok(false);

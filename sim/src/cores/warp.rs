@@ -74,6 +74,11 @@ impl Warp {
         }
     }
 
+    /// Writes `register`, which is not `x0`, in all lanes.
+    pub fn set_everywhere(&mut self, register: u8, value: u32) {
+        self.registers.0[usize::from(register) % REGISTERS] = [value; LANES];
+    }
+
     /// The value in the lowest active lane.
     #[inline]
     pub fn leader(&self, register: u8) -> u32 {

@@ -66,22 +66,24 @@ impl PageTable {
         let bit = |flag, bit| if buffer_flags & flag != 0 { bit } else { 0 };
         let flags =
             PTE_VALID | bit(BUFFER_READ_ONLY, PTE_READ_ONLY) | bit(BUFFER_CONTROL, PTE_CONTROL);
-        for offset in (0..size).step_by(PAGE_SIZE as usize) {
-            self.set(address + offset, (bus_address + offset) | flags);
+        let pages = address >> PAGE_SHIFT..(address + size) >> PAGE_SHIFT;
+        self.set(pages.clone(), |index| (bus_address + index * PAGE_SIZE) | flags);
+        for root_index in pages.start / LEAF_ENTRIES..pages.end.div_ceil(LEAF_ENTRIES) {
+            let leaf = self.bus_address + LEAVES + root_index * LEAF_ENTRIES * ENTRY;
+            self.memory.store((root_index * ENTRY) as usize, leaf | PTE_VALID);
         }
         self.mapped.insert(address, address + size);
     }
 
     pub fn unmap(&mut self, address: u64) {
         let end = self.mapped.remove(&address).unwrap_or(address);
-        (address..end).step_by(PAGE_SIZE as usize).for_each(|page| self.set(page, 0));
+        self.set(address >> PAGE_SHIFT..end >> PAGE_SHIFT, |_| 0);
     }
 
-    fn set(&self, address: u64, entry: u64) {
-        let page = address >> PAGE_SHIFT;
-        self.memory.store((LEAVES + page * ENTRY) as usize, entry);
-        let root_index = page / LEAF_ENTRIES;
-        let leaf = self.bus_address + LEAVES + root_index * LEAF_ENTRIES * ENTRY;
-        self.memory.store((root_index * ENTRY) as usize, leaf | PTE_VALID);
+    /// The leaves lie side by side, so a range's entries do too.
+    fn set(&self, pages: Range<u64>, entry: impl Fn(u64) -> u64) {
+        for (page, index) in pages.zip(0..) {
+            self.memory.store((LEAVES + page * ENTRY) as usize, entry(index));
+        }
     }
 }

@@ -24,10 +24,34 @@ const FLOAT: [(&[&str], usize, bool); 5] = [
 ];
 /// Zeros, ones, infinities, NaNs of each kind, the ends of each range, and ties.
 const EDGES: [u32; 28] = [
-    0, 1, 31, 33, 0x0080_0000, 0x007f_ffff, 0x0100_0001, 0x3eff_ffff, 0x3f00_0000, 0x3f80_0000,
-    0x3fc0_0000, 0x4020_0000, 0x4aff_ffff, 0x4b00_0001, 0x4f00_0000, 0x4f80_0000, 0x7f7f_ffff,
-    0x7f80_0000, 0x7fa0_0001, 0x7fff_ffff, 0x8000_0000, 0x8000_0081, 0xbf00_0000, 0xc020_0000,
-    0xcf00_0001, 0xff80_0000, 0xffc1_2345, 0xffff_ffff,
+    0,
+    1,
+    31,
+    33,
+    0x0080_0000,
+    0x007f_ffff,
+    0x0100_0001,
+    0x3eff_ffff,
+    0x3f00_0000,
+    0x3f80_0000,
+    0x3fc0_0000,
+    0x4020_0000,
+    0x4aff_ffff,
+    0x4b00_0001,
+    0x4f00_0000,
+    0x4f80_0000,
+    0x7f7f_ffff,
+    0x7f80_0000,
+    0x7fa0_0001,
+    0x7fff_ffff,
+    0x8000_0000,
+    0x8000_0081,
+    0xbf00_0000,
+    0xc020_0000,
+    0xcf00_0001,
+    0xff80_0000,
+    0xffc1_2345,
+    0xffff_ffff,
 ];
 
 fn float_line(name: &str, format: &str, rd: u8, sources: &[u8], mode: &str) -> String {
@@ -87,7 +111,8 @@ fn arithmetic() -> impl Strategy<Value = String> {
     let registers = || prop::array::uniform4(register());
     let format = prop_oneof![7 => Just("s"), 1 => Just("h")];
     let mode = prop_oneof![3 => Just(""), 1 => select(MODES.to_vec())];
-    let csrs = vec!["fflags", "lane", "lane_mask", "warp", "cores", "minstret", "mcycle", "mhartid"];
+    let csrs =
+        vec!["fflags", "lane", "lane_mask", "warp", "cores", "minstret", "mcycle", "mhartid"];
     prop_oneof![
         6 => (select(INTEGER.to_vec()), registers())
             .prop_map(|(name, [rd, a, b, _])| format!("{name} x{rd}, x{a}, x{b}")),
@@ -109,18 +134,33 @@ fn arithmetic() -> impl Strategy<Value = String> {
 
 /// x16 to x19 point to global memory and x20 to shared memory, each with its own lane pattern.
 fn access() -> impl Strategy<Value = String> {
-    let kinds = vec![("lw", 4), ("lw", 4), ("sw", 4), ("sw", 4), ("lh", 2), ("lhu", 2), ("sh", 2), ("lb", 1), ("lbu", 1), ("sb", 1)];
+    let kinds = vec![
+        ("lw", 4),
+        ("lw", 4),
+        ("sw", 4),
+        ("sw", 4),
+        ("lh", 2),
+        ("lhu", 2),
+        ("sh", 2),
+        ("lb", 1),
+        ("lbu", 1),
+        ("sb", 1),
+    ];
     let offset = prop_oneof![3 => -8..8, 1 => -300..300];
-    (select(kinds), register(), 16..21_u8, offset, 0..400).prop_map(|((name, width), value, base, offset, luck)| {
-        let space = if base == 20 { ".shared" } else { "" };
-        let offset = offset * width + i32::from(luck == 0);
-        match luck % 16 {
-            // An address that depends on data, and one that keeps its root.
-            1 => format!("andi x22, x9, 60; add x22, x22, x{base}; {name}{space} x{value}, {offset}(x22)"),
-            2 => format!("addi x22, x{base}, 24; {name}{space} x{value}, {offset}(x22)"),
-            _ => format!("{name}{space} x{value}, {offset}(x{base})"),
-        }
-    })
+    (select(kinds), register(), 16..21_u8, offset, 0..400).prop_map(
+        |((name, width), value, base, offset, luck)| {
+            let space = if base == 20 { ".shared" } else { "" };
+            let offset = offset * width + i32::from(luck == 0);
+            match luck % 16 {
+                // An address that depends on data, and one that keeps its root.
+                1 => format!(
+                    "andi x22, x9, 60; add x22, x22, x{base}; {name}{space} x{value}, {offset}(x22)"
+                ),
+                2 => format!("addi x22, x{base}, 24; {name}{space} x{value}, {offset}(x22)"),
+                _ => format!("{name}{space} x{value}, {offset}(x{base})"),
+            }
+        },
+    )
 }
 
 /// `@` stands for a label of the piece's own.
@@ -148,7 +188,8 @@ fn program() -> impl Strategy<Value = String> {
     let shared = prop_oneof![12 => Just(0x1000), 1 => Just(shared::MEMORY_BYTES - 0x200)];
     let body = prop::collection::vec(piece(), 1..40);
     (select(MASKS.to_vec()), start, shared, body).prop_map(|(mask, start, shared, body)| {
-        let numbered = body.iter().enumerate().map(|(index, piece)| piece.replace('@', &format!(".{index}")));
+        let numbered =
+            body.iter().enumerate().map(|(index, piece)| piece.replace('@', &format!(".{index}")));
         let body = numbered.collect::<Vec<_>>().join("\n");
         let values: String = (8..16).map(|r| format!("lw x{r}, {}(x17);", 64 * r)).collect();
         let advance: String = (16..21).map(|r| format!("addi x{r}, x{r}, 68;")).collect();
@@ -166,7 +207,12 @@ fn program() -> impl Strategy<Value = String> {
 #[test]
 fn random_programs_leave_the_same_state_and_the_same_faults() {
     let cases = if std::env::var_os("NPU_THOROUGH").is_some() { 20_000 } else { 500 };
-    let config = ProptestConfig { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() };
+    let config = ProptestConfig {
+        cases,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..Default::default()
+    };
     let ways = [Way::Reference, Way::Quick, Way::Translated(2)];
     // The rigs last, so each program also finds the translations of those before it.
     let rigs = std::cell::RefCell::new((ways.map(Rig::one_core), [0, 0]));
@@ -218,7 +264,8 @@ fn a_spinning_warp_follows_a_change_that_the_host_makes_to_its_code() {
 #[test]
 fn cold_code_is_not_translated() {
     let mut rig = Rig::one_core(Way::Translated(super::super::HOT));
-    let counting = |rounds| format!("li t1, {rounds}; loop: addi t1, t1, -1; bnez t1, loop; tmc zero");
+    let counting =
+        |rounds| format!("li t1, {rounds}; loop: addi t1, t1, -1; bnez t1, loop; tmc zero");
     rig.run(&counting(100));
     assert_eq!(rig.regions(), 0);
     rig.run(&counting(1000));

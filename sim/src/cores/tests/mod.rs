@@ -134,7 +134,8 @@ impl Rig {
         self.load(source);
         self.start();
         let outcome = self.finish();
-        let (mut memory, mut shared) = (vec![0; self.memory.size()], vec![0; shared::MEMORY_BYTES as usize]);
+        let (mut memory, mut shared) =
+            (vec![0; self.memory.size()], vec![0; shared::MEMORY_BYTES as usize]);
         self.memory.read(0, &mut memory).unwrap();
         self.gpu.clusters[0].memory.read(0, &mut shared).unwrap();
         let cores = &self.gpu.cores;

@@ -75,3 +75,37 @@ fn no_thread_writes_after_an_invalidation_or_an_abort() {
         assert_eq!(counts(&rig), last);
     }
 }
+
+#[test]
+fn a_warp_stays_at_its_fault_when_a_recall_brings_it_back() {
+    let mut rig = rig(Way::Translated(5), 4);
+    // Core 0, which is lent first, marks the way to its fault and past it.
+    rig.load(
+        "li t1, 100000; loop: addi t1, t1, -1; bnez t1, loop
+         csrr t0, core; csrr t1, cluster; or t0, t0, t1; spin: bnez t0, spin
+         sw a0, 0(a0); sw zero, 4(zero); sw a0, 4(a0); tmc zero",
+    );
+    rig.start();
+    while rig.gpu.helpers.lent == 0 {
+        assert!(rig.gpu.run_slice(&rig.space).is_pending());
+    }
+    while rig.word(0) == 0 {
+        std::thread::yield_now();
+    }
+    rig.gpu.invalidate(0);
+    assert_eq!((rig.finish().unwrap_err().kind, rig.word(1)), (FAULT_WRITE, 0));
+}
+
+#[test]
+fn no_slice_translates_twice() {
+    let mut rig = Rig::one_core(Way::Translated(3));
+    let calls = "li t0, 0xffff; tmc t0; div t2, t2, t1;".repeat(40);
+    rig.load(&format!("li t1, 4; loop: {calls} addi t1, t1, -1; bnez t1, loop; tmc zero"));
+    rig.start();
+    let mut regions = 0;
+    while rig.gpu.run_slice(&rig.space).is_pending() {
+        assert!(rig.regions() <= regions + 1);
+        regions = rig.regions();
+    }
+    assert!(regions >= 40);
+}

@@ -1,7 +1,9 @@
 //! Straight runs of instructions that can all be translated.
 
+use std::hash::{Hash, Hasher};
+
 use muon::chip::INSTRUCTION_BYTES;
-use muon::{Instruction, Op, csr};
+use muon::{Instruction, IntegerOp, Op, csr};
 
 use super::float;
 use super::native::STEADY_CSRS;
@@ -10,11 +12,11 @@ use crate::cores::warp::Mask;
 use crate::mmu::{Access, AddressSpace};
 use crate::region::Span;
 
-/// Instructions in a block.
-pub const MAX_BLOCK: usize = 512;
+/// The [`weight`] at which a block ends.
+pub const MAX_BLOCK: usize = 600;
 
 /// Which lanes are active. Code is translated separately for each.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Class {
     /// Scalar code.
     One,
@@ -39,12 +41,20 @@ impl Class {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Key {
     pub pc: u32,
     pub class: Class,
     /// The rest of a block whose accesses failed their common check. Here each has its own.
     pub is_careful: bool,
+}
+
+impl Hash for Key {
+    /// In one step, since every return from translated code looks one up.
+    #[inline]
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write_u32(self.pc ^ (self.class as u32) << 1 ^ u32::from(self.is_careful));
+    }
 }
 
 impl Key {
@@ -68,6 +78,7 @@ pub struct Block {
     pub words: Vec<u64>,
     pub instructions: Vec<Instruction>,
     pub end: End,
+    pub weight: usize,
 }
 
 impl Block {
@@ -78,7 +89,8 @@ impl Block {
         patterns: &Patterns,
         is_known: impl Fn(Key) -> bool,
     ) -> Self {
-        let mut block = Self { key, words: Vec::new(), instructions: Vec::new(), end: End::Jump };
+        let mut block =
+            Self { key, words: Vec::new(), instructions: Vec::new(), end: End::Jump, weight: 2 };
         block.end = loop {
             let pc = block.next_pc();
             let word = space.access(pc.into(), Access::Fetch, Span::load).ok();
@@ -88,13 +100,14 @@ impl Block {
             if !can_translate(instruction, key.at(pc), patterns) {
                 break End::Interpret(Some(instruction.op));
             }
+            block.weight += weight(instruction.op, key.class);
             block.words.push(word);
             block.instructions.push(instruction);
 
             let next = key.at(block.next_pc());
             if !falls_through(instruction.op) {
                 break End::Jump;
-            } else if is_known(next) || block.words.len() == MAX_BLOCK {
+            } else if is_known(next) || block.weight >= MAX_BLOCK {
                 break End::Next(next);
             } else if key.is_careful && matches!(instruction.op, Op::Load(..) | Op::Store(..)) {
                 break End::Next(Key { is_careful: true, ..next });
@@ -137,11 +150,35 @@ pub fn falls_through(op: Op) -> bool {
     use Op::*;
     !matches!(
         op,
-        Jal | Jalr | Branch(_) | ToHost | SetMask | Split { .. } | Join | Predicate { .. } | Barrier
+        Jal | Jalr
+            | Branch(_)
+            | ToHost
+            | SetMask
+            | Split { .. }
+            | Join
+            | Predicate { .. }
+            | Barrier
     )
 }
 
-fn can_translate(instruction: Instruction, Key { pc, class, .. }: Key, patterns: &Patterns) -> bool {
+/// About how long an instruction takes to translate, where a scalar addition takes 1.
+fn weight(op: Op, class: Class) -> usize {
+    use IntegerOp::*;
+    let (scalar, vector) = match op {
+        Op::Integer(Div | Divu | Rem | Remu) => (4, 80),
+        Op::Integer(Sll | Srl | Sra | Mulh | Mulhsu | Mulhu) => (2, 40),
+        Op::Load(..) | Op::Store(..) => (2, 20),
+        Op::Float(..) | Op::Branch(_) => (2, 10),
+        _ => (1, 4),
+    };
+    if class == Class::One { scalar } else { vector }
+}
+
+fn can_translate(
+    instruction: Instruction,
+    Key { pc, class, .. }: Key,
+    patterns: &Patterns,
+) -> bool {
     match instruction.op {
         Op::Lui | Op::Auipc | Op::Jal | Op::Branch(_) => true,
         Op::Integer(_) | Op::IntegerImmediate(_) | Op::Fence | Op::FenceShared => true,

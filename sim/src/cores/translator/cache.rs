@@ -6,26 +6,30 @@ use std::time::Instant;
 use muon::chip::INSTRUCTION_BYTES;
 use muon::{FloatOp, Rounding};
 use rustc_hash::{FxHashMap, FxHashSet};
+use uapi::hw::PAGE_SIZE;
+use zerocopy::IntoBytes;
 
 use super::block::{Block, Key};
 use super::native::{Compiler, Native};
 use super::patterns::Patterns;
 use super::windows::Windows;
 use crate::mmu::{Access, AddressSpace, pieces};
+use crate::region::Span;
 
-/// The effort of the instructions in a region, after which it takes no more blocks. This bounds
-/// how long the device may be deaf to its driver.
-const MAX_REGION: i64 = 1500;
+/// The weight at which a region takes no more blocks. This bounds how long the device is deaf to
+/// its driver.
+const MAX_REGION: usize = 1500;
 /// How much of that may have a translation already. A copy of a short inner loop saves leaving the
 /// region and coming back.
-const MAX_REPEATED: i64 = 200;
+const MAX_REPEATED: usize = 400;
 /// A region takes a neighbour that has run this many times less than a hot block.
 const WARM_RATIO: u32 = 16;
 
-/// Past any of these, everything is dropped and the hot code is found anew.
-const MAX_CODE_BYTES: usize = 32 << 20;
-const MAX_REGIONS: usize = 4096;
-const MAX_RECORDS: usize = 1 << 18;
+/// Past this, everything is dropped and the hot code is found anew. A region takes at least a
+/// page, so this also bounds the number of mappings.
+const MAX_BYTES: usize = 32 << 20;
+/// About what a hash table spends on a record or a pattern.
+const ENTRY_BYTES: usize = 100;
 
 /// A block within a region.
 #[derive(Clone, Copy)]
@@ -46,7 +50,7 @@ pub struct Region {
     pub native: Native,
     /// What the number in a frame's `float` stands for.
     pub floats: Vec<(FloatOp, Rounding)>,
-    /// The address and the words of each block.
+    /// The address and the words of each run of blocks.
     sources: Vec<(u32, Vec<u64>)>,
     /// The attachment and the generation in which memory was last seen to hold them.
     confirmed: Option<(u64, u64)>,
@@ -71,7 +75,12 @@ impl Translations {
 
     /// Notes that a block is about to run, and finds its translation if it deserves one.
     #[inline]
-    pub fn visit(&mut self, key: Key, space: &mut AddressSpace, compiler: &mut Compiler) -> Option<Entry> {
+    pub fn visit(
+        &mut self,
+        key: Key,
+        space: &mut AddressSpace,
+        compiler: &mut Compiler,
+    ) -> Option<Entry> {
         let record = self.records.entry(key).or_default();
         let entry = match record.entry {
             Some(entry) => entry,
@@ -95,11 +104,12 @@ impl Translations {
         Some((self.regions.get(entry.region as usize)?.as_ref()?, &mut self.windows))
     }
 
+    pub fn bytes(&self) -> usize {
+        self.code_bytes + (self.records.len() + self.patterns.count()) * ENTRY_BYTES
+    }
+
     fn stay_within_limits(&mut self) {
-        if self.code_bytes > MAX_CODE_BYTES
-            || self.regions.len() > MAX_REGIONS
-            || self.records.len() + self.patterns.count() > MAX_RECORDS
-        {
+        if self.bytes() > MAX_BYTES {
             *self = Self::default();
         }
     }
@@ -107,8 +117,11 @@ impl Translations {
     /// Compares a region with memory, and drops it if the code has changed.
     fn confirm(&mut self, key: Key, entry: Entry, space: &mut AddressSpace) -> Option<Entry> {
         let slot = self.regions.get_mut(entry.region as usize)?;
-        let mut is_there = |(pc, words): &(u32, Vec<u64>)| watch(*pc, words, space, &mut self.windows);
-        if let Some(region) = slot.as_mut().filter(|region| region.sources.iter().all(&mut is_there)) {
+        let mut is_there =
+            |(pc, words): &(u32, Vec<u64>)| watch(*pc, words, space, &mut self.windows);
+        if let Some(region) =
+            slot.as_mut().filter(|region| region.sources.iter().all(&mut is_there))
+        {
             region.confirmed = Some((self.attachment, space.code_generation));
             return Some(entry);
         }
@@ -121,19 +134,30 @@ impl Translations {
     }
 
     #[cold]
-    fn translate(&mut self, key: Key, space: &mut AddressSpace, compiler: &mut Compiler) -> Option<Entry> {
+    fn translate(
+        &mut self,
+        key: Key,
+        space: &mut AddressSpace,
+        compiler: &mut Compiler,
+    ) -> Option<Entry> {
         let blocks = self.gather(key, space, compiler.threshold.div_ceil(WARM_RATIO));
         let start = Instant::now();
         let (native, floats) = compiler.compile(&blocks, &self.patterns)?;
-        let (words, time) = (blocks.iter().map(|block| block.words.len()).sum::<usize>(), start.elapsed());
+        let (words, time) =
+            (blocks.iter().map(|block| block.words.len()).sum::<usize>(), start.elapsed());
         log::debug!("translated {words} instructions in {} us, from {key:x?}", time.as_micros());
         let region = self.regions.len() as u32;
         for (Block { key, .. }, block) in blocks.iter().zip(0..) {
             self.records.entry(*key).or_default().entry = Some(Entry { region, block });
         }
-        self.code_bytes += native.size();
-        let sources = blocks.into_iter().map(|block| (block.key.pc, block.words)).collect();
-        self.regions.push(Some(Region { native, floats, sources, confirmed: None }));
+        self.code_bytes +=
+            native.size().next_multiple_of(PAGE_SIZE as usize) + words * size_of::<u64>();
+        self.regions.push(Some(Region {
+            native,
+            floats,
+            sources: sources(blocks),
+            confirmed: None,
+        }));
         Some(Entry { region, block: 0 })
     }
 
@@ -142,18 +166,20 @@ impl Translations {
         let (mut queue, mut seen) = (VecDeque::from([first]), FxHashSet::from_iter([first]));
         let (mut blocks, mut total, mut repeated) = (Vec::new(), 0, 0);
         while let Some(key) = queue.pop_front().filter(|_| total < MAX_REGION) {
-            let block = Block::read(key, space, &self.patterns, |key| self.records.contains_key(&key));
-            let effort = (block.words.len() as i64 + 1) * key.class.effort();
+            let block =
+                Block::read(key, space, &self.patterns, |key| self.records.contains_key(&key));
             if self.records.get(&key).is_some_and(|record| record.entry.is_some()) {
-                if repeated + effort > MAX_REPEATED {
+                if repeated + block.weight > MAX_REPEATED {
                     continue;
                 }
-                repeated += effort;
+                repeated += block.weight;
             }
-            total += effort;
+            total += block.weight;
             for (next, always_follows) in block.successors() {
                 let is_warm = |record: &Record| record.heat >= warm || record.entry.is_some();
-                if (always_follows || self.records.get(&next).is_some_and(is_warm)) && seen.insert(next) {
+                if (always_follows || self.records.get(&next).is_some_and(is_warm))
+                    && seen.insert(next)
+                {
                     queue.push_back(next);
                 }
             }
@@ -168,15 +194,21 @@ impl Translations {
     }
 }
 
+/// Joins neighbours, so that they take one comparison.
+fn sources(mut blocks: Vec<Block>) -> Vec<(u32, Vec<u64>)> {
+    blocks.retain(|block| !block.words.is_empty());
+    blocks.sort_by_key(|block| block.key.pc);
+    let runs = blocks.chunk_by(|first, second| first.next_pc() == second.key.pc);
+    runs.map(|run| (run[0].key.pc, run.iter().flat_map(|block| &block.words).copied().collect()))
+        .collect()
+}
+
 /// Whether memory holds `words` at `pc`. If so, a store there will not go unnoticed.
 fn watch(pc: u32, words: &[u64], space: &mut AddressSpace, windows: &mut Windows) -> bool {
-    const WORD: usize = INSTRUCTION_BYTES as usize;
-    pieces(pc.into(), size_of_val(words)).all(|(address, range)| {
-        let expected = &words[range.start / WORD..range.end / WORD];
-        let is_there = space.access(address, Access::Fetch, |page, start| {
-            let mut places = expected.iter().zip((start..).step_by(WORD));
-            Some(places.all(|(&word, offset)| page.load(offset) == Some(word)))
-        }) == Ok(true);
+    let bytes = words.as_bytes();
+    pieces(pc.into(), bytes.len()).all(|(address, range)| {
+        let compare = |page: &Span, offset| page.holds(offset, &bytes[range]);
+        let is_there = space.access(address, Access::Fetch, compare) == Ok(true);
         if is_there && space.watch(address) {
             windows.forbid_writing(address);
         }

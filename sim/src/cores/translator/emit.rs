@@ -26,11 +26,17 @@ pub fn signature(call_conv: CallConv) -> Signature {
 }
 
 /// Gives the floating-point operations whose flags the code may report, by number.
-pub fn region(code: &mut FunctionBuilder, class: Class, blocks: &[Block], plans: &[Plan]) -> Vec<(FloatOp, Rounding)> {
+pub fn region(
+    code: &mut FunctionBuilder,
+    class: Class,
+    blocks: &[Block],
+    plans: &[Plan],
+) -> Vec<(FloatOp, Rounding)> {
     let start = code.create_block();
     code.append_block_params_for_function_params(start);
     code.switch_to_block(start);
-    let [frame, registers, windows, shared, first] = std::array::from_fn(|index| code.block_params(start)[index]);
+    let [frame, registers, windows, shared, first] =
+        std::array::from_fn(|index| code.block_params(start)[index]);
     let budget = code.declare_var(I64);
     let given = code.ins().load(I64, certain(), frame, offset_of!(Frame, budget) as i32);
     code.def_var(budget, given);
@@ -89,7 +95,8 @@ impl Emitter<'_, '_> {
         self.registers.start_block();
         self.adjust_budget(-(block.words.len() as i64));
         let mut hosts = Vec::new();
-        for (index, (&instruction, &step)) in block.instructions.iter().zip(&plan.steps).enumerate() {
+        for (index, (&instruction, &step)) in block.instructions.iter().zip(&plan.steps).enumerate()
+        {
             let pc = block.pc_of(index);
             match instruction.op {
                 Op::Load(..) | Op::Store(..) => {
@@ -98,7 +105,11 @@ impl Emitter<'_, '_> {
                         hosts.push(self.check(group, instruction, pc, block.words.len() - index));
                     }
                     let offsets = group.offsets(step.distance);
-                    self.access(&Access { host: hosts[step.group], offsets, width: group.width }, instruction, step);
+                    self.access(
+                        &Access { host: hosts[step.group], offsets, width: group.width },
+                        instruction,
+                        step,
+                    );
                 }
                 Op::Jal | Op::Jalr | Op::Branch(_) => self.jump(block.key, instruction, pc),
                 _ => self.compute(instruction, step, pc),
@@ -129,11 +140,18 @@ impl Emitter<'_, '_> {
             }
             Op::IntegerImmediate(op) => {
                 let operand = [registers.bits(code, rs1)];
-                Outcome::Bits(code.each(operand, |code, [a]| integer::compute_with_constant(code, op, a, imm)))
+                Outcome::Bits(
+                    code.each(operand, |code, [a]| {
+                        integer::compute_with_constant(code, op, a, imm)
+                    }),
+                )
             }
             Op::Float(op, _) => self.float(op, instruction, step),
             Op::Csr(_) | Op::CsrImmediate(_) => Outcome::Bits(self.csr(imm)),
-            Op::Fence => { code.ins().fence(); return; }
+            Op::Fence => {
+                code.ins().fence();
+                return;
+            }
             _ => return,
         };
         self.registers.write(self.code, rd, outcome, step.stores_result);
@@ -143,7 +161,12 @@ impl Emitter<'_, '_> {
         [self.code.constant(self.registers.integers, value); 4]
     }
 
-    fn float(&mut self, op: FloatOp, Instruction { rs1, rs2, rs3, rounding, .. }: Instruction, step: Step) -> Outcome {
+    fn float(
+        &mut self,
+        op: FloatOp,
+        Instruction { rs1, rs2, rs3, rounding, .. }: Instruction,
+        step: Step,
+    ) -> Outcome {
         let Self { code, registers, .. } = self;
         let read = if float::reads_floats(op) { Registers::float } else { Registers::bits };
         let (count, mode) = (float::operand_count(op), rounding.unwrap_or(Rounding::NearestEven));
@@ -153,7 +176,12 @@ impl Emitter<'_, '_> {
         }
         if step.stores_flags {
             for (index, &operand) in operands[..count].iter().enumerate() {
-                registers.store(code, operand, self.frame, offset_of!(Frame, operands) + index * REGISTER_BYTES);
+                registers.store(
+                    code,
+                    operand,
+                    self.frame,
+                    offset_of!(Frame, operands) + index * REGISTER_BYTES,
+                );
             }
             let number = code.constant(I32, self.floats.len() as u32);
             code.ins().store(certain(), number, self.frame, offset_of!(Frame, float) as i32);
@@ -194,11 +222,17 @@ impl Emitter<'_, '_> {
         }
     }
 
-    fn access(&mut self, access: &Access, Instruction { op, rd, rs2, .. }: Instruction, step: Step) {
+    fn access(
+        &mut self,
+        access: &Access,
+        Instruction { op, rd, rs2, .. }: Instruction,
+        step: Step,
+    ) {
         let Self { code, registers, .. } = self;
         let is_word = access.width == Width::Word;
         let Op::Load(_, _, extension) = op else {
-            let value = if is_word { registers.any_form(code, rs2) } else { registers.bits(code, rs2) };
+            let value =
+                if is_word { registers.any_form(code, rs2) } else { registers.bits(code, rs2) };
             return access.store(code, value);
         };
         let outcome = if is_word && step.feeds_float {
@@ -210,7 +244,8 @@ impl Emitter<'_, '_> {
     }
 
     fn jump(&mut self, from: Key, Instruction { op, rd, rs1, rs2, imm, .. }: Instruction, pc: u32) {
-        let (target, next) = (from.at(pc.wrapping_add(imm)), from.at(pc.wrapping_add(INSTRUCTION_BYTES)));
+        let (target, next) =
+            (from.at(pc.wrapping_add(imm)), from.at(pc.wrapping_add(INSTRUCTION_BYTES)));
         let a = self.registers.bits(self.code, rs1);
         let link = Outcome::Bits(self.constant(next.pc));
         self.registers.write(self.code, rd, link, true);
@@ -218,10 +253,12 @@ impl Emitter<'_, '_> {
         match op {
             Op::Branch(condition) => {
                 let b = registers.bits(code, rs2);
-                let mut holds = code.each([a, b], |code, [a, b]| integer::compare(code, condition, a, b));
+                let mut holds =
+                    code.each([a, b], |code, [a, b]| integer::compare(code, condition, a, b));
                 if registers.class == Class::Partial {
                     let inputs = [holds, registers.active(code)];
-                    holds = code.each(inputs, |code, [holds, active]| code.ins().band(holds, active));
+                    holds =
+                        code.each(inputs, |code, [holds, active]| code.ins().band(holds, active));
                 }
                 let is_taken = code.any(holds);
                 let (taken, not_taken) = (code.create_block(), code.create_block());
@@ -233,7 +270,11 @@ impl Emitter<'_, '_> {
             }
             Op::Jal => self.go_to(from, target),
             _ => {
-                let leader = if registers.class == Class::One { a[0] } else { code.ins().extractlane(a[0], 0) };
+                let leader = if registers.class == Class::One {
+                    a[0]
+                } else {
+                    code.ins().extractlane(a[0], 0)
+                };
                 let offset = code.constant(I32, imm);
                 let target = code.ins().iadd(leader, offset);
                 self.leave(Exit::Jump, target);
@@ -246,7 +287,8 @@ impl Emitter<'_, '_> {
             Some(&label) if to.pc > from.pc => _ = self.code.ins().jump(label, &[]),
             // Every loop has a jump that does not go forward.
             Some(&label) => {
-                let (spent, budget) = (self.detour(Exit::Jump, to.pc, 0, None), self.code.use_var(self.budget));
+                let (spent, budget) =
+                    (self.detour(Exit::Jump, to.pc, 0, None), self.code.use_var(self.budget));
                 let has_more = self.code.ins().icmp_imm_s(IntCC::SignedGreaterThan, budget, 0);
                 self.code.ins().brif(has_more, label, &[], spent, &[]);
             }
@@ -283,7 +325,12 @@ impl Emitter<'_, '_> {
             self.code.switch_to_block(label);
             self.adjust_budget(unspent as i64);
             if let Some(address) = address {
-                self.code.ins().store(certain(), address, self.frame, offset_of!(Frame, address) as i32);
+                self.code.ins().store(
+                    certain(),
+                    address,
+                    self.frame,
+                    offset_of!(Frame, address) as i32,
+                );
             }
             let pc = self.code.constant(I32, pc);
             self.leave(exit, pc);

@@ -35,7 +35,12 @@ pub fn operand_count(op: FloatOp) -> usize {
     }
 }
 
-pub fn compute(code: &mut FunctionBuilder, op: FloatOp, mode: Rounding, operands: [Quarters; 3]) -> Outcome {
+pub fn compute(
+    code: &mut FunctionBuilder,
+    op: FloatOp,
+    mode: Rounding,
+    operands: [Quarters; 3],
+) -> Outcome {
     let result = code.each(operands, |code, [a, b, c]| match op {
         Add => code.ins().fadd(a, b),
         Sub => code.ins().fsub(a, b),
@@ -52,7 +57,11 @@ pub fn compute(code: &mut FunctionBuilder, op: FloatOp, mode: Rounding, operands
         FromSigned | FromUnsigned => {
             let floats = code.as_float(a);
             let floats = code.type_of(floats);
-            if op == FromSigned { code.ins().fcvt_from_sint(floats, a) } else { code.ins().fcvt_from_uint(floats, a) }
+            if op == FromSigned {
+                code.ins().fcvt_from_sint(floats, a)
+            } else {
+                code.ins().fcvt_from_uint(floats, a)
+            }
         }
         ToSigned | ToUnsigned => to_integer(code, op, mode, a),
         _ => {
@@ -92,7 +101,8 @@ fn extreme(code: &mut FunctionBuilder, op: FloatOp, a: Value, b: Value) -> Value
     let winner = code.choose(first_wins, first, second);
     // Equal numbers differ only if they are the two zeros.
     let are_equal = code.ins().fcmp(FloatCC::Equal, a, b);
-    let of_equals = if op == Min { code.ins().bor(first, second) } else { code.ins().band(first, second) };
+    let of_equals =
+        if op == Min { code.ins().bor(first, second) } else { code.ins().band(first, second) };
     let winner = code.choose(are_equal, of_equals, winner);
     let second_is_nan = is_nan(code, b);
     code.choose(second_is_nan, first, winner)

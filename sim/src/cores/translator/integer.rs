@@ -18,7 +18,8 @@ pub fn compute(code: &mut FunctionBuilder, op: IntegerOp, a: Value, b: Value) ->
         And => code.ins().band(a, b),
         Mul => code.ins().imul(a, b),
         Slt | Sltu => {
-            let is_less = compare(code, if op == Slt { Condition::Lt } else { Condition::Ltu }, a, b);
+            let is_less =
+                compare(code, if op == Slt { Condition::Lt } else { Condition::Ltu }, a, b);
             code.truth(is_less)
         }
         Sll | Srl | Sra => code.lane_by_lane(a, b, |code, a, b| shift(code, op, a, b)),
@@ -63,9 +64,10 @@ fn shift(code: &mut FunctionBuilder, op: IntegerOp, value: Value, amount: Value)
 }
 
 fn high_product(code: &mut FunctionBuilder, op: IntegerOp, a: Value, b: Value) -> Value {
-    let [a, b] = [(a, op != IntegerOp::Mulhu), (b, op == IntegerOp::Mulh)].map(|(value, is_signed)| {
-        if is_signed { code.ins().sextend(I64, value) } else { code.ins().uextend(I64, value) }
-    });
+    let [a, b] =
+        [(a, op != IntegerOp::Mulhu), (b, op == IntegerOp::Mulh)].map(|(value, is_signed)| {
+            if is_signed { code.ins().sextend(I64, value) } else { code.ins().uextend(I64, value) }
+        });
     let product = code.ins().imul(a, b);
     let high = code.ins().ushr_imm_u(product, 32);
     code.ins().ireduce(I32, high)

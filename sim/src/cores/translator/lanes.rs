@@ -14,9 +14,18 @@ pub type Quarters = [Value; 4];
 pub trait Lanes {
     fn type_of(&self, value: Value) -> Type;
     /// Applies `op` once to each different set of inputs.
-    fn each<const N: usize>(&mut self, inputs: [Quarters; N], op: impl FnMut(&mut Self, [Value; N]) -> Value) -> Quarters;
+    fn each<const N: usize>(
+        &mut self,
+        inputs: [Quarters; N],
+        op: impl FnMut(&mut Self, [Value; N]) -> Value,
+    ) -> Quarters;
     /// Applies a scalar `op` to each lane.
-    fn lane_by_lane(&mut self, a: Value, b: Value, op: impl FnMut(&mut Self, Value, Value) -> Value) -> Value;
+    fn lane_by_lane(
+        &mut self,
+        a: Value,
+        b: Value,
+        op: impl FnMut(&mut Self, Value, Value) -> Value,
+    ) -> Value;
     fn vector(&mut self, lanes: [u32; QUARTER]) -> Value;
     /// An integer in every lane of that type.
     fn constant(&mut self, integers: Type, value: u32) -> Value;
@@ -42,11 +51,22 @@ impl Lanes for FunctionBuilder<'_> {
         self.func.dfg.value_type(value)
     }
 
-    fn each<const N: usize>(&mut self, inputs: [Quarters; N], mut op: impl FnMut(&mut Self, [Value; N]) -> Value) -> Quarters {
-        once_each(std::array::from_fn(|quarter| inputs.map(|input| input[quarter])), |operands| op(self, operands))
+    fn each<const N: usize>(
+        &mut self,
+        inputs: [Quarters; N],
+        mut op: impl FnMut(&mut Self, [Value; N]) -> Value,
+    ) -> Quarters {
+        once_each(std::array::from_fn(|quarter| inputs.map(|input| input[quarter])), |operands| {
+            op(self, operands)
+        })
     }
 
-    fn lane_by_lane(&mut self, a: Value, b: Value, mut op: impl FnMut(&mut Self, Value, Value) -> Value) -> Value {
+    fn lane_by_lane(
+        &mut self,
+        a: Value,
+        b: Value,
+        mut op: impl FnMut(&mut Self, Value, Value) -> Value,
+    ) -> Value {
         if !self.type_of(a).is_vector() {
             return op(self, a, b);
         }
@@ -64,7 +84,11 @@ impl Lanes for FunctionBuilder<'_> {
     }
 
     fn constant(&mut self, integers: Type, value: u32) -> Value {
-        if integers.is_vector() { self.vector([value; QUARTER]) } else { self.ins().iconst(I32, i64::from(value)) }
+        if integers.is_vector() {
+            self.vector([value; QUARTER])
+        } else {
+            self.ins().iconst(I32, i64::from(value))
+        }
     }
 
     fn constant_like(&mut self, like: Value, value: u32) -> Value {
@@ -72,11 +96,19 @@ impl Lanes for FunctionBuilder<'_> {
     }
 
     fn choose(&mut self, comparison: Value, yes: Value, no: Value) -> Value {
-        if self.type_of(yes).is_vector() { self.ins().bitselect(comparison, yes, no) } else { self.ins().select(comparison, yes, no) }
+        if self.type_of(yes).is_vector() {
+            self.ins().bitselect(comparison, yes, no)
+        } else {
+            self.ins().select(comparison, yes, no)
+        }
     }
 
     fn truth(&mut self, comparison: Value) -> Value {
-        if self.type_of(comparison).is_vector() { self.ins().ineg(comparison) } else { self.ins().uextend(I32, comparison) }
+        if self.type_of(comparison).is_vector() {
+            self.ins().ineg(comparison)
+        } else {
+            self.ins().uextend(I32, comparison)
+        }
     }
 
     fn equals(&mut self, value: Value, constant: u32) -> Value {
@@ -105,7 +137,10 @@ impl Lanes for FunctionBuilder<'_> {
 }
 
 /// Makes a value for each quarter, but none twice from the same description.
-pub fn once_each<T: Copy + PartialEq>(wanted: [T; 4], mut make: impl FnMut(T) -> Value) -> Quarters {
+pub fn once_each<T: Copy + PartialEq>(
+    wanted: [T; 4],
+    mut make: impl FnMut(T) -> Value,
+) -> Quarters {
     let mut values = [make(wanted[0]); 4];
     for quarter in 1..wanted.len() {
         let twin = wanted[..quarter].iter().position(|earlier| *earlier == wanted[quarter]);

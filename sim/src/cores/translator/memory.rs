@@ -18,7 +18,13 @@ use super::windows::Window;
 
 /// The group's lowest address, given the base register and the immediate of its first access.
 /// Goes to `refused` if that is misaligned, or if the lanes are off their pattern.
-pub fn lowest_address(code: &mut FunctionBuilder, group: &Group, base: Quarters, imm: u32, refused: Block) -> Value {
+pub fn lowest_address(
+    code: &mut FunctionBuilder,
+    group: &Group,
+    base: Quarters,
+    imm: u32,
+    refused: Block,
+) -> Value {
     let mut leader = base[0];
     if code.type_of(leader).is_vector() {
         leader = code.ins().extractlane(leader, 0);
@@ -30,7 +36,8 @@ pub fn lowest_address(code: &mut FunctionBuilder, group: &Group, base: Quarters,
             let offsets = code.vector(offsets.map(|offset| offset as u32));
             code.ins().iadd(everywhere, offsets)
         });
-        let errors = code.each([base, expected], |code, [found, expected]| code.ins().bxor(found, expected));
+        let errors =
+            code.each([base, expected], |code, [found, expected]| code.ins().bxor(found, expected));
         let is_off = code.any(errors);
         leave_if(code, is_off, refused);
     }
@@ -44,12 +51,19 @@ pub fn lowest_address(code: &mut FunctionBuilder, group: &Group, base: Quarters,
 }
 
 /// The host's address for a group that starts at `address`, if a window holds all of it.
-pub fn global(code: &mut FunctionBuilder, group: &Group, address: Value, windows: Value, missed: Block) -> Value {
+pub fn global(
+    code: &mut FunctionBuilder,
+    group: &Group,
+    address: Value,
+    windows: Value,
+    missed: Block,
+) -> Value {
     let address = code.ins().uextend(I64, address);
     let page = code.ins().ushr_imm_u(address, i64::from(PAGE_SHIFT));
     let offset = code.ins().ishl_imm_u(page, i64::from(size_of::<Window>().ilog2()));
     let window = code.ins().iadd(windows, offset);
-    let end = if group.writes { offset_of!(Window, write_end) } else { offset_of!(Window, read_end) };
+    let end =
+        if group.writes { offset_of!(Window, write_end) } else { offset_of!(Window, read_end) };
     let end = code.ins().uload32(certain(), window, end as i32);
     leave_if_beyond(code, group, address, end, missed);
     let to_host = code.ins().load(I64, certain(), window, offset_of!(Window, to_host) as i32);
@@ -57,14 +71,26 @@ pub fn global(code: &mut FunctionBuilder, group: &Group, address: Value, windows
 }
 
 /// The same within shared memory.
-pub fn shared(code: &mut FunctionBuilder, group: &Group, address: Value, memory: Value, refused: Block) -> Value {
+pub fn shared(
+    code: &mut FunctionBuilder,
+    group: &Group,
+    address: Value,
+    memory: Value,
+    refused: Block,
+) -> Value {
     let address = code.ins().uextend(I64, address);
     let end = code.ins().iconst(I64, i64::from(shared::MEMORY_BYTES));
     leave_if_beyond(code, group, address, end, refused);
     code.ins().iadd(memory, address)
 }
 
-fn leave_if_beyond(code: &mut FunctionBuilder, group: &Group, address: Value, end: Value, exit: Block) {
+fn leave_if_beyond(
+    code: &mut FunctionBuilder,
+    group: &Group,
+    address: Value,
+    end: Value,
+    exit: Block,
+) {
     let needed = code.ins().iadd_imm_s(address, group.size());
     let is_beyond = code.ins().icmp(IntCC::UnsignedGreaterThan, needed, end);
     leave_if(code, is_beyond, exit);
@@ -103,7 +129,8 @@ impl Access {
                 return first;
             }
             let everywhere = code.ins().splat(kind, first);
-            let others = offsets.into_iter().zip(0_u8..).filter(|&(offset, _)| offset != offsets[0]);
+            let others =
+                offsets.into_iter().zip(0_u8..).filter(|&(offset, _)| offset != offsets[0]);
             others.fold(everywhere, |vector, (offset, lane)| {
                 let value = one(code, offset);
                 code.ins().insertlane(vector, value, lane)
@@ -122,7 +149,9 @@ impl Access {
             one(code, value[0], self.offsets[0]);
             return;
         }
-        for (quarter, (vector, offsets)) in value.into_iter().zip(quarters(self.offsets)).enumerate() {
+        for (quarter, (vector, offsets)) in
+            value.into_iter().zip(quarters(self.offsets)).enumerate()
+        {
             if self.is_one_vector(offsets) {
                 one(code, vector, offsets[0]);
                 continue;
@@ -137,7 +166,8 @@ impl Access {
     }
 
     fn is_one_vector(&self, offsets: [i32; QUARTER]) -> bool {
-        self.width == Width::Word && offsets.windows(2).all(|pair| pair[1] - pair[0] == self.width as i32)
+        self.width == Width::Word
+            && offsets.windows(2).all(|pair| pair[1] - pair[0] == self.width as i32)
     }
 }
 

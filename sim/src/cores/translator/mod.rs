@@ -48,7 +48,11 @@ impl Turn<'_> {
     pub fn run(mut self) -> Result<i64, Fault> {
         let mut frame = Frame::new(self.core, self.warp);
         let mut is_careful = false;
-        while self.left > 0 && self.core.is_runnable(self.warp) && self.core.rounds_to_nearest() {
+        while self.left > 0
+            && !self.compiler.has_worked
+            && self.core.is_runnable(self.warp)
+            && self.core.rounds_to_nearest()
+        {
             let warp = &self.core.warps[self.warp];
             let key = Key { pc: warp.pc, class: Class::of(warp.mask), is_careful };
             let entry = self.translations.visit(key, self.space, self.compiler);
@@ -72,7 +76,8 @@ impl Turn<'_> {
         let warp = &mut self.core.warps[self.warp];
         let (mask, budget) = (warp.mask, self.left / class.effort() + 1);
         frame.prepare(mask, budget);
-        let exit = region.native.run(entry.block, frame, warp, windows, &self.core.cluster.memory)?;
+        let exit =
+            region.native.run(entry.block, frame, warp, windows, &self.core.cluster.memory)?;
 
         warp.pc = frame.pc;
         let done = budget - frame.budget;

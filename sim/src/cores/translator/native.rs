@@ -112,6 +112,8 @@ impl Native {
 pub struct Compiler {
     /// Runs that make a block hot.
     pub threshold: u32,
+    /// Set by each translation, which takes longer than many turns.
+    pub has_worked: bool,
     isa: OwnedTargetIsa,
     context: Context,
     scratch: FunctionBuilderContext,
@@ -123,14 +125,25 @@ impl Compiler {
         let isa = host()
             .inspect_err(|why| log::info!("the device model will interpret all code: {why}"))
             .ok()?;
-        Some(Self { threshold, isa, context: Context::new(), scratch: FunctionBuilderContext::new() })
+        Some(Self {
+            threshold,
+            has_worked: false,
+            isa,
+            context: Context::new(),
+            scratch: FunctionBuilderContext::new(),
+        })
     }
 
     /// The code of a region, and its floating-point operations by number.
-    pub fn compile(&mut self, blocks: &[Block], patterns: &Patterns) -> Option<(Native, Vec<(FloatOp, Rounding)>)> {
+    pub fn compile(
+        &mut self,
+        blocks: &[Block],
+        patterns: &Patterns,
+    ) -> Option<(Native, Vec<(FloatOp, Rounding)>)> {
         let class = blocks.first()?.key.class;
         let plans = blocks.iter().map(|block| super::plan::Plan::of(block, patterns));
         let plans = plans.collect::<Option<Vec<_>>>()?;
+        self.has_worked = true;
         self.context.clear();
         self.context.func.signature = emit::signature(self.isa.default_call_conv());
         let mut builder = FunctionBuilder::new(&mut self.context.func, &mut self.scratch);
@@ -138,16 +151,13 @@ impl Compiler {
         builder.seal_all_blocks();
         builder.finalize(self.isa.frontend_config());
 
-        let code = match self.context.compile(&*self.isa, &mut ControlPlane::default()) {
-            Ok(compiled) if compiled.buffer.relocs().is_empty() => {
-                executable(compiled.code_buffer()).map_err(|error| error.to_string())
-            }
-            Ok(_) => Err("it needs an instruction that this host lacks".to_owned()),
-            Err(error) => Err(format!("{:?}", error.inner)),
-        };
         let pc = blocks[0].key.pc;
-        debug_assert!(code.is_ok(), "cannot translate {pc:#x}: {code:?}");
-        let code = code.inspect_err(|why| log::warn!("cannot translate the code at {pc:#x}: {why}"));
+        let compiled = self.context.compile(&*self.isa, &mut ControlPlane::default());
+        // A relocation would be a call to a library, for an instruction that this host lacks.
+        let compiled = compiled.ok().filter(|compiled| compiled.buffer.relocs().is_empty());
+        debug_assert!(compiled.is_some(), "Cranelift cannot translate the code at {pc:#x}");
+        let code = executable(compiled?.code_buffer())
+            .inspect_err(|error| log::warn!("no memory to translate the code at {pc:#x}: {error}"));
         Some((Native { code: code.ok()?, class }, floats))
     }
 }
@@ -165,10 +175,14 @@ fn host() -> Result<OwnedTargetIsa, String> {
     let mut flags = settings::builder();
     // The code is little more than a transliteration, so optimising it costs more than it saves.
     let verifies = if cfg!(debug_assertions) { "true" } else { "false" };
-    for (name, value) in [("opt_level", "none"), ("enable_verifier", verifies), ("unwind_info", "false")] {
+    for (name, value) in
+        [("opt_level", "none"), ("enable_verifier", verifies), ("unwind_info", "false")]
+    {
         flags.set(name, value).map_err(|error| error.to_string())?;
     }
-    cranelift_native::builder()?.finish(settings::Flags::new(flags)).map_err(|error| error.to_string())
+    cranelift_native::builder()?
+        .finish(settings::Flags::new(flags))
+        .map_err(|error| error.to_string())
 }
 
 /// The pages are fresh, so the kernel brings the instruction cache up to date with them.

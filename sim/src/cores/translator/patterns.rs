@@ -25,7 +25,8 @@ impl Patterns {
         let (Op::Load(_, width, _) | Op::Store(_, width)) = op else { return };
         let first = warp.get(rs1, 0);
         let pattern = std::array::from_fn(|lane| warp.get(rs1, lane).wrapping_sub(first) as i32);
-        let is_usable = |&offset: &i32| offset % width as i32 == 0 && offset.unsigned_abs() <= MAX_DISTANCE;
+        let is_usable =
+            |&offset: &i32| offset % width as i32 == 0 && offset.unsigned_abs() <= MAX_DISTANCE;
         let seen = pattern.iter().all(is_usable).then_some(pattern);
         self.0.entry(warp.pc).or_insert(seen).take_if(|known| Some(*known) != seen);
     }

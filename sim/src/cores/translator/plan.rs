@@ -91,7 +91,8 @@ impl Plan {
 
     fn group_accesses(&mut self, block: &Block, patterns: &Patterns) -> Option<()> {
         let mut values: [Sum; REGISTERS] = std::array::from_fn(|root| Sum { root, offset: 0 });
-        for (index, &Instruction { op, rd, rs1, imm, .. }) in block.instructions.iter().enumerate() {
+        for (index, &Instruction { op, rd, rs1, imm, .. }) in block.instructions.iter().enumerate()
+        {
             let base = values[usize::from(rs1) % REGISTERS];
             let sum = Sum { offset: base.offset.wrapping_add(imm), ..base };
             if let Op::Load(space, width, _) | Op::Store(space, width) = op {

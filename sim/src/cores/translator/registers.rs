@@ -98,7 +98,13 @@ impl Registers {
     }
 
     /// Memory has to follow only if `is_stored`.
-    pub fn write(&mut self, code: &mut FunctionBuilder, register: u8, outcome: Outcome, is_stored: bool) {
+    pub fn write(
+        &mut self,
+        code: &mut FunctionBuilder,
+        register: u8,
+        outcome: Outcome,
+        is_stored: bool,
+    ) {
         let index = usize::from(register) % REGISTERS;
         if index == 0 {
             return;
@@ -122,7 +128,9 @@ impl Registers {
 
     /// For [`Class::Partial`]: all ones in the active lanes.
     pub fn active(&self, code: &mut FunctionBuilder) -> Quarters {
-        once_each(self.offsets(offset_of!(Frame, active)), |offset| code.ins().load(I32X4, certain(), self.frame, offset))
+        once_each(self.offsets(offset_of!(Frame, active)), |offset| {
+            code.ins().load(I32X4, certain(), self.frame, offset)
+        })
     }
 
     /// Writes a register's worth of memory.
@@ -134,7 +142,9 @@ impl Registers {
     }
 
     fn load(&self, code: &mut FunctionBuilder, kind: Type, index: usize) -> Quarters {
-        once_each(self.offsets(index * REGISTER_BYTES), |offset| code.ins().load(kind, certain(), self.memory, offset))
+        once_each(self.offsets(index * REGISTER_BYTES), |offset| {
+            code.ins().load(kind, certain(), self.memory, offset)
+        })
     }
 
     fn offsets(&self, start: usize) -> [i32; 4] {

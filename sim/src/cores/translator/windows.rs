@@ -31,12 +31,10 @@ pub struct Windows {
 }
 
 impl Windows {
+    #[inline]
     pub fn table(&mut self) -> Option<&mut [Window; WINDOWS]> {
         if self.table.is_none() {
-            let mut options = MmapOptions::new();
-            let table = options.len(WINDOWS * size_of::<Window>()).no_reserve_swap().map_anon().ok()?;
-            let _ = table.advise(Advice::NoHugePage);
-            self.table = Some(table);
+            self.table = new_table();
         }
         FromBytes::mut_from_bytes(self.table.as_mut()?).ok()
     }
@@ -70,6 +68,14 @@ impl Windows {
         self.table = None;
         self.regions.clear();
     }
+}
+
+#[cold]
+fn new_table() -> Option<MmapMut> {
+    let bytes = WINDOWS * size_of::<Window>();
+    let table = MmapOptions::new().len(bytes).no_reserve_swap().map_anon().ok()?;
+    let _ = table.advise(Advice::NoHugePage);
+    Some(table)
 }
 
 fn index(address: u64) -> usize {
