@@ -3,16 +3,18 @@
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-/// About what a sleep and a wake-up cost.
-const LONGEST: Duration = Duration::from_micros(50);
-/// A wait that took longer than this would not have been saved by spinning.
-const NEAR_MISS: Duration = Duration::from_micros(200);
-/// How long to look before we suspect that the model's thread needs our processor.
-const BEFORE_YIELDING: Duration = Duration::from_micros(10);
+/// About what a sleep and a wake-up cost on an idle machine.
+const USUAL: Duration = Duration::from_micros(50);
+/// In a virtual machine they can cost this much, and the device's own wake-up comes on top.
+const LONGEST: Duration = Duration::from_millis(1);
+/// Also how long to look before we suspect that the model's thread needs our processor.
+const SHORTEST: Duration = Duration::from_micros(10);
 /// A yield that takes longer than this has run another thread.
 const LONELY_YIELD: Duration = Duration::from_micros(3);
 /// One that takes this long has lost a whole time slice, which a sleeper would have been spared.
 const COSTLY_YIELD: Duration = Duration::from_micros(500);
+/// Two of those within this many yields mean a crowded machine. One alone may be a hypervisor's doing.
+const YIELDS_TO_FORGET: u32 = 16;
 const WAITS_WITHOUT_YIELDING: u32 = 1000;
 
 /// Threads may race on these, since they are only hints.
@@ -21,6 +23,7 @@ pub struct Spin {
     may_yield: bool,
     nanoseconds: AtomicU32,
     shares_processor: AtomicBool,
+    yields_until_forgotten: AtomicU32,
     waits_until_yielding: AtomicU32,
 }
 
@@ -28,8 +31,9 @@ impl Spin {
     pub fn new(may_yield: bool) -> Self {
         Self {
             may_yield,
-            nanoseconds: AtomicU32::new(LONGEST.as_nanos() as u32),
+            nanoseconds: AtomicU32::new(USUAL.as_nanos() as u32),
             shares_processor: AtomicBool::new(false),
+            yields_until_forgotten: AtomicU32::new(0),
             waits_until_yielding: AtomicU32::new(0),
         }
     }
@@ -42,14 +46,10 @@ impl Spin {
         mut look: impl FnMut() -> Option<T>,
     ) -> Option<T> {
         let mut limit = Duration::from_nanos(self.nanoseconds.load(Relaxed).into()).min(timeout);
-        let is_crowded = self
-            .waits_until_yielding
-            .fetch_update(Relaxed, Relaxed, |waits| waits.checked_sub(1))
-            .is_ok();
-        let alone_for =
-            if self.shares_processor.load(Relaxed) { Duration::ZERO } else { BEFORE_YIELDING };
+        let is_crowded = count_down(&self.waits_until_yielding);
+        let alone_for = if self.shares_processor.load(Relaxed) { Duration::ZERO } else { SHORTEST };
         if is_crowded {
-            limit = limit.min(BEFORE_YIELDING);
+            limit = limit.min(SHORTEST);
         }
         loop {
             let elapsed = start.elapsed();
@@ -60,8 +60,11 @@ impl Spin {
                 std::thread::yield_now();
                 let away = start.elapsed() - elapsed;
                 self.shares_processor.store(away > LONELY_YIELD, Relaxed);
+                let is_repeat = count_down(&self.yields_until_forgotten);
                 if away > COSTLY_YIELD {
-                    self.waits_until_yielding.store(WAITS_WITHOUT_YIELDING, Relaxed);
+                    self.yields_until_forgotten.store(YIELDS_TO_FORGET, Relaxed);
+                    self.waits_until_yielding
+                        .store(u32::from(is_repeat) * WAITS_WITHOUT_YIELDING, Relaxed);
                 }
             }
             std::hint::spin_loop();
@@ -73,14 +76,15 @@ impl Spin {
 
     /// Learns from a wait that had to sleep, and took `total`.
     pub fn has_slept(&self, total: Duration) {
-        let next = if total < NEAR_MISS {
-            LONGEST.as_nanos() as u32
-        } else {
-            self.nanoseconds.load(Relaxed) / 2
-        };
-        // A little stays, so that quick work is never taken for slow because waking was.
-        self.nanoseconds.store(next.max(BEFORE_YIELDING.as_nanos() as u32), Relaxed);
+        let last = Duration::from_nanos(self.nanoseconds.load(Relaxed).into());
+        let next = if total < LONGEST { 2 * total } else { last / 2 };
+        self.nanoseconds.store(next.clamp(SHORTEST, LONGEST).as_nanos() as u32, Relaxed);
     }
+}
+
+/// Says whether it was above zero.
+fn count_down(counter: &AtomicU32) -> bool {
+    counter.fetch_update(Relaxed, Relaxed, |count| count.checked_sub(1)).is_ok()
 }
 
 #[cfg(test)]
@@ -88,7 +92,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn long_waits_shorten_the_spin_and_a_near_miss_restores_it() {
+    fn long_waits_shorten_the_spin_and_a_short_one_lengthens_it() {
         let spin = Spin::new(false);
         // Whether it looks at all, for a wait that began 30 us ago; the best of many, since this
         // thread may be held up.

@@ -134,7 +134,7 @@ impl CopyEngine {
         let (to_helper, plans) = channel::<Plan>();
         let (done, from_helper) = channel();
         let helper = std::thread::Builder::new().name("npu-copy".into()).spawn(move || {
-            for mut plan in plans {
+            while let Some(mut plan) = crate::next_work(&plans) {
                 plan.run(&helpers);
                 let _ = done.send(plan);
             }

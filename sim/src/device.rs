@@ -16,8 +16,9 @@ use crate::machine::Machine;
 use crate::registers::{CONTEXTS, InterruptLine, Mail, Outcome, Registers, Request};
 use crate::{Config, ConfigError, Injection};
 
-/// How long a stalled queue is polled before it sleeps: a few times the cost of waking it.
-const LINGER: Duration = Duration::from_micros(200);
+/// How long a stalled queue is polled before it sleeps: longer than it takes to wake the client
+/// that will fill it, even in a virtual machine.
+const LINGER: Duration = Duration::from_millis(1);
 /// A few microseconds of them. A submission that comes during a yield has to wait for its end.
 const POLLS_BEFORE_YIELDING: u32 = 100;
 /// A yield that takes longer than this has run another thread.
@@ -25,6 +26,8 @@ const LONELY_YIELD: Duration = Duration::from_micros(3);
 /// One that takes this long has lost a whole time slice. A thread that sleeps gets the processor
 /// back as soon as it is woken, so for a while the queues sleep instead.
 const COSTLY_YIELD: Duration = Duration::from_micros(500);
+/// It takes two within this many yields, since one alone may be a hypervisor's doing.
+const YIELDS_TO_FORGET: u32 = 16;
 const CROWDED_PERIOD: Duration = Duration::from_millis(100);
 
 pub struct Device {
@@ -50,6 +53,7 @@ impl Device {
             power: Power::On,
             polls: 0,
             shares_processor: false,
+            yields_until_forgotten: 0,
             crowded_until: None,
         };
         let main =
@@ -82,6 +86,7 @@ struct Processor {
     /// Since there was last work.
     polls: u32,
     shares_processor: bool,
+    yields_until_forgotten: u32,
     crowded_until: Option<Instant>,
 }
 
@@ -118,7 +123,10 @@ impl Processor {
         std::thread::yield_now();
         let away = start.elapsed();
         self.shares_processor = (LONELY_YIELD..COSTLY_YIELD).contains(&away);
-        self.crowded_until = (away >= COSTLY_YIELD).then(|| start + away + CROWDED_PERIOD);
+        let (is_costly, suspicion) = (away >= COSTLY_YIELD, self.yields_until_forgotten);
+        self.yields_until_forgotten =
+            if is_costly { YIELDS_TO_FORGET } else { suspicion.saturating_sub(1) };
+        self.crowded_until = (is_costly && suspicion != 0).then(|| start + away + CROWDED_PERIOD);
     }
 
     fn step(&mut self) -> Activity {

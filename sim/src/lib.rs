@@ -19,7 +19,9 @@ mod registers;
 #[cfg(feature = "server")]
 mod server;
 
+use std::sync::mpsc::{Receiver, TryRecvError};
 use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
 
 pub use config::{Config, ConfigError};
 pub use driver::{Driver, Placed, Session};
@@ -31,4 +33,17 @@ pub use server::{Injector, InterruptKind, RpcServer, ServeError, VfioServer};
 /// Ignores poisoning, so that one client's thread cannot take the others down with it.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// A helper thread's next piece of work. That often comes sooner than a sleeper could wake.
+fn next_work<T>(inbox: &Receiver<T>) -> Option<T> {
+    const ALERT: Duration = Duration::from_micros(500);
+    let start = Instant::now();
+    while start.elapsed() < ALERT {
+        match inbox.try_recv() {
+            Err(TryRecvError::Empty) => std::thread::yield_now(),
+            outcome => return outcome.ok(),
+        }
+    }
+    inbox.recv().ok()
 }

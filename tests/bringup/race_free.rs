@@ -163,10 +163,7 @@ fn the_watchdog_ends_a_hot_loop() {
     let program = load(&rig, "nop; spin: j spin");
     let dispatch = Dispatch::new(&program).timeout(Duration::from_millis(100));
     let error = rig.run(&[Command::dispatch(dispatch)]).unwrap_err();
-    assert!(
-        error.to_string().contains("<spin>") && error.to_string().contains("100ms"),
-        "{error}"
-    );
+    assert!(error.to_string().contains("<spin>") && error.to_string().contains("100ms"), "{error}");
 }
 
 #[test]

@@ -53,7 +53,7 @@ impl Helpers {
             let threshold = self.threshold;
             let spawned = thread::Builder::new().name("npu-cores".into()).spawn(move || {
                 let mut runner = Runner::new(threshold);
-                for mut loan in inbox {
+                while let Some(mut loan) = crate::next_work(&inbox) {
                     loan.fault = work(&mut runner, &mut loan, &is_recalling).err();
                     let _ = give_back.send(loan);
                 }
