@@ -173,13 +173,10 @@ fn the_rounding_mode_of_the_thread_that_opens_a_device_does_not_reach_it() {
         fn fesetround(mode: i32) -> i32;
     }
     let open = || {
-        // `FE_UPWARD`, on whichever of x86-64, arm64 and RISC-V this is.
         // SAFETY: nothing that this thread computes depends on the mode.
-        assert!(
-            [0x800, 0x40_0000, 3]
-                .iter()
-                .any(|&mode| unsafe { fesetround(mode) } == 0 && fegetround() == mode)
-        );
+        let set = |mode| unsafe { fesetround(mode) } == 0 && fegetround() == mode;
+        // `FE_UPWARD`, on whichever of x86-64, arm64 and RISC-V this is.
+        assert!([0x800, 0x40_0000, 3].into_iter().any(set));
         Rig::open()
     };
     let rig = std::thread::spawn(open).join().unwrap();

@@ -83,7 +83,10 @@ mod tests {
     #[test]
     fn it_counts_the_calls_of_the_work_and_no_others() {
         for calls in [0, 1, 100] {
-            let work = || Ok((0..calls).for_each(|_| std::thread::yield_now()));
+            let work = || {
+                (0..calls).for_each(|_| std::thread::yield_now());
+                Ok(())
+            };
             assert_eq!(super::count(work).unwrap(), Some(calls));
         }
     }

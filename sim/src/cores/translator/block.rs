@@ -35,9 +35,9 @@ impl Class {
         }
     }
 
-    /// About how much host code an instruction takes.
-    pub fn effort(self) -> i64 {
-        if self == Self::One { 1 } else { 4 }
+    /// About how much host code an instruction takes, as a power of two.
+    pub fn effort_shift(self) -> u32 {
+        if self == Self::One { 0 } else { 2 }
     }
 }
 

@@ -74,7 +74,7 @@ impl Turn<'_> {
     fn enter(&mut self, entry: Entry, class: Class, frame: &mut Frame) -> Option<Exit> {
         let (region, windows) = self.translations.region(entry)?;
         let warp = &mut self.core.warps[self.warp];
-        let (mask, budget) = (warp.mask, self.left / class.effort() + 1);
+        let (mask, budget) = (warp.mask, (self.left >> class.effort_shift()) + 1);
         frame.prepare(mask, budget);
         let exit =
             region.native.run(entry.block, frame, warp, windows, &self.core.cluster.memory)?;
@@ -82,7 +82,7 @@ impl Turn<'_> {
         warp.pc = frame.pc;
         let done = budget - frame.budget;
         self.core.count(done as u64, mask.count_ones());
-        self.left -= done * class.effort();
+        self.left -= done << class.effort_shift();
         if let Some(&(op, mode)) = region.floats.get(frame.float as usize) {
             // Scalar code leaves its operands in lane 0.
             let lanes = if class == Class::One { 1 } else { mask };
