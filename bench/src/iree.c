@@ -3,7 +3,6 @@
 
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/resource.h>
 
 #include "iree/base/tooling/flags.h"
 #include "iree/hal/api.h"
@@ -94,6 +93,17 @@ static void time_dispatch(iree_hal_device_t *device) {
         printf("%s%.9f", run ? ", " : "", (times[run + 1] - times[run]) * 1e-9);
 }
 
+/* Unlike getrusage's figure, this one does not start from the parent's. */
+static long peak_kib(void) {
+    FILE *status = fopen("/proc/self/status", "r");
+    char line[256];
+    long peak;
+    while (status && fgets(line, sizeof line, status))
+        if (sscanf(line, "VmHWM: %ld", &peak) == 1)
+            return peak;
+    iree_status_abort(iree_make_status(IREE_STATUS_UNAVAILABLE, "/proc/self/status has no VmHWM"));
+}
+
 void time_iree(int count, char **arguments) {
     iree_flags_parse_checked(IREE_FLAGS_PARSE_MODE_DEFAULT, &count, &arguments);
     iree_allocator_t host = iree_allocator_system();
@@ -114,8 +124,6 @@ void time_iree(int count, char **arguments) {
         time_dispatch(iree_hal_device_list_at(devices, 0));
     else
         time_function(context, iree_tooling_module_list_back(&modules), iree_hal_device_list_at(devices, 0));
-    struct rusage usage;
-    getrusage(RUSAGE_SELF, &usage);
-    printf("], \"peak_bytes\": %ld}\n", usage.ru_maxrss * 1024);
+    printf("], \"peak_bytes\": %ld}\n", peak_kib() * 1024);
     fflush(stdout);
 }
