@@ -58,7 +58,7 @@ fn a_busy_queue_needs_less_than_a_doorbell_and_an_interrupt_in_a_hundred_jobs() 
     const JOBS: u64 = 1000;
     let rig = guest::open();
     let queue = rig.create_queue_with(QueueOptions::new().packets(4096)).unwrap();
-    let (program, done) = (rig.program("tmc zero"), rig.create_fence().unwrap());
+    let done = rig.create_fence().unwrap();
     // The first job keeps the queue busy for as long as the guest takes to submit the others.
     let busy = rig.program(".spin: lw t0, go(zero); beqz t0, .spin; tmc zero; .data; go: .word 0");
     let counts = || {
@@ -67,11 +67,8 @@ fn a_busy_queue_needs_less_than_a_doorbell_and_an_interrupt_in_a_hundred_jobs() 
     };
 
     let before = counts();
-    queue.submit(&[], &[Command::dispatch(Dispatch::new(&busy))], &[]).unwrap();
     for value in 1..=JOBS {
-        queue
-            .submit(&[], &[Command::dispatch(Dispatch::new(&program))], &[done.at(value)])
-            .unwrap();
+        queue.submit(&[], &[Command::dispatch(Dispatch::new(&busy))], &[done.at(value)]).unwrap();
     }
     busy.symbol("go").unwrap().write(0, &[1]).unwrap();
     done.wait(JOBS, PATIENCE).unwrap();
