@@ -16,6 +16,8 @@ const COSTLY_YIELD: Duration = Duration::from_micros(500);
 /// Two of those within this many yields mean a crowded machine. One alone may be a hypervisor's doing.
 const YIELDS_TO_FORGET: u32 = 16;
 const WAITS_WITHOUT_YIELDING: u32 = 1000;
+/// Reading the clock delays the next look, and slows a hardware thread that shares our core.
+const LOOKS_BETWEEN_CLOCK_READINGS: u32 = 16;
 
 /// Threads may race on these, since they are only hints.
 pub struct Spin {
@@ -56,7 +58,8 @@ impl Spin {
             if elapsed >= limit {
                 return None;
             }
-            if self.may_yield && !is_crowded && elapsed >= alone_for {
+            let yields = self.may_yield && !is_crowded && elapsed >= alone_for;
+            if yields {
                 std::thread::yield_now();
                 let away = start.elapsed() - elapsed;
                 self.shares_processor.store(away > LONELY_YIELD, Relaxed);
@@ -67,9 +70,11 @@ impl Spin {
                         .store(u32::from(is_repeat) * WAITS_WITHOUT_YIELDING, Relaxed);
                 }
             }
-            std::hint::spin_loop();
-            if let Some(found) = look() {
-                return Some(found);
+            for _ in 0..if yields { 1 } else { LOOKS_BETWEEN_CLOCK_READINGS } {
+                std::hint::spin_loop();
+                if let Some(found) = look() {
+                    return Some(found);
+                }
             }
         }
     }

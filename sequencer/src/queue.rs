@@ -174,7 +174,8 @@ impl Queue {
         if self.job.is_some() {
             return Ok(Step::NeedsEngine);
         }
-        let Some((address, packet)) = self.fetch(hw)? else {
+        let mut packet = Packet::default();
+        let Some(address) = self.fetch(hw, &mut packet)? else {
             return Ok(Step::Stalled);
         };
         let Some(failure) = failure.or(self.skipping) else {
@@ -194,11 +195,11 @@ impl Queue {
         Ok(step)
     }
 
-    fn fetch(&mut self, hw: &mut impl Hardware) -> Result<Option<(u64, Packet)>, Fault> {
-        let mut packet = Packet::default();
+    /// Reads the next packet, if there is one, and says where it lies.
+    fn fetch(&mut self, hw: &mut impl Hardware, packet: &mut Packet) -> Result<Option<u64>, Fault> {
         if let Some(call) = self.call {
             hw.read(self.context, call.next, packet.as_mut_bytes())?;
-            return Ok(Some((call.next, packet)));
+            return Ok(Some(call.next));
         }
         if self.is_empty() {
             self.read_tail(hw)?;
@@ -209,7 +210,7 @@ impl Queue {
         let address = self.ring + hw::packet_offset(self.head, self.entries);
         hw.read(self.context, address, packet.as_mut_bytes()).map_err(|error| self.halt(error))?;
         self.ends_submission = packet.header.flags & PACKET_END != 0;
-        Ok(Some((address, packet)))
+        Ok(Some(address))
     }
 
     fn read_tail(&mut self, hw: &mut impl Hardware) -> Result<(), Fault> {
