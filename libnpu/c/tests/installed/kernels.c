@@ -1,0 +1,12 @@
+#include <muon.h>
+
+uint32_t marker = 0x1234;
+
+MUON_KERNEL(1) void scale(float *values, float factor) {
+    values[muon_workgroup_id(0) * MUON_LANES + muon_lane_id()] *= factor;
+}
+
+MUON_KERNEL(1) void spin(void) {
+    while (*(volatile uint32_t *)&marker)
+        ;
+}
