@@ -8,6 +8,7 @@ mod disasm;
 mod dump;
 mod info;
 mod input;
+mod manual;
 mod output;
 mod regs;
 mod run;
@@ -75,6 +76,10 @@ enum Command {
     Compile(compile::Arguments),
     /// Serve the device model to other processes, or to QEMU
     Sim(serve::Arguments),
+    /// Print a script that completes these commands in a shell
+    Completions(manual::Completions),
+    /// Write their man pages
+    ManPages(manual::ManPages),
 }
 
 fn main() -> ExitCode {
@@ -98,6 +103,8 @@ fn main() -> ExitCode {
         Command::Disasm(arguments) => disasm::main(&common, &arguments),
         Command::Compile(arguments) => compile::main(&common, arguments),
         Command::Sim(arguments) => serve::main(&common, &arguments),
+        Command::Completions(arguments) => manual::completions(&arguments),
+        Command::ManPages(arguments) => manual::man_pages(&arguments),
     };
     outcome.unwrap_or_else(|error| {
         eprintln!("npu: {error:#}");

@@ -5,6 +5,7 @@ mod cc;
 mod compile;
 mod data;
 mod dump;
+mod manual;
 mod reports;
 mod run;
 mod targets;
