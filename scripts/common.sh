@@ -24,12 +24,17 @@ need() {
         die "cannot install $2"
 }
 
-# Builds every program into $tools.
+# Builds every program and library into $tools.
 build_tools() {
     command -v cargo >/dev/null || die "install Rust 1.95 or later, for example with rustup"
     need cc build-essential
     need c++ g++
     need python3 python3
     [ -x "$tools/npu" ] || echo "building the tools; the first time takes a few minutes" >&2
-    (cd "$checkout" && cargo build --quiet --release --locked --bins --examples) || die "the tools do not build"
+    (cd "$checkout" && cargo build --quiet --release --locked --lib --bins --examples) || die "the tools do not build"
+}
+
+# Prints the version of what build_tools has built.
+release() {
+    "$tools/npu" --version | cut -d ' ' -f 2
 }

@@ -231,7 +231,7 @@ impl Settings {
         ];
         let files = [
             ("settings", settings.concat()),
-            ("command", self.script(&parts.tools, folder)),
+            ("command", self.script(&parts, folder)),
             ("npu.ko", parts.module),
             ("npu-host", include_bytes!("npu-host.sh").into()),
         ];
@@ -244,8 +244,8 @@ impl Settings {
     }
 
     /// The shell script that becomes the command.
-    fn script(&self, tools: &Path, folder: &Path) -> Vec<u8> {
-        let mut path = OsString::from(tools);
+    fn script(&self, parts: &Parts, folder: &Path) -> Vec<u8> {
+        let mut path = OsString::from(&parts.tools);
         path.extend([
             ":".into(),
             std::env::var_os("PATH").unwrap_or_default(),
@@ -266,6 +266,9 @@ impl Settings {
             script.extend(
                 name.filter(is_passed).map(|name| export(name, &value)).unwrap_or_default(),
             );
+        }
+        if let Some(root) = &parts.kernel.toolchain {
+            script.extend(export("NPU_KERNEL_ROOT", root.0.as_os_str()));
         }
         // Through the host's `env`, since busybox's shell prefers its own programs to the PATH.
         script.extend([b"cd ", &*quote(folder.as_os_str()), b" && exec /usr/bin/env --"].concat());

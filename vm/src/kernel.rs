@@ -43,7 +43,7 @@ pub struct Kernel {
     /// Within `toolchain`, if there is one.
     headers: PathBuf,
     /// The compiler that built it; otherwise the host's is used.
-    toolchain: Option<Root>,
+    pub(crate) toolchain: Option<Root>,
 }
 
 impl Kernel {
