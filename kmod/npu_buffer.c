@@ -78,7 +78,7 @@ static void npu_buffer_free_coherent(struct npu_buffer *buffer)
 
 	if (!buffer->coherent)
 		return;
-	dma_free_coherent(ctx->ndev->dev, size, buffer->coherent, buffer->coherent_dma);
+	npu_device_free_coherent(ctx->ndev, size, buffer->coherent, buffer->coherent_dma);
 	buffer->coherent = NULL;
 	ctx->coherent_bytes -= size;
 }
@@ -273,15 +273,18 @@ int npu_ioctl_buffer_import(struct npu_context *ctx, union npu_ioctl_arg *arg)
 	return ret;
 }
 
-/* The device must no longer be able to reach the buffer. */
-static void npu_buffer_drop_handle(struct npu_buffer *buffer)
+/* The device must have been told to forget the buffer. Returns -EIO if it has to be leaked. */
+static int npu_buffer_drop_handle(struct npu_buffer *buffer)
 {
 	struct npu_context *ctx = buffer->ctx;
 
 	xa_erase(&ctx->handles, buffer->handle);
 	ctx->handle_count--;
+	if (READ_ONCE(ctx->ndev->rogue))
+		return -EIO;
 	npu_buffer_unmap(buffer);
 	npu_buffer_put(buffer);
+	return 0;
 }
 
 int npu_ioctl_buffer_destroy(struct npu_context *ctx, union npu_ioctl_arg *arg)
@@ -294,8 +297,10 @@ int npu_ioctl_buffer_destroy(struct npu_context *ctx, union npu_ioctl_arg *arg)
 
 	mutex_lock(&ctx->lock);
 	buffer = npu_buffer_find(ctx, arg->buffer_destroy.handle);
-	if (!buffer) {
-		ret = ctx->detached ? -ENODEV : npu_reject(ctx, -ENOENT, "destroy: handle");
+	if (!buffer && ctx->detached) {
+		ret = READ_ONCE(ctx->ndev->rogue) ? -EIO : -ENODEV;
+	} else if (!buffer) {
+		ret = npu_reject(ctx, -ENOENT, "destroy: handle");
 	} else if (npu_queue_uses(ctx, buffer)) {
 		ret = npu_reject(ctx, -EBUSY, "destroy: buffer holds a ring");
 	} else {
@@ -303,7 +308,7 @@ int npu_ioctl_buffer_destroy(struct npu_context *ctx, union npu_ioctl_arg *arg)
 		npu_mmu_release(&ctx->mmu, buffer->address, buffer->size);
 		/* If this fails, the device has let go of the whole context. */
 		npu_command(ctx, NPU_COMMAND_INVALIDATE, 0);
-		npu_buffer_drop_handle(buffer);
+		ret = npu_buffer_drop_handle(buffer);
 	}
 	mutex_unlock(&ctx->lock);
 	return ret;

@@ -14,10 +14,6 @@
 #include "npu_context.h"
 #include "npu_fence.h"
 
-static unsigned int watchdog_ms = 10000;
-module_param(watchdog_ms, uint, 0644);
-MODULE_PARM_DESC(watchdog_ms, "Longest run of one dispatch in new contexts (0: no limit)");
-
 static unsigned int contexts_per_user = 32;
 module_param(contexts_per_user, uint, 0644);
 MODULE_PARM_DESC(contexts_per_user, "Most contexts on a device for a user without CAP_SYS_RESOURCE");
@@ -193,7 +189,7 @@ static struct npu_context *npu_context_alloc(struct npu_device *ndev, struct fil
 
 	ctx->ndev = ndev;
 	ctx->file = file;
-	ctx->watchdog_ms = READ_ONCE(watchdog_ms);
+	ctx->watchdog_ms = READ_ONCE(npu_watchdog_ms);
 	ctx->uid = npu_accountable_user();
 	ctx->pid = task_tgid_nr(current);
 	get_task_comm(ctx->name, current);

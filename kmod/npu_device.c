@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /* The device on any bus: its registers, interrupt and reset, and its coming and going. */
 
+#include <linux/clk.h>
 #include <linux/delay.h>
 #include <linux/dma-mapping.h>
 #include <linux/interrupt.h>
@@ -38,7 +39,26 @@ int npu_device_run(struct npu_device *ndev, u32 reg, u32 value)
 	return status & NPU_STATUS_ERROR ? -EIO : 0;
 }
 
-/* Whatever this returns, the device has stopped using memory. */
+int npu_device_set_clocks(struct npu_device *ndev, bool on)
+{
+	int ret = 0;
+
+	if (on && !ndev->clocked)
+		ret = clk_bulk_prepare_enable(ndev->bus.clock_count, ndev->bus.clocks);
+	else if (!on && ndev->clocked)
+		clk_bulk_disable_unprepare(ndev->bus.clock_count, ndev->bus.clocks);
+	ndev->clocked = on && !ret;
+	return ret;
+}
+
+/* For memory that the device has been shown, and has since been told to forget. */
+void npu_device_free_coherent(struct npu_device *ndev, size_t size, void *memory, dma_addr_t dma)
+{
+	if (!READ_ONCE(ndev->rogue))
+		dma_free_coherent(ndev->dev, size, memory, dma);
+}
+
+/* Whatever this returns, the device has stopped using memory or is marked as rogue. */
 int npu_device_reset(struct npu_device *ndev)
 {
 	int ret = npu_device_run(ndev, NPU_REG_RESET, NPU_RESET_DEVICE);
@@ -46,7 +66,12 @@ int npu_device_reset(struct npu_device *ndev)
 	/* Some buses read a missing device as zeroes, which looks like success. */
 	if (!ret && npu_read(ndev, NPU_REG_IDENTITY) != NPU_IDENTITY)
 		ret = -ENODEV;
-	ndev->bus.allow_dma(ndev->dev, !ret);
+	if (!ret && ndev->bus.allow_dma)
+		ndev->bus.allow_dma(ndev);
+	if (ret && ndev->bus.stop_dma(ndev) && ndev->table) {
+		dev_err(ndev->dev, "cannot be stopped, so its memory will never be freed\n");
+		WRITE_ONCE(ndev->rogue, true);
+	}
 	memset(ndev->jobs, 0, sizeof(ndev->jobs));
 	ndev->doorbells_seen = 0;
 	return ret;
@@ -187,7 +212,12 @@ static int npu_device_identify(struct npu_device *ndev)
 	return 0;
 }
 
-/* What this takes is released after npu_device_remove(). */
+static size_t npu_device_table_size(const struct npu_device *ndev)
+{
+	return ndev->info.max_contexts * sizeof(*ndev->table);
+}
+
+/* Even after an error, the caller calls npu_device_fini(). */
 static int npu_device_init(struct npu_device *ndev)
 {
 	const struct resource *window = ndev->bus.window;
@@ -201,9 +231,12 @@ static int npu_device_init(struct npu_device *ndev)
 	ndev->regs = devm_ioremap_resource(dev, window);
 	if (IS_ERR(ndev->regs))
 		return PTR_ERR(ndev->regs);
+	ret = npu_device_set_clocks(ndev, true);
+	if (ret)
+		return ret;
 
 	/* After a crash, it may still be using the last kernel's page tables. */
-	ndev->bus.allow_dma(dev, false);
+	ndev->bus.stop_dma(ndev);
 	ret = npu_device_identify(ndev);
 	if (ret)
 		return ret;
@@ -219,14 +252,23 @@ static int npu_device_init(struct npu_device *ndev)
 	dma_set_min_align_mask(dev, NPU_PAGE_SIZE - 1);
 	dma_set_max_seg_size(dev, UINT_MAX);
 
-	ndev->table = dmam_alloc_coherent(dev, ndev->info.max_contexts * sizeof(*ndev->table),
-					  &ndev->table_dma, GFP_KERNEL);
+	ndev->table = dma_alloc_coherent(dev, npu_device_table_size(ndev), &ndev->table_dma,
+					 GFP_KERNEL);
 	return ndev->table ? 0 : -ENOMEM;
+}
+
+static void npu_device_fini(struct npu_device *ndev)
+{
+	if (ndev->table)
+		npu_device_free_coherent(ndev, npu_device_table_size(ndev), ndev->table,
+					 ndev->table_dma);
+	npu_device_set_clocks(ndev, false);
+	put_device(&ndev->node.dev);
 }
 
 static void npu_device_release(struct device *node)
 {
-	struct npu_device *ndev = container_of(node, struct npu_device, node);
+	struct npu_device *ndev = container_of(node, struct npu_device, node.dev);
 
 	put_device(ndev->dev);
 	kfree(ndev);
@@ -242,8 +284,7 @@ int npu_device_add(struct device *dev, const struct npu_bus *bus)
 	if (!ndev)
 		return -ENOMEM;
 
-	device_initialize(&ndev->node);
-	ndev->node.release = npu_device_release;
+	npu_node_init(&ndev->node, dev, &ndev->info, npu_device_release);
 	ndev->dev = get_device(dev);
 	ndev->bus = *bus;
 	mutex_init(&ndev->command_lock);
@@ -254,14 +295,14 @@ int npu_device_add(struct device *dev, const struct npu_bus *bus)
 
 	ret = npu_device_init(ndev);
 	if (ret)
-		goto err_put;
+		goto err_fini;
 	ret = request_irq(bus->irq, npu_device_irq, IRQF_SHARED, NPU_NAME, ndev);
 	if (ret) {
 		dev_err_probe(dev, ret, "cannot get interrupt %d\n", bus->irq);
-		goto err_put;
+		goto err_fini;
 	}
 	npu_device_enable(ndev);
-	ret = npu_node_add(ndev);
+	ret = npu_node_add(&ndev->node, &npu_fops);
 	if (ret)
 		goto err_halt;
 
@@ -272,8 +313,8 @@ int npu_device_add(struct device *dev, const struct npu_bus *bus)
 err_halt:
 	npu_device_halt(ndev);
 	free_irq(bus->irq, ndev);
-err_put:
-	put_device(&ndev->node);
+err_fini:
+	npu_device_fini(ndev);
 	return ret;
 }
 
@@ -304,7 +345,7 @@ static bool npu_device_try_unplug(struct npu_device *ndev)
 /* Files, mappings and waiters may all outlive this. */
 void npu_device_remove(struct npu_device *ndev)
 {
-	npu_node_del(ndev);
+	npu_node_del(&ndev->node);
 	npu_power_fini(ndev);
 	npu_device_halt(ndev);
 	npu_recovery_fini(ndev);
@@ -312,5 +353,5 @@ void npu_device_remove(struct npu_device *ndev)
 
 	while (!npu_device_try_unplug(ndev))
 		fsleep(USEC_PER_MSEC);
-	put_device(&ndev->node);
+	npu_device_fini(ndev);
 }

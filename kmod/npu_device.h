@@ -2,7 +2,6 @@
 #ifndef NPU_DEVICE_H
 #define NPU_DEVICE_H
 
-#include <linux/cdev.h>
 #include <linux/device.h>
 #include <linux/io.h>
 #include <linux/mutex.h>
@@ -10,19 +9,32 @@
 #include <linux/workqueue.h>
 #include <uapi/npu_ioctl.h>
 
+#include "npu_node.h"
+
+struct clk_bulk_data;
 struct npu_context;
+struct npu_device;
 struct npu_dump;
 
 /**
  * struct npu_bus - what a front end knows about its device
  * @window: the registers, followed by the doorbells
  * @irq: its interrupt, which may be shared
- * @allow_dma: connects the device to memory, or cuts it off whatever it is doing
+ * @clocks: they run while it is awake
+ * @clock_count: how many there are, which may be none
+ * @allow_dma: connects the device to memory, on a bus that needs it
+ * @stop_dma: ends its DMA whatever it is doing, and leaves its registers
+ *	readable; or returns an error if the bus cannot
+ * @data: the front end's own
  */
 struct npu_bus {
 	const struct resource *window;
 	int irq;
-	void (*allow_dma)(struct device *dev, bool allow);
+	struct clk_bulk_data *clocks;
+	int clock_count;
+	void (*allow_dma)(struct npu_device *ndev);
+	int (*stop_dma)(struct npu_device *ndev);
+	void *data;
 };
 
 enum npu_engine {
@@ -44,9 +56,7 @@ struct npu_job {
  * last two, so a holder of the others may wait for a resume.
  */
 struct npu_device {
-	/* /dev/npuN. Open files keep it, and so this struct, past a removal. */
-	struct device node;
-	struct cdev cdev;
+	struct npu_node node;
 
 	struct device *dev;
 	struct npu_bus bus;
@@ -64,10 +74,13 @@ struct npu_device {
 	struct mutex command_lock;
 	/* The device has forgotten the contexts that were opened before a reset. */
 	unsigned int resets;
-	/* The device does no more DMA, and its registers are out of bounds. */
+	/* Its registers are out of bounds and, unless it is rogue, it does no more DMA. */
 	bool halted;
 	/* The same, but only until it is resumed. */
 	bool asleep;
+	/* It is halted but could not be stopped, so memory that it was given is never freed. */
+	bool rogue;
+	bool clocked;
 	unsigned int resumes;
 	/* The contexts that the device runs, or will when it is resumed. */
 	struct npu_context *running[NPU_MAX_CONTEXTS];
@@ -105,6 +118,8 @@ void npu_device_remove(struct npu_device *ndev);
 struct npu_context *npu_device_next_running(struct npu_device *ndev, struct npu_context *ctx);
 int npu_device_check(const struct npu_device *ndev, unsigned int resets);
 int npu_device_run(struct npu_device *ndev, u32 reg, u32 value);
+int npu_device_set_clocks(struct npu_device *ndev, bool on);
+void npu_device_free_coherent(struct npu_device *ndev, size_t size, void *memory, dma_addr_t dma);
 int npu_device_reset(struct npu_device *ndev);
 void npu_device_enable(struct npu_device *ndev);
 

@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0-only
-/* The module, and /dev/npuN with its table of ioctls. */
+/* The module, and the file operations with their table of ioctls. */
 
 #include <linux/fs.h>
-#include <linux/idr.h>
 #include <linux/module.h>
 #include <linux/nospec.h>
+#include <linux/platform_device.h>
 #include <linux/uaccess.h>
 
 #include "npu_buffer.h"
@@ -15,33 +15,12 @@
 #include "npu_mmap.h"
 #include "npu_queue.h"
 
-#define NPU_MAX_DEVICES 256
+unsigned int npu_watchdog_ms = 10000;
+module_param_named(watchdog_ms, npu_watchdog_ms, uint, 0644);
+MODULE_PARM_DESC(watchdog_ms, "Longest run of one dispatch in new contexts (0: no limit)");
 
 /* Unbound, so that a context with much to scan holds up no other work. */
 struct workqueue_struct *npu_workqueue;
-
-static dev_t npu_first_devt;
-static DEFINE_IDA(npu_minors);
-
-/* A process that cannot open the device cannot ask it either. */
-static ssize_t max_contexts_show(struct device *node, struct device_attribute *attr, char *buf)
-{
-	struct npu_device *ndev = container_of(node, struct npu_device, node);
-
-	return sysfs_emit(buf, "%u\n", ndev->info.max_contexts);
-}
-static DEVICE_ATTR_RO(max_contexts);
-
-static struct attribute *npu_node_attrs[] = {
-	&dev_attr_max_contexts.attr,
-	NULL
-};
-ATTRIBUTE_GROUPS(npu_node);
-
-static struct class npu_class = {
-	.name = NPU_NAME,
-	.dev_groups = npu_node_groups,
-};
 
 struct npu_ioctl {
 	unsigned int cmd;
@@ -72,15 +51,6 @@ static const struct npu_ioctl npu_ioctls[] = {
 	NPU_IOCTL(CONTEXT_RESTART, npu_action, reserved, npu_ioctl_context_restart),
 	NPU_IOCTL(BUFFER_IMPORT, npu_buffer_import, reserved, npu_ioctl_buffer_import),
 };
-
-static int npu_copy_out(void __user *to, size_t user_size, const void *from, size_t size)
-{
-	if (copy_to_user(to, from, min(size, user_size)))
-		return -EFAULT;
-	if (user_size > size && clear_user(to + size, user_size - size))
-		return -EFAULT;
-	return 0;
-}
 
 static long npu_ioctl(struct file *file, unsigned int cmd, unsigned long pointer)
 {
@@ -116,7 +86,7 @@ static long npu_ioctl(struct file *file, unsigned int cmd, unsigned long pointer
 
 static int npu_open(struct inode *inode, struct file *file)
 {
-	return npu_context_open(container_of(inode->i_cdev, struct npu_device, cdev), file);
+	return npu_context_open(container_of(inode->i_cdev, struct npu_device, node.cdev), file);
 }
 
 static int npu_release(struct inode *inode, struct file *file)
@@ -125,7 +95,7 @@ static int npu_release(struct inode *inode, struct file *file)
 	return 0;
 }
 
-static const struct file_operations npu_fops = {
+const struct file_operations npu_fops = {
 	.owner = THIS_MODULE,
 	.open = npu_open,
 	.release = npu_release,
@@ -134,38 +104,14 @@ static const struct file_operations npu_fops = {
 	.mmap = npu_mmap,
 };
 
-int npu_node_add(struct npu_device *ndev)
-{
-	int minor, ret;
-
-	minor = ida_alloc_max(&npu_minors, NPU_MAX_DEVICES - 1, GFP_KERNEL);
-	if (minor < 0)
-		return minor;
-
-	ndev->node.class = &npu_class;
-	ndev->node.parent = ndev->dev;
-	ndev->node.devt = MKDEV(MAJOR(npu_first_devt), minor);
-	ret = dev_set_name(&ndev->node, NPU_NAME "%d", minor);
-	if (ret)
-		goto err_free_minor;
-
-	cdev_init(&ndev->cdev, &npu_fops);
-	ndev->cdev.owner = THIS_MODULE;
-	ret = cdev_device_add(&ndev->cdev, &ndev->node);
-	if (ret)
-		goto err_free_minor;
-	return 0;
-
-err_free_minor:
-	ida_free(&npu_minors, minor);
-	return ret;
-}
-
-void npu_node_del(struct npu_device *ndev)
-{
-	cdev_device_del(&ndev->cdev, &ndev->node);
-	ida_free(&npu_minors, MINOR(ndev->node.devt));
-}
+static struct platform_driver * const npu_platform_drivers[] = {
+#ifdef CONFIG_OF
+	&npu_platform_driver,
+#endif
+#ifdef CONFIG_OF_RESERVED_MEM
+	&npu_bare_driver,
+#endif
+};
 
 static int __init npu_init(void)
 {
@@ -179,21 +125,21 @@ static int __init npu_init(void)
 	npu_workqueue = alloc_workqueue(NPU_NAME, WQ_UNBOUND | WQ_FREEZABLE, 0);
 	if (!npu_workqueue)
 		return -ENOMEM;
-	ret = alloc_chrdev_region(&npu_first_devt, 0, NPU_MAX_DEVICES, NPU_NAME);
+	ret = npu_node_register();
 	if (ret)
 		goto err_destroy_workqueue;
-	ret = class_register(&npu_class);
-	if (ret)
-		goto err_unregister_region;
 	ret = npu_pci_register();
 	if (ret)
-		goto err_unregister_class;
+		goto err_unregister_node;
+	ret = platform_register_drivers(npu_platform_drivers, ARRAY_SIZE(npu_platform_drivers));
+	if (ret)
+		goto err_unregister_pci;
 	return 0;
 
-err_unregister_class:
-	class_unregister(&npu_class);
-err_unregister_region:
-	unregister_chrdev_region(npu_first_devt, NPU_MAX_DEVICES);
+err_unregister_pci:
+	npu_pci_unregister();
+err_unregister_node:
+	npu_node_unregister();
 err_destroy_workqueue:
 	destroy_workqueue(npu_workqueue);
 	return ret;
@@ -202,9 +148,9 @@ module_init(npu_init);
 
 static void __exit npu_exit(void)
 {
+	platform_unregister_drivers(npu_platform_drivers, ARRAY_SIZE(npu_platform_drivers));
 	npu_pci_unregister();
-	class_unregister(&npu_class);
-	unregister_chrdev_region(npu_first_devt, NPU_MAX_DEVICES);
+	npu_node_unregister();
 	destroy_workqueue(npu_workqueue);
 }
 module_exit(npu_exit);

@@ -6,7 +6,8 @@
 
 #define NPU_NAME "npu"
 
-struct npu_device;
+struct device;
+struct reset_control;
 
 /* The kernel's copy of any ioctl's argument. */
 union npu_ioctl_arg {
@@ -24,12 +25,26 @@ union npu_ioctl_arg {
 	struct npu_action action;
 };
 
+extern unsigned int npu_watchdog_ms;
 extern struct workqueue_struct *npu_workqueue;
+extern const struct file_operations npu_fops;
 
-int npu_node_add(struct npu_device *ndev);
-void npu_node_del(struct npu_device *ndev);
+extern struct platform_driver npu_platform_driver;
+extern struct platform_driver npu_bare_driver;
+struct reset_control *npu_platform_get_resets(struct device *dev);
 
+#ifdef CONFIG_PCI
 int npu_pci_register(void);
 void npu_pci_unregister(void);
+#else
+static inline int npu_pci_register(void)
+{
+	return 0;
+}
+
+static inline void npu_pci_unregister(void)
+{
+}
+#endif
 
 #endif /* NPU_DRV_H */

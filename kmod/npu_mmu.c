@@ -50,8 +50,8 @@ void npu_mmu_fini(struct npu_mmu *mmu)
 		return;
 	for (chunk = mmu->chunks; chunk < mmu->chunks + NPU_CHUNKS; chunk++)
 		if (chunk->entries)
-			dma_free_coherent(mmu->ndev->dev, PAGE_SIZE, chunk->entries, chunk->dma);
-	dma_free_coherent(mmu->ndev->dev, NPU_ROOT_BYTES, mmu->root, mmu->root_dma);
+			npu_device_free_coherent(mmu->ndev, PAGE_SIZE, chunk->entries, chunk->dma);
+	npu_device_free_coherent(mmu->ndev, NPU_ROOT_BYTES, mmu->root, mmu->root_dma);
 	kvfree(mmu->chunks);
 	kvfree(mmu->reserved);
 }

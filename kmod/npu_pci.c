@@ -11,16 +11,18 @@
 
 #define NPU_BAR 0
 
-static void npu_pci_allow_dma(struct device *dev, bool allow)
+static void npu_pci_allow_dma(struct npu_device *ndev)
 {
-	struct pci_dev *pdev = to_pci_dev(dev);
+	pci_set_master(to_pci_dev(ndev->dev));
+}
 
-	if (allow) {
-		pci_set_master(pdev);
-	} else {
-		pci_clear_master(pdev);
-		pci_wait_for_pending_transaction(pdev);
-	}
+static int npu_pci_stop_dma(struct npu_device *ndev)
+{
+	struct pci_dev *pdev = to_pci_dev(ndev->dev);
+
+	pci_clear_master(pdev);
+	pci_wait_for_pending_transaction(pdev);
+	return 0;
 }
 
 static int npu_pci_probe(struct pci_dev *pdev, const struct pci_device_id *id)
@@ -28,6 +30,7 @@ static int npu_pci_probe(struct pci_dev *pdev, const struct pci_device_id *id)
 	struct npu_bus bus = {
 		.window = &pdev->resource[NPU_BAR],
 		.allow_dma = npu_pci_allow_dma,
+		.stop_dma = npu_pci_stop_dma,
 	};
 	int ret;
 

@@ -45,6 +45,12 @@ void npu_power_mark_asleep(struct npu_device *ndev)
 	synchronize_irq(ndev->bus.irq);
 }
 
+static void npu_power_rest(struct npu_device *ndev)
+{
+	npu_power_mark_asleep(ndev);
+	npu_device_set_clocks(ndev, false);
+}
+
 /* Whatever @error says, the device does no more DMA after this. */
 static void npu_power_finish_off(struct npu_device *ndev, int error)
 {
@@ -89,7 +95,7 @@ static int npu_power_runtime_suspend(struct device *dev)
 	mutex_lock(&ndev->command_lock);
 	is_off = ndev->halted || npu_power_off_if_idle(ndev);
 	if (is_off)
-		npu_power_mark_asleep(ndev);
+		npu_power_rest(ndev);
 	mutex_unlock(&ndev->command_lock);
 	if (is_off)
 		return 0;
@@ -123,7 +129,7 @@ static int npu_power_suspend(struct device *dev)
 		npu_device_zap_windows(ndev);
 		npu_power_finish_off(ndev, npu_power_drain(ndev));
 	}
-	npu_power_mark_asleep(ndev);
+	npu_power_rest(ndev);
 	mutex_unlock(&ndev->command_lock);
 	return 0;
 }
@@ -131,6 +137,13 @@ static int npu_power_suspend(struct device *dev)
 static void npu_power_on(struct npu_device *ndev)
 {
 	int ret;
+
+	ret = npu_device_set_clocks(ndev, true);
+	if (ret) {
+		dev_err(ndev->dev, "no clocks (%pe), giving up on the device\n", ERR_PTR(ret));
+		npu_device_lose_contexts(ndev, true);
+		return;
+	}
 
 	WRITE_ONCE(ndev->asleep, false);
 	WRITE_ONCE(ndev->resumes, ndev->resumes + 1);
@@ -157,8 +170,14 @@ static int npu_power_resume(struct device *dev)
 	return 0;
 }
 
+/* The PCI core has every device active by now, but the platform bus lets an idle one sleep on. */
+static int npu_power_system_resume(struct device *dev)
+{
+	return pm_runtime_status_suspended(dev) ? 0 : npu_power_resume(dev);
+}
+
 const struct dev_pm_ops npu_power_ops = {
-	SYSTEM_SLEEP_PM_OPS(npu_power_suspend, npu_power_resume)
+	SYSTEM_SLEEP_PM_OPS(npu_power_suspend, npu_power_system_resume)
 	RUNTIME_PM_OPS(npu_power_runtime_suspend, npu_power_resume, NULL)
 };
 

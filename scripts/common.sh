@@ -34,6 +34,39 @@ build_tools() {
     (cd "$checkout" && cargo build --quiet --release --locked --lib --bins --examples) || die "the tools do not build"
 }
 
+# cross_for OPTION...: if these options of scripts/vm choose a guest of another architecture, installs
+# a toolchain for it, and sets $triple and Cargo's variables.
+cross_for() {
+    local previous='' word gnu
+    triple=
+    for word in "$@"; do
+        case $previous=$word in
+        *=--) break ;;
+        *--arch=arm64) triple=aarch64-unknown-linux-gnu gnu=aarch64-linux-gnu ;;
+        *--arch=riscv64) triple=riscv64gc-unknown-linux-gnu gnu=riscv64-linux-gnu ;;
+        esac
+        previous=$word
+    done
+    [ -n "$triple" ] || return 0
+    need "$gnu-g++" "g++-$gnu"
+    [ -d "$(rustc --print target-libdir --target "$triple")" ] || rustup target add "$triple" >&2 ||
+        die "install Rust's standard library for $triple"
+    export "$(cargo_variable "$triple" LINKER)=$gnu-gcc"
+}
+
+# cargo_variable TRIPLE KEY: prints the name of the variable that sets that key for that target.
+cargo_variable() {
+    tr a-z- A-Z_ <<<"CARGO_TARGET_$1_$2"
+}
+
+# Builds the programs for the guest that cross_for has found, if any.
+build_guest_tools() {
+    [ -n "$triple" ] || return 0
+    [ -x "$CARGO_TARGET_DIR/$triple/release/npu" ] || echo "building the tools for $triple" >&2
+    (cd "$checkout" && cargo build --quiet --release --locked --lib --bins --target "$triple") ||
+        die "the tools do not build for $triple"
+}
+
 # Prints the version of what build_tools has built.
 release() {
     "$tools/npu" --version | cut -d ' ' -f 2

@@ -26,6 +26,16 @@ fn data_types(capabilities: &Capabilities) -> Vec<String> {
     capabilities.data_types.iter_names().map(|(name, _)| name.to_lowercase()).collect()
 }
 
+/// It has no front end, and so no version of one.
+pub fn is_as_built(capabilities: &Capabilities) -> bool {
+    capabilities.hardware_version.0 == 0
+}
+
+pub fn describe_version(capabilities: &Capabilities) -> String {
+    let (major, minor) = capabilities.hardware_version;
+    if is_as_built(capabilities) { "as built".into() } else { format!("version {major}.{minor}") }
+}
+
 pub fn describe_geometry(Geometry { clusters, cores, warps, lanes, .. }: Geometry) -> String {
     [(clusters, "cluster"), (cores, "core"), (warps, "warp"), (lanes, "lane")]
         .map(|(number, noun)| count(number, noun))
@@ -34,11 +44,14 @@ pub fn describe_geometry(Geometry { clusters, cores, warps, lanes, .. }: Geometr
 
 fn as_rows(device: &Device, power: &str) -> Vec<(&'static str, String)> {
     let capabilities = device.capabilities();
-    let Capabilities { geometry, limits, hardware_version: (major, minor), .. } = capabilities;
+    let Capabilities { geometry, limits, .. } = capabilities;
     let yes_or_no = |present| if present { "yes" } else { "no" }.to_owned();
     let mut rows = vec![
         ("device", output::device_name(device)),
-        ("hardware", format!("version {major}.{minor}, {}-bit DMA", capabilities.dma_bits)),
+        (
+            "hardware",
+            format!("{}, {}-bit DMA", describe_version(capabilities), capabilities.dma_bits),
+        ),
         ("power", power.to_owned()),
         ("geometry", describe_geometry(*geometry)),
         ("registers", format!("{} a core", geometry.registers)),
@@ -49,6 +62,10 @@ fn as_rows(device: &Device, power: &str) -> Vec<(&'static str, String)> {
         ("address space", format!("{} a context", size(capabilities.address_space))),
         ("dma-buf import", yes_or_no(capabilities.dma_buf)),
         ("pinning", yes_or_no(capabilities.pinning)),
+        ("isolation", yes_or_no(capabilities.isolation)),
+        ("fault reports", yes_or_no(capabilities.fault_reports)),
+        ("verdicts", yes_or_no(capabilities.verdicts)),
+        ("interrupts", yes_or_no(capabilities.interrupts)),
         (
             "watchdog",
             capabilities.watchdog.map_or("off".into(), |limit| format!("{limit:?} a dispatch")),
@@ -56,8 +73,10 @@ fn as_rows(device: &Device, power: &str) -> Vec<(&'static str, String)> {
         (
             "limits",
             format!(
-                "{} contexts, each with {} queues and {} watches",
-                limits.contexts, limits.queues, limits.watches
+                "{}, each with {} queues and {} watches",
+                count(limits.contexts as u64, "context"),
+                limits.queues,
+                limits.watches
             ),
         ),
         (
@@ -120,6 +139,10 @@ fn as_json(device: &Device, power: &str) -> Value {
         "address_space_bytes": capabilities.address_space,
         "pinning": capabilities.pinning,
         "dma_buf": capabilities.dma_buf,
+        "isolation": capabilities.isolation,
+        "fault_reports": capabilities.fault_reports,
+        "verdicts": capabilities.verdicts,
+        "interrupts": capabilities.interrupts,
         "watchdog_ms": capabilities.watchdog.map(|limit| limit.as_millis() as u64),
         "limits": {
             "contexts": contexts,

@@ -6,6 +6,7 @@ use anyhow::Result;
 use serde_json::{Value, json};
 use uapi::hw::*;
 
+use crate::info::is_as_built;
 use crate::{Common, output};
 
 #[derive(Clone, Copy)]
@@ -30,10 +31,14 @@ const FEATURES: Meaning = Meaning::Bits(
     "none",
 );
 const STATUS: Meaning = Meaning::Bits(&[(STATUS_BUSY, "busy"), (STATUS_ERROR, "error")], "idle");
+const FINISHED: Meaning = Meaning::Bits(&[(1, "finished or held")], "running");
 const INTERRUPTS: Meaning = Meaning::Bits(&[(IRQ_EVENT, "event")], "none");
 
+/// Offset, name and meaning.
+type Register = (u32, &'static str, Meaning);
+
 /// All that can be read.
-const REGISTERS: &[(u32, &str, Meaning)] = &[
+const REGISTERS: &[Register] = &[
     (REG_IDENTITY, "IDENTITY", Meaning::Text),
     (REG_VERSION, "VERSION", Meaning::Version),
     (REG_FEATURES, "FEATURES", FEATURES),
@@ -92,20 +97,28 @@ impl Meaning {
 }
 
 /// The values of all that can be read.
-pub struct Snapshot(Vec<u32>);
+pub struct Snapshot(Vec<(Register, u32)>);
 
 impl Snapshot {
-    pub fn take<E>(mut read: impl FnMut(u32) -> Result<u32, E>) -> Result<Self, E> {
-        REGISTERS.iter().map(|&(offset, ..)| read(offset)).collect::<Result<_, E>>().map(Self)
+    pub fn take<E>(read: impl FnMut(u32) -> Result<u32, E>) -> Result<Self, E> {
+        Self::of(REGISTERS.iter().copied(), read)
+    }
+
+    fn of<E>(
+        registers: impl Iterator<Item = Register>,
+        mut read: impl FnMut(u32) -> Result<u32, E>,
+    ) -> Result<Self, E> {
+        let values = registers.map(|register| Ok((register, read(register.0)?)));
+        values.collect::<Result<_, E>>().map(Self)
     }
 
     pub fn as_json(&self) -> Value {
-        let register = |(&(offset, name, meaning), &value): (&(u32, &str, Meaning), &u32)| json!({ "offset": offset, "name": name, "value": value, "meaning": meaning.decode(value) });
-        REGISTERS.iter().zip(&self.0).map(register).collect()
+        let register = |&((offset, name, meaning), value): &(Register, u32)| json!({ "offset": offset, "name": name, "value": value, "meaning": meaning.decode(value) });
+        self.0.iter().map(register).collect()
     }
 
     pub fn lines(&self) -> impl Iterator<Item = String> {
-        REGISTERS.iter().zip(&self.0).map(|((offset, name, meaning), &value)| {
+        self.0.iter().map(|&((offset, name, meaning), value)| {
             format!("{offset:#05x}  {name:<17} {value:#010x}  {}", meaning.decode(value))
                 .trim_end()
                 .to_owned()
@@ -115,7 +128,14 @@ impl Snapshot {
 
 pub fn main(common: &Common) -> Result<ExitCode> {
     let device = common.open()?;
-    let registers = Snapshot::take(|offset| device.read_register(offset))?;
+    let (capabilities, read) = (device.capabilities(), |offset| device.read_register(offset));
+    let registers = if is_as_built(capabilities) {
+        let cores = 0..capabilities.geometry.clusters * capabilities.geometry.cores;
+        let each = cores.map(|core| (BARE_REG_CORE_FINISHED + 4 * core, "CORE_FINISHED", FINISHED));
+        Snapshot::of([(BARE_REG_FINISHED, "FINISHED", FINISHED)].into_iter().chain(each), read)?
+    } else {
+        Snapshot::take(read)?
+    };
     if common.json {
         output::json(&json!({ "device": device.uri(), "registers": registers.as_json() }))?;
     } else {

@@ -9,7 +9,7 @@ use libnpu::{Buffer, BufferOptions, Command, Device, Dispatch, ErrorKind, HostMe
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use serde_json::{Value, json};
 
-use crate::info::describe_geometry;
+use crate::info::{describe_geometry, describe_version, is_as_built};
 use crate::{Common, FAILED, output};
 
 /// Long enough to sit out another client's dispatch under the default watchdog.
@@ -90,13 +90,13 @@ pub fn main(common: &Common) -> Result<ExitCode> {
 }
 
 fn identity(device: &Device) -> Result<String> {
-    let (geometry, (major, minor)) =
-        (device.capabilities().geometry, device.capabilities().hardware_version);
+    let (geometry, version) =
+        (device.capabilities().geometry, describe_version(device.capabilities()));
     let described = describe_geometry(geometry);
     let is_muon = geometry.lanes as usize == muon::chip::LANES
         && (1..=0x4000).contains(&geometry.total_lanes());
     ensure!(is_muon, "the registers claim {described}");
-    Ok(format!("{}, version {major}.{minor}, {described}", output::device_name(device)))
+    Ok(format!("{}, {version}, {described}", output::device_name(device)))
 }
 
 /// Bytes in which no page repeats another, so that a page in the wrong place shows.
@@ -173,7 +173,8 @@ fn dma(device: &Device) -> Result<String> {
         run_without_interrupts(device, &[Command::copy(&target.slice(..pinned.size())?, &pinned)])?;
         compare("the copy to pinned memory", &pinned, &pattern)?;
     }
-    Ok(format!("the device copied and filled {}", output::size(TEST_BYTES as u64)))
+    let copier = if is_as_built(device.capabilities()) { "a host thread" } else { "the device" };
+    Ok(format!("{copier} copied and filled {}", output::size(TEST_BYTES as u64)))
 }
 
 fn interrupt(device: &Device) -> Result<String> {
@@ -188,6 +189,9 @@ fn interrupt(device: &Device) -> Result<String> {
         PollTimeout::try_from(TIMEOUT)?,
     )?;
     ensure!(ready == 1 && watch.is_reached()?, "a wait did not end in {TIMEOUT:?}");
+    if !device.capabilities().interrupts {
+        return Ok("the device has none; a host thread ended a wait".to_owned());
+    }
     ensure!(device.status()?.interrupts > before, "the fence was signalled, but no interrupt came");
     Ok("an interrupt ended a wait".to_owned())
 }

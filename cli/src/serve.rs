@@ -44,6 +44,9 @@ pub struct Arguments {
     /// Take `inject FAULT`, `clear` and `strays` on standard input
     #[arg(long, requires = "vfio_user")]
     control: bool,
+    /// Serve Radiance as built: a reset register and finished bits, with no front end
+    #[arg(long, requires = "vfio_user", conflicts_with_all = ["dma_bits", "interrupts", "control"])]
+    as_built: bool,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -73,10 +76,13 @@ pub fn main(common: &Common, arguments: &Arguments) -> Result<ExitCode> {
             Interrupts::Msi => InterruptKind::Msi,
             Interrupts::Intx => InterruptKind::Intx,
         };
-        let mut server = VfioServer::bind(path, config, interrupts)?;
+        let mut server = if arguments.as_built {
+            VfioServer::bind_as_built(path, config)?
+        } else {
+            VfioServer::bind(path, config, interrupts)?
+        };
         announce(common, "vfio-user", path, signals)?;
-        if arguments.control {
-            let injector = server.injector();
+        if let Some(injector) = server.injector().filter(|_| arguments.control) {
             std::thread::spawn(move || control::serve(&injector));
         }
         return Err(server.serve().into());

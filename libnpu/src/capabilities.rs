@@ -25,7 +25,7 @@ bitflags::bitflags! {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Capabilities {
-    /// Major and minor version of the hardware contract.
+    /// Major and minor version of the hardware contract. Radiance as built has 0.0.
     pub hardware_version: (u16, u16),
     /// It is a software model, not a chip or an FPGA.
     pub emulated: bool,
@@ -37,6 +37,14 @@ pub struct Capabilities {
     pub pinning: bool,
     /// [`Device::import_dma_buf`](crate::Device::import_dma_buf) works.
     pub dma_buf: bool,
+    /// A program reaches only its context's memory, and cannot write a read-only buffer.
+    pub isolation: bool,
+    /// A program's fault is reported with its place. Otherwise it goes unseen, or ends in the watchdog.
+    pub fault_reports: bool,
+    /// A program's verdict is seen. Otherwise one that fails looks like one that has finished.
+    pub verdicts: bool,
+    /// The device interrupts. Otherwise a thread of this process polls it while it works.
+    pub interrupts: bool,
     /// Bytes in the context's address space.
     pub address_space: u64,
     /// Width of the device's bus addresses.
@@ -123,6 +131,7 @@ impl Capabilities {
         let mut data_types = DataTypes::I32;
         data_types.set(DataTypes::F32, has(hw::FEATURE_F32));
         data_types.set(DataTypes::BF16, has(hw::FEATURE_BF16));
+        let has_front_end = info.capabilities & ioctl::CAP_BARE == 0;
         let guard_pages = 2 * hw::PAGE_SIZE;
         Self {
             hardware_version: ((info.hw_version >> 16) as u16, info.hw_version as u16),
@@ -131,6 +140,10 @@ impl Capabilities {
             gemmini: has(hw::FEATURE_GEMMINI),
             pinning: info.capabilities & ioctl::CAP_PIN != 0,
             dma_buf: info.capabilities & ioctl::CAP_DMA_BUF != 0,
+            isolation: has_front_end,
+            fault_reports: has_front_end,
+            verdicts: has_front_end,
+            interrupts: has_front_end,
             address_space: info.address_space,
             dma_bits: info.dma_bits,
             watchdog: (info.watchdog_ms != 0)

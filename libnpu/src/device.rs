@@ -96,6 +96,10 @@ impl Device {
                 ErrorKind::PermissionDenied,
                 "reading the registers needs CAP_SYS_RAWIO; run as root",
             ),
+            Errno::ENXIO => Error::new(
+                ErrorKind::Unsupported,
+                format!("this device has no register to read at offset {offset:#x}"),
+            ),
             _ => Error::os("read a register", errno),
         })
     }

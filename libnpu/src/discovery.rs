@@ -60,20 +60,18 @@ pub(crate) fn kernel_devices() -> BTreeSet<u32> {
     names.filter_map(|name| name.to_str()?.strip_prefix("npu")?.parse().ok()).collect()
 }
 
-/// The address of a Radiance PCI function that no driver has taken.
-pub(crate) fn unbound_pci_function() -> Option<String> {
-    let has = |function: &Path, attribute, id: u16| {
-        std::fs::read_to_string(function.join(attribute))
-            .is_ok_and(|text| text.trim() == format!("{id:#06x}"))
-    };
-    let is_unbound = |function: &Path| {
-        has(function, "vendor", PCI_VENDOR_ID)
-            && has(function, "device", PCI_DEVICE_ID)
-            && !function.join("driver").exists()
-    };
-    entries("/sys/bus/pci/devices")
-        .find(|entry| is_unbound(&entry.path()))?
-        .file_name()
-        .into_string()
-        .ok()
+/// Names a Radiance device that no driver has taken.
+pub(crate) fn unbound_device() -> Option<String> {
+    let pci_id = format!("v{PCI_VENDOR_ID:08X}d{PCI_DEVICE_ID:08X}");
+    [("pci", "PCI", &*pci_id), ("platform", "platform", "Cucb-bar,radiance")].into_iter().find_map(
+        |(bus, kind, id)| {
+            let is_unbound = |device: &Path| {
+                std::fs::read_to_string(device.join("modalias")).is_ok_and(|text| text.contains(id))
+                    && !device.join("driver").exists()
+            };
+            let found =
+                entries(&format!("/sys/bus/{bus}/devices")).find(|entry| is_unbound(&entry.path()));
+            Some(format!("{kind} device {}", found?.file_name().display()))
+        },
+    )
 }

@@ -89,6 +89,9 @@ impl Position {
 
 /// The cores, which run one dispatch at a time.
 pub trait Cores {
+    /// Whether a [`Tally`] means anything. If not, its counters are absent.
+    const KEEPS_TALLY: bool = true;
+
     /// Releases them from soft reset.
     fn start_dispatch(&mut self, context: ContextId, launch: Launch);
     /// Says whether every warp has ended. It must return promptly.

@@ -15,8 +15,11 @@ mod command;
 mod context;
 mod fence;
 mod hardware;
+mod placement;
 mod queue;
 mod scheduler;
 
+pub use fence::value as fence_value;
 pub use hardware::*;
+pub use placement::{Misplaced, Placement};
 pub use scheduler::{Activity, Refused, Sequencer, TRANSFER_CHUNK};

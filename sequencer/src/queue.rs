@@ -19,11 +19,9 @@ const SKIPPING: u64 = offset_of!(Ring, skipping) as u64;
 const COUNTERS: u64 = offset_of!(Ring, counters.values) as u64;
 const TAIL: u64 = offset_of!(Ring, tail) as u64;
 
-const COUNTERS_PRESENT: u64 = 1 << COUNTER_DISPATCHES
-    | 1 << COUNTER_WARP_INSTRUCTIONS
-    | 1 << COUNTER_LANE_INSTRUCTIONS
-    | 1 << COUNTER_PASSES
-    | 1 << COUNTER_TRANSFER_BYTES;
+const OWN_COUNTERS: u64 = 1 << COUNTER_DISPATCHES | 1 << COUNTER_TRANSFER_BYTES;
+const TALLY_COUNTERS: u64 =
+    1 << COUNTER_WARP_INSTRUCTIONS | 1 << COUNTER_LANE_INSTRUCTIONS | 1 << COUNTER_PASSES;
 
 /// What came of looking at a queue's next packet.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -64,8 +62,8 @@ pub struct Queue {
 
 impl Queue {
     /// Takes up the queue where its ring says that it stands.
-    pub fn start(
-        hw: &mut impl Hardware,
+    pub fn start<H: Hardware>(
+        hw: &mut H,
         context: ContextId,
         id: u8,
         RingDescriptor { address: ring, entries, reserved, .. }: RingDescriptor,
@@ -75,6 +73,7 @@ impl Queue {
             return None;
         }
         let head = hw.load(context, ring + HEAD).ok()?;
+        let present = OWN_COUNTERS | if H::KEEPS_TALLY { TALLY_COUNTERS } else { 0 };
         let mut queue = Self {
             id,
             context,
@@ -91,7 +90,7 @@ impl Queue {
             called: hw.load(context, ring + CALLED).ok()?,
             job: None,
             active_at: 0,
-            counters: init!(Counters { present: COUNTERS_PRESENT }),
+            counters: init!(Counters { present }),
         };
         hw.read(context, ring + COUNTERS, queue.counters.values.as_mut_bytes()).ok()?;
         queue.wake(hw);

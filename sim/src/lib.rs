@@ -5,6 +5,8 @@
 //! plays its part, in the client's process or behind a socket. Nothing that a client or a guest
 //! writes is trusted. This crate is internal: its interface may change in any release.
 
+#[cfg_attr(not(feature = "server"), allow(dead_code))]
+mod bare;
 mod bus;
 mod config;
 mod copy_engine;

@@ -194,6 +194,19 @@ constants! {
     /// In [`Fault::core`]: the fault did not come from a core.
     FAULT_NO_CORE: u16 = 0xffff;
 
+    /// Radiance as built: a write other than 0 holds the cores in soft reset, and 0 starts them.
+    BARE_REG_HOLD: u32 = 0x00;
+    /// Reads 1 while no warp is live.
+    BARE_REG_FINISHED: u32 = 0x08;
+    /// The first of the same for each core.
+    BARE_REG_CORE_FINISHED: u32 = 0x10;
+    /// Bytes in those registers.
+    BARE_CONTROL_SIZE: u32 = 0x100;
+    /// Bytes in the host's view of a cluster's shared address space.
+    BARE_CLUSTER_SIZE: u32 = 0x10_0000;
+    /// Clusters that the driver takes.
+    BARE_MAX_CLUSTERS: u32 = 4;
+
     /// Fence values from here on mean failure.
     FENCE_FAILED: u64 = 1 << 63;
     /// Where the cause sits in a failed value, above a 32-bit code.

@@ -12,6 +12,10 @@ constants! {
     MMAP_DOORBELL: u64 = 0;
     /// Where `mmap` finds the registers: read-only, with `CAP_SYS_RAWIO`.
     MMAP_REGISTERS: u64 = 0x1_0000;
+    /// With [`CAP_BARE`], where it finds the clusters, one after another.
+    MMAP_BARE_CLUSTERS: u64 = 0x100_0000;
+    /// With [`CAP_BARE`], where it finds device address 0.
+    MMAP_BARE_MEMORY: u64 = 0x1_0000_0000;
 
     /// Start of the range in which the driver places buffers.
     AUTO_ADDRESS_START: u64 = 0x2000_0000;
@@ -22,6 +26,8 @@ constants! {
     CAP_PIN: u32 = 0x1;
     /// A dma-buf can be imported.
     CAP_DMA_BUF: u32 = 0x2;
+    /// The device is bare cores, which the one opener drives through `mmap`.
+    CAP_BARE: u32 = 0x4;
 
     /// The device may not write the buffer.
     BUFFER_READ_ONLY: u32 = 0x1;

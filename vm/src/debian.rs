@@ -19,6 +19,7 @@ pub struct Recipe<'a> {
     pub name: &'a str,
     /// Where several have a package, the last wins.
     pub suites: &'a [&'a str],
+    /// One for another architecture is `NAME:ARCHITECTURE`.
     pub packages: &'a [&'a str],
 }
 
@@ -100,14 +101,17 @@ impl Recipe<'_> {
         let sources = self
             .suites
             .iter()
-            .map(|suite| format!("deb [arch=amd64 signed-by={KEYRING}] {mirror} {suite} main\n"));
+            .map(|suite| format!("deb [signed-by={KEYRING}] {mirror} {suite} main\n"));
         fs::write(work.join("sources.list"), sources.collect::<String>())?;
         fs::write(work.join("status"), "")?;
         // The host's hooks would act on the host's own state.
         let hooks = ["Pre-Invoke", "Post-Invoke", "Post-Invoke-Success"];
+        let no_hooks = hooks.map(|hook| format!("#clear APT::Update::{hook};\n")).concat();
+        let foreign = self.packages.iter().find_map(|name| name.split_once(':'));
+        let foreign = foreign.map(|(_, arch)| format!(",{arch}")).unwrap_or_default();
         fs::write(
             work.join("apt.conf"),
-            hooks.map(|hook| format!("#clear APT::Update::{hook};\n")).concat(),
+            format!("{no_hooks}APT::Architectures \"amd64{foreign}\";\n"),
         )?;
 
         let apt = || {

@@ -8,6 +8,8 @@ use std::process::{ChildStdout, Command, Stdio};
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
 
+use crate::board::Bus;
+use crate::device_tree::FIRST_SLOT;
 use crate::monitor::Monitor;
 use crate::process::Running;
 
@@ -16,10 +18,10 @@ use crate::process::Running;
 pub struct Settings {
     /// Devices to attach
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(0..=8))]
-    devices: u32,
+    pub devices: u32,
     /// Clusters in each device
     #[arg(long, value_name = "N", default_value_t = 1)]
-    clusters: u32,
+    pub clusters: u32,
     /// Width of their bus addresses
     #[arg(long, value_name = "N", default_value_t = 64)]
     dma_bits: u32,
@@ -51,6 +53,7 @@ impl Model {
 
 pub struct Devices {
     models: Vec<Model>,
+    bus: Bus,
     /// QEMU aborts if a device with MSI-X is unplugged.
     can_unplug: bool,
     monitor: Monitor,
@@ -61,39 +64,41 @@ impl Devices {
     /// Starts the models, and gives each a slot in the guest.
     pub fn start(
         settings: &Settings,
+        bus: Bus,
         qemu: &mut Command,
         tools: &Path,
         work: &Path,
     ) -> Result<Self> {
+        ensure!(bus != Bus::AsBuilt || settings.devices == 1, "--bus as-built has one device");
         let mut models = Vec::new();
         for index in 0..settings.devices {
             let socket = work.join(format!("npu{index}"));
             let mut command = Command::new(tools.join("npu"));
-            command.args(["sim", "--control", "--interrupts", &settings.interrupts]);
-            command.args([
-                "--clusters",
-                &settings.clusters.to_string(),
-                "--dma-bits",
-                &settings.dma_bits.to_string(),
-            ]);
+            command.args(["sim", "--clusters", &settings.clusters.to_string()]);
+            if bus == Bus::AsBuilt {
+                command.arg("--as-built");
+            } else {
+                let interrupts = if bus == Bus::Pci { &settings.interrupts } else { "intx" };
+                command.args(["--control", "--interrupts", interrupts]);
+                command.args(["--dma-bits", &settings.dma_bits.to_string()]);
+            }
             command.arg("--vfio-user").arg(&socket).stdin(Stdio::piped()).stdout(Stdio::piped());
             let mut process = Running::start(&mut command)?;
             let answers =
                 BufReader::new(process.0.stdout.take().context("the device model has no output")?)
                     .lines();
 
-            // Ports that are functions of one slot share its interrupt line.
-            let port = format!("port{index}");
-            qemu.args([
-                "-device",
-                &format!(
-                    "pcie-root-port,id={port},chassis={},addr=10.{index},multifunction=on",
-                    index + 1
-                ),
-            ]);
             let address =
                 json!({ "type": "unix", "path": socket.to_str().context("TMPDIR is not UTF-8")? });
-            let device = json!({ "driver": "vfio-user-pci", "id": format!("npu{index}"), "bus": port, "socket": address });
+            let mut device = json!({ "driver": "vfio-user-pci", "id": format!("npu{index}"), "socket": address });
+            if bus == Bus::Pci {
+                // Ports that are functions of one slot share its interrupt line.
+                let port = format!("id=port{index},chassis={},addr=10.{index}", index + 1);
+                qemu.args(["-device", &format!("pcie-root-port,{port},multifunction=on")]);
+                device["bus"] = format!("port{index}").into();
+            } else {
+                device["addr"] = format!("{:x}", FIRST_SLOT + index).into();
+            }
             qemu.args(["-device", &device.to_string()]);
 
             let mut model = Model { process, answers, device };
@@ -101,7 +106,7 @@ impl Devices {
             models.push(model);
         }
         let (monitor, can_unplug) = (Monitor::attach(qemu, work), settings.interrupts != "msix");
-        Ok(Self { models, can_unplug, monitor, control: work.join("control") })
+        Ok(Self { models, bus, can_unplug, monitor, control: work.join("control") })
     }
 
     /// Answers `npu-host` in the guest, if it has asked for something.
@@ -121,7 +126,9 @@ impl Devices {
         let [number, command @ ..] = &words[..] else { bail!("usage: npu-host DEVICE COMMAND") };
         let model = number.parse().ok().and_then(|index: usize| self.models.get_mut(index));
         let model = model.with_context(|| format!("there is no device {number:?}"))?;
+        ensure!(self.bus != Bus::AsBuilt, "Radiance as built takes no command");
         match command {
+            ["unplug" | "plug"] if self.bus != Bus::Pci => bail!("only PCI has slots"),
             ["unplug"] => {
                 ensure!(self.can_unplug, "unplugging needs --interrupts msi or intx");
                 self.monitor.run("device_del", &json!({ "id": model.device["id"] }))?;
@@ -135,7 +142,9 @@ impl Devices {
 
     /// Fails if a model has seen stray DMA that the guest has not asked about.
     pub fn check_strays(&mut self) -> Result<()> {
-        for (index, model) in self.models.iter_mut().enumerate() {
+        for (index, model) in
+            self.models.iter_mut().enumerate().filter(|_| self.bus != Bus::AsBuilt)
+        {
             let strays = model.ask("strays")?;
             ensure!(strays == "0", "device {index} made {strays} stray DMA accesses");
         }

@@ -13,37 +13,30 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGPIPE, SIGTERM};
 
+use crate::board::{Board, Bus};
 use crate::devices::{self, Devices};
 use crate::kernel::Kernel;
 use crate::process::Running;
 use crate::qemu::{Qemu, with_path};
-use crate::{console, initramfs};
+use crate::userland::Userland;
+use crate::{console, device_tree, initramfs};
 
 /// As for `timeout(1)`.
 const TIMED_OUT: u8 = 124;
 /// Several times what Debian's kernel takes under emulation on a slow host.
 const BOOT_LIMIT: Duration = Duration::from_secs(90);
 const POLL_PERIOD: Duration = Duration::from_millis(20);
-const KERNEL_ARGUMENTS: &str = "console=ttyS0 console_msg_format=syslog panic=-1 oops=panic mitigations=off no_timer_check \
+const KERNEL_ARGUMENTS: &str = "console_msg_format=syslog panic=-1 oops=panic mitigations=off no_timer_check \
      printk.devkmsg=on";
 
 /// The guest's shape, and what it runs.
 #[derive(clap::Args)]
 pub struct Settings {
-    /// Use hardware virtualisation instead of software emulation
-    #[arg(long)]
-    kvm: bool,
-    /// Processors
-    #[arg(long, value_name = "N", default_value_t = 2, value_parser = clap::value_parser!(u32).range(1..=64))]
-    cpus: u32,
-    /// Memory
-    #[arg(long, value_name = "MIB", default_value_t = 1024, value_parser = clap::value_parser!(u32).range(256..))]
-    memory: u32,
+    /// The machine.
+    #[command(flatten)]
+    pub board: Board,
     #[command(flatten)]
     devices: devices::Settings,
-    /// Put the devices behind an IOMMU
-    #[arg(long)]
-    iommu: bool,
     /// More arguments for the kernel, such as swiotlb=force
     #[arg(long, value_name = "ARGUMENTS", default_value = "", hide_default_value = true)]
     append: String,
@@ -76,6 +69,8 @@ pub struct Parts {
     pub module: Vec<u8>,
     /// The folder with `npu`.
     pub tools: PathBuf,
+    /// For a guest that cannot run the host's programs.
+    pub userland: Option<Userland>,
 }
 
 impl Settings {
@@ -99,9 +94,16 @@ impl Settings {
 
         let mut streams = Streams::create(&work.join("control"))?;
         let mut qemu = self.qemu_command(&parts, &folder, work);
-        let mut devices = Devices::start(&self.devices, &mut qemu, &parts.tools, work)?;
+        let mut firmware = String::new();
+        if self.board.bus != Bus::Pci {
+            let (counts, tree) = ((self.devices.devices, self.devices.clusters), work.join("tree"));
+            firmware = device_tree::write(&self.board, &parts.qemu, counts, &tree)?;
+            qemu.arg("-dtb").arg(tree);
+        }
+        let mut devices =
+            Devices::start(&self.devices, self.board.bus, &mut qemu, &parts.tools, work)?;
         let mut boot_limit = Some(BOOT_LIMIT * if parts.kernel.is_debians { 1 } else { 10 });
-        self.write_initramfs(parts, &folder, work)?;
+        self.write_initramfs(parts, firmware, &folder, work)?;
 
         let (mut qemu, start) = (Running::start(&mut qemu)?, Instant::now());
         let interrupted = loop {
@@ -140,7 +142,7 @@ impl Settings {
         match interrupted.or(status) {
             Some(status) => Ok(status),
             None if !console::has_booted(&log) => {
-                let remedy = if self.kvm { "; try without --kvm" } else { "" };
+                let remedy = if self.board.kvm { "; try without --kvm" } else { "" };
                 bail!("{complaints}{log}\nthe guest did not boot{remedy}")
             }
             None => bail!("the guest ended before its command did:\n{complaints}{log}"),
@@ -149,111 +151,84 @@ impl Settings {
 
     fn qemu_command(&self, parts: &Parts, folder: &Path, work: &Path) -> Command {
         let mut qemu = parts.qemu.command();
-        qemu.args(if self.kvm {
-            ["-accel", "kvm", "-cpu", "host"]
-        } else {
-            ["-accel", "tcg", "-cpu", "Nehalem"]
-        });
-        qemu.args([
-            "-nodefaults",
-            "-no-user-config",
-            "-nic",
-            "none",
-            "-display",
-            "none",
-            "-no-reboot",
-        ]);
-        // The model maps the guest's memory, so that has to be a shared file.
-        qemu.args([
-            "-M",
-            "q35,memory-backend=ram",
-            "-smp",
-            &self.cpus.to_string(),
-            "-m",
-            &self.memory.to_string(),
-        ]);
-        qemu.args([
-            "-object",
-            &format!("memory-backend-memfd,id=ram,size={}M,share=on", self.memory),
-        ]);
+        self.board.configure(&mut qemu);
         qemu.arg("-kernel").arg(&parts.kernel.image).arg("-initrd").arg(work.join("initramfs"));
         let level = if self.verbose { 8 } else { 5 };
-        let iommu = if self.iommu { "on" } else { "off" };
-        qemu.args([
-            "-append",
-            &format!("{KERNEL_ARGUMENTS} loglevel={level} intel_iommu={iommu} {}", self.append),
-        ]);
-        if self.iommu {
-            // Only in caching mode does the guest tell QEMU, and so the model, of each mapping.
-            qemu.args(["-device", "intel-iommu,caching-mode=on,intremap=off"]);
-        }
+        let (own, more) = (self.board.kernel_arguments(), &self.append);
+        qemu.args(["-append", &format!("{own} {KERNEL_ARGUMENTS} loglevel={level} {more}")]);
 
         qemu.arg("-chardev")
             .arg(with_path("file,id=console", &work.join("console")))
             .args(["-serial", "chardev:console"]);
         if self.is_interactive() {
-            qemu.args(["-chardev", "stdio,id=terminal,signal=off", "-serial", "chardev:terminal"]);
+            self.board.add_terminal(&mut qemu);
         } else {
             qemu.stdin(Stdio::null());
         }
         if let Ok(complaints) = File::create(work.join("qemu-errors")) {
             qemu.stderr(complaints);
         }
+        let control = work.join("control");
         let shares = [
-            ("host", "on", Path::new("/")),
-            ("folder", "off", folder),
-            ("control", "off", &work.join("control")),
+            ("host", true, Path::new("/")),
+            ("folder", false, folder),
+            ("control", false, &control),
         ];
-        for (index, (tag, read_only, path)) in shares.into_iter().enumerate() {
-            let options =
-                format!("local,id={tag},readonly={read_only},security_model=none,multidevs=remap");
-            qemu.arg("-fsdev").arg(with_path(&options, path));
-            // 9p cannot be resumed, so it must keep its state in a suspend, as only PCI Express can.
-            qemu.args([
-                "-device",
-                &format!(
-                    "pcie-root-port,id={tag}-port,chassis={},addr=11.{index},multifunction=on",
-                    20 + index
-                ),
-            ]);
-            qemu.args(["-device", &format!("virtio-9p-pci,bus={tag}-port,fsdev={tag},mount_tag={tag},x-pcie-pm-no-soft-reset=on")]);
-        }
+        self.board.add_shares(&mut qemu, &shares);
         qemu
     }
 
-    fn write_initramfs(&self, parts: Parts, folder: &Path, work: &Path) -> Result<()> {
+    fn write_initramfs(
+        &self,
+        parts: Parts,
+        firmware: String,
+        folder: &Path,
+        work: &Path,
+    ) -> Result<()> {
         let yes_or_no = |is_so| OsStr::new(if is_so { "yes" } else { "no" });
         let settings = [
             export("FOLDER", folder.as_os_str()),
             export("LOAD", yes_or_no(!self.no_load)),
             export("MODULE_OPTIONS", self.module_options.as_ref()),
-            export("TERMINAL", yes_or_no(self.is_interactive())),
+            export(
+                "TERMINAL",
+                if self.is_interactive() { self.board.terminal() } else { "" }.as_ref(),
+            ),
+            export(
+                "USERLAND",
+                parts.userland.as_ref().map_or("".as_ref(), |own| own.root.as_os_str()),
+            ),
         ];
         let files = [
             ("settings", settings.concat()),
             ("command", self.script(&parts, folder)),
+            ("firmware", firmware.into()),
             ("npu.ko", parts.module),
             ("npu-host", include_bytes!("npu-host.sh").into()),
         ];
-        let busybox = parts
-            .busybox
-            .or(parts.kernel.busybox)
-            .context("give a static busybox with --busybox")?;
+        let busybox = parts.userland.map(|own| own.root.join("usr/bin/busybox"));
+        let busybox = parts.busybox.or(busybox).or(parts.kernel.busybox.clone());
+        let busybox = busybox.context("give a static busybox with --busybox")?;
         let files = files.map(|(name, contents)| (name.to_owned(), contents)).into();
-        initramfs::write(&work.join("initramfs"), &busybox, parts.kernel.modules.as_deref(), files)
+        initramfs::write(&work.join("initramfs"), &busybox, &parts.kernel, files)
     }
 
     /// The shell script that becomes the command.
     fn script(&self, parts: &Parts, folder: &Path) -> Vec<u8> {
-        let mut path = OsString::from(&parts.tools);
+        let mut path =
+            OsString::from(parts.userland.as_ref().map_or(&parts.tools, |own| &own.tools));
         path.extend([
             ":".into(),
-            std::env::var_os("PATH").unwrap_or_default(),
+            std::env::var_os("PATH")
+                .filter(|_| parts.userland.is_none())
+                .unwrap_or("/usr/bin".into()),
             ":/run/npu/bin".into(),
         ]);
-        let mut script =
-            [b"unset FOLDER LOAD MODULE_OPTIONS TERMINAL\n".to_vec(), export("PATH", &path)]
-                .concat();
+        let mut script = [
+            b"unset FOLDER LOAD MODULE_OPTIONS TERMINAL USERLAND\n".to_vec(),
+            export("PATH", &path),
+        ]
+        .concat();
         for (name, value) in std::env::vars_os() {
             let name = name
                 .to_str()

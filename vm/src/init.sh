@@ -13,6 +13,7 @@ mount -t devtmpfs dev /dev
 for module in /modules/*.ko; do
     [ ! -e "$module" ] || insmod "$module"
 done
+sh -e /firmware
 
 nine_p=trans=virtio,version=9p2000.L,msize=512000
 mount -t 9p -o "$nine_p,ro,cache=loose" host /host
@@ -20,6 +21,9 @@ mount -t 9p -o "$nine_p" control /control
 mount -t tmpfs layer /layer
 mkdir /layer/upper /layer/work
 mount -t overlay -o lowerdir=/host,upperdir=/layer/upper,workdir=/layer/work root /new
+for folder in ${USERLAND:+usr bin sbin lib}; do
+    [ -L "/new/$folder" ] || mount -o bind "/new$USERLAND/$folder" "/new/$folder"
+done
 
 mount -t proc proc /new/proc
 mount -t sysfs sys /new/sys
@@ -70,8 +74,8 @@ kill_others() {
 }
 
 set +e
-if [ "$TERMINAL" = yes ]; then
-    setsid -c chroot /new /run/npu/bin/sh /run/npu/command <>/dev/ttyS1 >&0 2>&0
+if [ "$TERMINAL" ]; then
+    setsid -c chroot /new /run/npu/bin/sh /run/npu/command <>"$TERMINAL" >&0 2>&0
     status=$?
     kill_others
 else

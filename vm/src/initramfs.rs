@@ -9,18 +9,20 @@ use std::process::Command;
 use anyhow::{Context, Result};
 use cpio::NewcBuilder;
 
+use crate::kernel::Kernel;
 use crate::process::capture;
 
-/// For sharing the host's files. One that the kernel has no file for is taken to be built in.
-const NEEDED_MODULES: [&str; 4] = ["virtio_pci", "9pnet_virtio", "9p", "overlay"];
+/// For the host's files and a terminal. One that the kernel has no file for is taken to be built in.
+const NEEDED_MODULES: [&str; 6] =
+    ["virtio_pci", "virtio_mmio", "virtio_console", "9pnet_virtio", "9p", "overlay"];
 const FOLDER: u32 = 0o040_755;
 const PROGRAM: u32 = 0o100_755;
 
-/// Writes an archive with the init script, busybox, the kernel's `modules` and these `files`.
+/// Writes an archive with the init script, busybox, some of the kernel's modules and these `files`.
 pub fn write(
     path: &Path,
     busybox: &Path,
-    modules: Option<&Path>,
+    kernel: &Kernel,
     mut files: Vec<(String, Vec<u8>)>,
 ) -> Result<()> {
     files.push(("init".into(), include_bytes!("init.sh").into()));
@@ -29,9 +31,12 @@ pub fn write(
         fs::read(busybox).with_context(|| format!("cannot read {busybox:?}"))?,
     ));
 
+    // One for another architecture cannot unpack modules here.
+    let hosts = if kernel.arch.is_foreign() { "busybox".as_ref() } else { busybox };
+    let busybox = kernel.busybox.as_deref().unwrap_or(hosts);
     let mut loader =
         Loader { busybox, available: HashMap::new(), seen: HashSet::new(), ordered: Vec::new() };
-    if let Some(modules) = modules {
+    if let Some(modules) = &kernel.modules {
         loader.index(modules)?;
     }
     NEEDED_MODULES.into_iter().try_for_each(|name| loader.add(name))?;

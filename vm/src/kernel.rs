@@ -6,16 +6,44 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
+use crate::arch::{Arch, Names};
 use crate::debian::{Recipe, Root, fingerprint};
 use crate::process::capture;
-use crate::{checkout, debug_kernel, tools_folder};
+use crate::small_kernel::Variant;
+use crate::{checkout, tools_folder};
 
-/// Debian's kernels: their series, and the suite that has each.
-pub const SERIES: [(&str, &str); 2] = [("6.12", "trixie"), ("6.1", "bookworm")];
+/// One of Debian's kernels.
+pub struct Series {
+    /// As `--kernel` takes it.
+    pub name: &'static str,
+    /// Those that have it.
+    pub architectures: &'static [Arch],
+    suites: &'static [&'static str],
+    /// The end of its packages' names.
+    flavour: &'static str,
+}
 
-const PACKAGES: &[&str] = &[
-    "linux-image-amd64",
-    "linux-headers-amd64",
+const ALL: &[Arch] = &[Arch::X86_64, Arch::Arm64, Arch::Riscv64];
+
+/// The first is the default.
+pub const SERIES: [Series; 4] = [
+    Series { name: "6.12", architectures: ALL, suites: &["trixie"], flavour: "" },
+    Series { name: "6.1", architectures: &[Arch::X86_64], suites: &["bookworm"], flavour: "" },
+    Series {
+        name: "newest",
+        architectures: ALL,
+        suites: &["trixie", "trixie-backports"],
+        flavour: "",
+    },
+    Series {
+        name: "6.12-16k",
+        architectures: &[Arch::Arm64],
+        suites: &["trixie"],
+        flavour: "-16k",
+    },
+];
+
+const BUILD_TOOLS: &[&str] = &[
     "bubblewrap",
     "busybox-static",
     "coreutils",
@@ -39,6 +67,7 @@ pub struct Kernel {
     pub(crate) busybox: Option<PathBuf>,
     /// Any other may have checkers that make it ten times slower.
     pub(crate) is_debians: bool,
+    pub(crate) arch: Arch,
     release: String,
     /// Within `toolchain`, if there is one.
     headers: PathBuf,
@@ -48,20 +77,31 @@ pub struct Kernel {
 
 impl Kernel {
     /// Debian's kernel of one of the [`SERIES`].
-    pub fn debian(series: &str) -> Result<Self> {
-        let (_, suite) =
-            SERIES.iter().find(|(known, _)| *known == series).context("no such series")?;
+    pub fn debian(name: &str, arch: Arch) -> Result<Self> {
+        let Series { architectures, suites, flavour, .. } =
+            SERIES.iter().find(|series| series.name == name).context("no such series")?;
+        let debian = arch.names().debian;
+        ensure!(architectures.contains(&arch), "--kernel {name} is not for {debian}");
+        let own = ["image", "headers"]
+            .map(|part| arch.package(&format!("linux-{part}-{debian}{flavour}")));
+        let packages = &[&own.each_ref().map(String::as_str), BUILD_TOOLS].concat();
         let root =
-            Recipe { name: &format!("linux-{series}"), suites: &[suite], packages: PACKAGES }
-                .unpacked()?;
+            Recipe { name: &format!("linux-{name}-{debian}"), suites, packages }.unpacked()?;
         let releases = fs::read_dir(root.0.join("usr/lib/modules"))?.next();
         let release = releases
             .context("the kernel package has no modules")??
             .file_name()
             .to_string_lossy()
             .into_owned();
+        let places = [
+            format!("boot/vmlinuz-{release}"),
+            format!("boot/vmlinux-{release}"),
+            format!("usr/lib/modules/{release}/vmlinuz"),
+        ];
+        let image = places.into_iter().map(|place| root.0.join(place)).find(|file| file.exists());
         Ok(Self {
-            image: root.0.join(format!("boot/vmlinuz-{release}")),
+            arch,
+            image: image.context("the kernel package has no image")?,
             modules: Some(root.0.join("usr/lib/modules").join(&release)),
             busybox: Some(root.0.join("usr/bin/busybox")),
             headers: format!("/usr/src/linux-headers-{release}").into(),
@@ -71,23 +111,29 @@ impl Kernel {
         })
     }
 
-    /// One with KASAN, UBSAN, lockdep, kmemleak, DMA-API checks and fault injection.
-    pub fn debug() -> Result<Self> {
-        let (root, tree) = debug_kernel::built()?;
+    /// One that is built here from Debian's source.
+    pub fn small(variant: &Variant) -> Result<Self> {
+        let (root, tree) = variant.built()?;
         let name = tree.file_name().unwrap_or_default();
         Ok(Self {
+            arch: Arch::X86_64,
             image: root.0.join(name).join("bzImage"),
             modules: None,
             is_debians: false,
             busybox: Some(root.0.join("usr/bin/busybox")),
-            release: format!("6.12-debug-{}", fingerprint(root.0.join(name))),
+            release: format!("6.12-{}-{}", variant.name, fingerprint(root.0.join(name))),
             headers: tree,
             toolchain: Some(root),
         })
     }
 
     /// A kernel that the user supplies. Its modules are looked for where it would install them.
-    pub fn custom(image: &Path, headers: &Path, modules: Option<&Path>) -> Result<Self> {
+    pub fn custom(
+        image: &Path,
+        headers: &Path,
+        modules: Option<&Path>,
+        arch: Arch,
+    ) -> Result<Self> {
         File::open(image).with_context(|| format!("cannot read the kernel image {image:?}"))?;
         let defines = fs::read_to_string(headers.join("include/generated/utsrelease.h"));
         let release = defines.ok().and_then(|defines| Some(defines.split('"').nth(1)?.to_owned()));
@@ -100,6 +146,7 @@ impl Kernel {
         let installed =
             Some(Path::new("/lib/modules").join(&release)).filter(|folder| folder.is_dir());
         Ok(Self {
+            arch,
             image: image.to_owned(),
             is_debians: false,
             modules: modules.map(Path::to_owned).or(installed),
@@ -118,10 +165,13 @@ impl Kernel {
         };
         let jobs = std::thread::available_parallelism().map_or(1, usize::from);
         make.current_dir(build).args(["-s", "-C", "kmod", &format!("-j{jobs}")]).args(arguments);
-        let (_, errors) = capture(make.arg(format!("KDIR={}", self.headers.display())))?;
+        if self.arch.is_foreign() {
+            let Names { kbuild, machine, .. } = self.arch.names();
+            make.args([format!("ARCH={kbuild}"), format!("CROSS_COMPILE={machine}-linux-gnu-")]);
+        }
         // Distributions ship no vmlinux with their headers.
-        let warnings = errors.lines().filter(|line| !line.starts_with("Skipping BTF generation"));
-        Ok(warnings.flat_map(|line| [line, "\n"]).collect())
+        make.arg("CONFIG_DEBUG_INFO_BTF_MODULES=");
+        Ok(capture(make.arg(format!("KDIR={}", self.headers.display())))?.1)
     }
 
     /// Builds `npu.ko` if its source has changed, and returns it.

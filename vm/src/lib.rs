@@ -3,9 +3,11 @@
 //! Nothing is installed on the host, and the module is never loaded there: QEMU, kernels and their
 //! compilers are Debian packages, unpacked into a cache folder.
 
+pub mod arch;
+pub mod board;
 mod console;
 mod debian;
-mod debug_kernel;
+mod device_tree;
 mod devices;
 pub mod guest;
 mod initramfs;
@@ -13,6 +15,8 @@ pub mod kernel;
 mod monitor;
 mod process;
 pub mod qemu;
+pub mod small_kernel;
+pub mod userland;
 
 use std::path::{Path, PathBuf};
 

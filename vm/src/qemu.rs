@@ -7,37 +7,47 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
+use crate::arch::{Arch, Names};
 use crate::debian::{Recipe, Root};
 use crate::process::text_of;
 
-const PROGRAM: &str = "qemu-system-x86_64";
 const DEVICE: &str = "vfio-user-pci";
-const RECIPE: Recipe = Recipe {
-    name: "qemu",
-    suites: &["trixie", "trixie-backports"],
-    packages: &["qemu-system-x86"],
-};
 
 /// A QEMU that has `vfio-user-pci`.
 pub struct Qemu(Source);
 
 enum Source {
     Installed(PathBuf),
-    Cached(Root),
+    Cached(Root, String),
 }
 
 impl Qemu {
     /// The `chosen` one, or else the system's if it will do, or else one from Debian.
-    pub fn find(chosen: Option<&Path>) -> Result<Self> {
-        let installed = Self(Source::Installed(chosen.unwrap_or(Path::new(PROGRAM)).to_owned()));
+    pub fn find(chosen: Option<&Path>, arch: Arch) -> Result<Self> {
+        let Names { machine, debian, qemu_package, .. } = arch.names();
+        let program = format!("qemu-system-{machine}");
+        let installed = Self(Source::Installed(chosen.unwrap_or(program.as_ref()).to_owned()));
         match installed.check() {
             Err(_) if chosen.is_none() => {}
             outcome => return outcome.map(|()| installed),
         }
         let lacking = format!(
-            "no {PROGRAM} with {DEVICE} (QEMU 10.1 or later) on PATH or from --qemu, and none to fetch"
+            "no {program} with {DEVICE} (QEMU 10.1 or later) on PATH or from --qemu, and none to fetch"
         );
-        Ok(Self(Source::Cached(RECIPE.unpacked().context(lacking)?)))
+        let recipe = Recipe {
+            name: &format!("qemu-{debian}"),
+            suites: &["trixie", "trixie-backports"],
+            packages: &[qemu_package, "device-tree-compiler"],
+        };
+        Ok(Self(Source::Cached(recipe.unpacked().context(lacking)?, program)))
+    }
+
+    /// Another program from the same place.
+    pub(crate) fn tool(&self, program: &str) -> Command {
+        match &self.0 {
+            Source::Installed(_) => Command::new(program),
+            Source::Cached(root, _) => root.command(program),
+        }
     }
 
     /// Distributions backport and leave out features, so the version says too little.
@@ -50,8 +60,8 @@ impl Qemu {
     pub(crate) fn command(&self) -> Command {
         match &self.0 {
             Source::Installed(program) => Command::new(program),
-            Source::Cached(root) => {
-                let mut command = root.command(PROGRAM);
+            Source::Cached(root, program) => {
+                let mut command = root.command(program);
                 command.env("QEMU_MODULE_DIR", root.libraries().join("qemu"));
                 for firmware in ["usr/share/qemu", "usr/share/seabios"] {
                     command.arg("-L").arg(root.0.join(firmware));

@@ -32,6 +32,9 @@ impl Outcome {
                 Some(instructions) => {
                     format!("finished after {}", output::count(instructions, "warp instruction"))
                 }
+                None if counters.passes().is_none() => {
+                    "finished, but this device cannot tell a pass from a failure".to_owned()
+                }
                 None => "finished".to_owned(),
             },
             // Radiance's tests report a case or a count of errors above a set low bit.

@@ -369,4 +369,18 @@ struct npu_packet_call {
 	__le64 reserved[4];
 };
 
+/*
+ * Radiance as built has none of the above, only these control registers. A
+ * write to HOLD other than 0 holds the cores in soft reset, and 0 starts them.
+ * FINISHED reads 1 while no warp is live, and so does each core's own.
+ */
+#define NPU_BARE_REG_HOLD		0x00
+#define NPU_BARE_REG_FINISHED		0x08
+#define NPU_BARE_REG_CORE_FINISHED	0x10
+#define NPU_BARE_CONTROL_SIZE		0x100
+
+/* The host sees each cluster's shared address space, with its flush registers. */
+#define NPU_BARE_CLUSTER_SIZE		0x100000
+#define NPU_BARE_MAX_CLUSTERS		4
+
 #endif /* _UAPI_NPU_HW_H */

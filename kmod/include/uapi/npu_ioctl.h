@@ -35,6 +35,14 @@
 /* Read-only, and needs CAP_SYS_RAWIO. */
 #define NPU_MMAP_REGISTERS		0x10000
 
+/*
+ * With NPU_CAP_BARE, any part of these can be mapped, for writing too: one page
+ * of control registers at NPU_MMAP_REGISTERS; NPU_BARE_CLUSTER_SIZE bytes for
+ * each cluster, one mapping for each; and the memory, by its device address.
+ */
+#define NPU_MMAP_BARE_CLUSTERS		0x1000000
+#define NPU_MMAP_BARE_MEMORY		0x100000000ULL
+
 /* Buffers without NPU_BUFFER_FIXED lie here, clear of Radiance's conventions. */
 #define NPU_AUTO_ADDRESS_START		0x20000000
 #define NPU_AUTO_ADDRESS_END		0x7e000000
@@ -43,6 +51,13 @@
 #define NPU_CAP_PIN			0x1
 /* NPU_IOCTL_BUFFER_IMPORT works. */
 #define NPU_CAP_DMA_BUF			0x2
+/*
+ * The device is bare cores, which the one opener drives through mmap(). Only
+ * NPU_IOCTL_INFO works, from any process; its limits on queues, buffers and
+ * waits are zero, and its watchdog is for the opener to enforce. open() needs
+ * CAP_SYS_RAWIO, and the last close holds the cores in reset.
+ */
+#define NPU_CAP_BARE			0x4
 
 /**
  * struct npu_info - what the driver and the device can do; all output
@@ -186,7 +201,8 @@ struct npu_buffer_import {
  *
  * On return the device no longer touches the memory, even if a dispatch is
  * running. Host mappings stay valid, and waits for fences in it end with
- * ENOENT. It does not sync. EBUSY means that the buffer holds a queue's ring.
+ * ENOENT. It does not sync. EBUSY means that the buffer holds a queue's ring,
+ * and EIO that the device is out of control, so the memory must not be reused.
  */
 struct npu_buffer_destroy {
 	__u32 handle;

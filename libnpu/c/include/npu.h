@@ -152,6 +152,11 @@ bool npu_error_failure_code(uint32_t *code);
 #define NPU_HAS_GEMMINI 0x2
 #define NPU_HAS_PINNING 0x4
 #define NPU_HAS_DMA_BUF 0x8
+/* Radiance as built has none of these four. */
+#define NPU_HAS_ISOLATION 0x10
+#define NPU_HAS_FAULT_REPORTS 0x20
+#define NPU_HAS_VERDICTS 0x40
+#define NPU_HAS_INTERRUPTS 0x80
 
 /* Bits of `data_types`. */
 #define NPU_TYPE_I32 0x1

@@ -15,6 +15,10 @@ constants! {
     HAS_GEMMINI: u64 = 0x2;
     HAS_PINNING: u64 = 0x4;
     HAS_DMA_BUF: u64 = 0x8;
+    HAS_ISOLATION: u64 = 0x10;
+    HAS_FAULT_REPORTS: u64 = 0x20;
+    HAS_VERDICTS: u64 = 0x40;
+    HAS_INTERRUPTS: u64 = 0x80;
     TYPE_I32: u32 = DataTypes::I32.bits();
     TYPE_F32: u32 = DataTypes::F32.bits();
     TYPE_BF16: u32 = DataTypes::BF16.bits();
@@ -137,6 +141,10 @@ impl From<&Device> for Capabilities {
             (all.gemmini, HAS_GEMMINI),
             (all.pinning, HAS_PINNING),
             (all.dma_buf, HAS_DMA_BUF),
+            (all.isolation, HAS_ISOLATION),
+            (all.fault_reports, HAS_FAULT_REPORTS),
+            (all.verdicts, HAS_VERDICTS),
+            (all.interrupts, HAS_INTERRUPTS),
         ];
         Self {
             struct_size: 0,

@@ -1,6 +1,6 @@
 //! Cuts blocks into equal slots, so that a small allocation costs no system call and no page.
 
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
 
 use uapi::ioctl::{SYNC_FOR_DEVICE, SYNC_FOR_HOST};
 
@@ -59,7 +59,13 @@ impl Storage {
         self.block().sync(direction, self.offset + offset, size)
     }
 
+    fn exclude_device(&self, offset: usize, size: usize) -> Result<Option<MutexGuard<'_, ()>>> {
+        let start = self.address() + offset as u64;
+        Ok(self.block().link.transport()?.exclude_device(start..start + size as u64))
+    }
+
     pub fn read(&self, offset: usize, into: &mut [u8]) -> Result<()> {
+        let _ours = self.exclude_device(offset, into.len())?;
         self.sync(SYNC_FOR_HOST, offset, into.len())?;
         self.block()
             .view
@@ -68,6 +74,7 @@ impl Storage {
     }
 
     pub fn write(&self, offset: usize, from: &[u8]) -> Result<()> {
+        let _ours = self.exclude_device(offset, from.len())?;
         // Otherwise stale neighbours in a cache line would be written back with the new bytes.
         self.sync(SYNC_FOR_HOST, offset, from.len())?;
         let written = self.block().view.write(self.offset + offset, from);

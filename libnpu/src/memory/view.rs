@@ -2,6 +2,7 @@
 
 use std::ffi::c_void;
 use std::ptr::NonNull;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use memmap2::{MmapMut, MmapOptions, MmapRaw};
@@ -12,6 +13,7 @@ use crate::error::errno_of;
 
 enum Owner {
     Mapping { _unmapped_on_drop: MmapRaw },
+    Part { _of: Arc<View> },
     Host(HostMemory),
     Caller,
 }
@@ -67,6 +69,12 @@ impl View {
         })
     }
 
+    /// `None` if the range is out of bounds.
+    pub fn part(self: &Arc<Self>, offset: usize, size: usize) -> Option<Self> {
+        let owner = Owner::Part { _of: self.clone() };
+        Some(Self { start: self.at(offset, size)?, size, writable: self.writable, owner })
+    }
+
     /// Covers all the pages of `memory`.
     pub fn owning(mut memory: HostMemory) -> Self {
         let pages = memory.whole_pages();
@@ -106,7 +114,7 @@ impl View {
 
     /// Whether the memory lives on after the view.
     pub fn is_the_users(&self) -> bool {
-        !matches!(self.owner, Owner::Mapping { .. })
+        matches!(self.owner, Owner::Host(_) | Owner::Caller)
     }
 
     pub fn is_writable(&self) -> bool {

@@ -5,16 +5,16 @@ use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use memmap2::{MmapOptions, MmapRaw};
 use nix::errno::Errno;
 use nix::time::{ClockId, clock_gettime};
 use uapi::hw::WINDOW_SIZE;
 use uapi::init;
 use uapi::ioctl::*;
 use uapi::request::*;
-use volatile_register::{RO, WO};
 use zerocopy::{FromBytes, IntoBytes};
 
+use super::bare::Bare;
+use super::window::Window;
 use super::{Placed, Placement, Transport, no_free_context};
 use crate::error::errno_of;
 use crate::memory::View;
@@ -28,19 +28,21 @@ pub fn choose(wanted: Option<u32>) -> Result<u32> {
         return Ok(index);
     }
     let is_loaded = Path::new("/sys/module/npu").exists();
-    let message = match (wanted, discovery::unbound_pci_function()) {
+    let message = match (wanted, discovery::unbound_device()) {
         (Some(wanted), _) if !present.is_empty() => {
             format!("there is no kernel device {wanted}; choose one of {present:?}")
         }
-        (_, Some(function)) if is_loaded => format!(
-            "the npu module has not taken the device at PCI {function}; `dmesg | grep npu` says why"
-        ),
-        (_, Some(function)) => format!(
-            "the device at PCI {function} has no driver: load the module with `sudo modprobe npu` \
+        (_, Some(device)) if is_loaded => {
+            format!("the npu module has not taken {device}; `dmesg | grep npu` says why")
+        }
+        (_, Some(device)) => format!(
+            "{device} has no driver: load the module with `sudo modprobe npu` \
              or `sudo insmod npu.ko`"
         ),
         (_, None) if is_loaded => {
-            "the npu module has found no device; check `lspci`, or use radiance://direct".to_owned()
+            "the npu module has found no device; check `lspci` or the device tree, or use \
+             radiance://direct"
+                .to_owned()
         }
         (_, None) => "the npu module is not loaded and no device is in sight; on a board run \
                       `sudo modprobe npu` or `sudo insmod npu.ko`, or else use radiance://direct"
@@ -56,7 +58,14 @@ fn read_number(path: &Path) -> Option<u32> {
 fn explain_open_failure(node: &Path, errno: Errno) -> Error {
     let shown = node.display();
     match errno {
-        Errno::EACCES | Errno::EPERM => Error::new(
+        Errno::EPERM => Error::new(
+            ErrorKind::PermissionDenied,
+            format!(
+                "not allowed to open {shown}: Radiance as built needs CAP_SYS_RAWIO, so run as \
+                 root; in a container, allow the device"
+            ),
+        ),
+        Errno::EACCES => Error::new(
             ErrorKind::PermissionDenied,
             format!(
                 "no permission to open {shown}: join the group that owns it (see `ls -l {shown}`), \
@@ -84,37 +93,6 @@ fn explain_open_failure(node: &Path, errno: Errno) -> Error {
             ))
         }
         _ => Error::os(&format!("open {shown}"), errno),
-    }
-}
-
-/// A mapped window of the device's BAR.
-struct Window(MmapRaw);
-
-impl Window {
-    fn doorbell(file: &File) -> Result<Self, Errno> {
-        Self::options(MMAP_DOORBELL).map_raw(file).map(Self).map_err(errno_of)
-    }
-
-    fn registers(file: &File) -> Result<Self, Errno> {
-        Self::options(MMAP_REGISTERS).map_raw_read_only(file).map(Self).map_err(errno_of)
-    }
-
-    fn options(offset: u64) -> MmapOptions {
-        let mut options = MmapOptions::new();
-        options.offset(offset).len(WINDOW_SIZE as usize);
-        options
-    }
-
-    fn read(&self, offset: u32) -> Option<u32> {
-        let register =
-            (offset < WINDOW_SIZE && offset.is_multiple_of(4)).then_some(offset as usize)?;
-        // SAFETY: the register is aligned and within the mapping, and reading has no side effect.
-        Some(unsafe { &*self.0.as_ptr().add(register).cast::<RO<u32>>() }.read())
-    }
-
-    fn ring(&self, queue: u32) {
-        // SAFETY: only the writable doorbell window is rung, and the device takes any value.
-        unsafe { (*self.0.as_ptr().cast::<WO<u32>>()).write(queue) };
     }
 }
 
@@ -157,24 +135,29 @@ fn call<const REQUEST: u32, T: PlainArgument>(file: &File, mut argument: T) -> R
     unsafe { ioctl(file, REQUEST, &mut argument) }.map(|_| argument)
 }
 
-pub struct Kmod {
+struct Kmod {
     file: File,
     info: Info,
     doorbell: Window,
 }
 
-impl Kmod {
-    pub fn open(index: u32) -> Result<Self> {
-        let node = discovery::node_path(index);
-        let file = File::options().read(true).write(true).open(&node);
-        let file = file.map_err(|error| explain_open_failure(&node, errno_of(error)))?;
-        let info = call::<IOCTL_INFO, _>(&file, Info::default())
-            .map_err(|errno| Error::os(&format!("query {}", node.display()), errno))?;
-        check_version(&info)?;
-        let doorbell =
-            Window::doorbell(&file).map_err(|errno| Error::os("map the doorbell", errno))?;
-        Ok(Self { file, info, doorbell })
+pub fn query(file: &File) -> Result<Info, Errno> {
+    call::<IOCTL_INFO, _>(file, Info::default())
+}
+
+pub fn open(index: u32) -> Result<Box<dyn Transport>> {
+    let node = discovery::node_path(index);
+    let file = File::options().read(true).write(true).open(&node);
+    let file = file.map_err(|error| explain_open_failure(&node, errno_of(error)))?;
+    let info =
+        query(&file).map_err(|errno| Error::os(&format!("query {}", node.display()), errno))?;
+    check_version(&info)?;
+    if info.capabilities & CAP_BARE != 0 {
+        return Ok(Box::new(Bare::open(file, info)?));
     }
+    let doorbell = Window::writable(&file, MMAP_DOORBELL, WINDOW_SIZE);
+    let doorbell = doorbell.map_err(|errno| Error::os("map the doorbell", errno))?;
+    Ok(Box::new(Kmod { file, info, doorbell }))
 }
 
 /// Nothing else about the module's age is a reason to refuse it.
@@ -258,7 +241,7 @@ impl Transport for Kmod {
     }
 
     fn doorbell(&self, queue: u32) {
-        self.doorbell.ring(queue);
+        self.doorbell.write(0, queue);
     }
 
     fn watch(&self, points: &[Point], flags: u32) -> Result<OwnedFd, Errno> {
@@ -292,7 +275,9 @@ impl Transport for Kmod {
     }
 
     fn read_register(&self, offset: u32) -> Result<u32, Errno> {
-        Window::registers(&self.file)?.read(offset).ok_or(Errno::EINVAL)
+        Window::read_only(&self.file, MMAP_REGISTERS, WINDOW_SIZE)?
+            .read(offset)
+            .ok_or(Errno::EINVAL)
     }
 }
 

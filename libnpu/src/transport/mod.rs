@@ -1,15 +1,21 @@
 //! The three ways to reach a device. Each supplies only what the ioctls supply, and fails with
 //! their errno; rings and fences are the same code on all of them.
 
+#[cfg(feature = "kmod")]
+mod bare;
 #[cfg(feature = "direct")]
 mod direct;
 #[cfg(feature = "kmod")]
 mod kmod;
 #[cfg(feature = "rpc")]
 mod rpc;
+#[cfg(feature = "kmod")]
+mod window;
 
 use std::fs::File;
+use std::ops::Range;
 use std::os::fd::{AsFd, OwnedFd};
+use std::sync::MutexGuard;
 use std::time::Instant;
 
 use nix::errno::Errno;
@@ -82,6 +88,11 @@ pub trait Transport: Send + Sync {
         Err(Errno::EOPNOTSUPP)
     }
 
+    /// Held while the host copies from or to these addresses, if the transport borrows any of them.
+    fn exclude_device(&self, _range: Range<u64>) -> Option<MutexGuard<'_, ()>> {
+        None
+    }
+
     fn create_queue(&self, handle: u32, entries: u32) -> Result<u32, Errno>;
 
     fn destroy_queue(&self, queue: u32) -> Result<(), Errno>;
@@ -122,8 +133,8 @@ pub fn poll_readable(descriptor: &OwnedFd, deadline: Option<Instant>) -> Result<
 pub fn open(uri: Uri) -> Result<(Uri, Box<dyn Transport>)> {
     match uri {
         Uri::Automatic => {
-            let has_hardware = !discovery::kernel_devices().is_empty()
-                || discovery::unbound_pci_function().is_some();
+            let has_hardware =
+                !discovery::kernel_devices().is_empty() || discovery::unbound_device().is_some();
             let use_kernel = has_hardware || !cfg!(feature = "direct");
             let opened =
                 open(if use_kernel { Uri::Kmod(None) } else { Uri::Direct(Default::default()) })?;
@@ -133,7 +144,7 @@ pub fn open(uri: Uri) -> Result<(Uri, Box<dyn Transport>)> {
         #[cfg(feature = "kmod")]
         Uri::Kmod(index) => {
             let index = kmod::choose(index)?;
-            Ok((Uri::Kmod(Some(index)), Box::new(kmod::Kmod::open(index)?)))
+            Ok((Uri::Kmod(Some(index)), kmod::open(index)?))
         }
         #[cfg(feature = "rpc")]
         Uri::Rpc(socket) => {
@@ -152,6 +163,9 @@ pub fn open(uri: Uri) -> Result<(Uri, Box<dyn Transport>)> {
 }
 
 fn no_free_context(device: &std::path::Path, limit: Option<u32>) -> Error {
+    if limit == Some(1) {
+        return Error::exhausted(format!("{device:?} serves one client at a time, and has one"));
+    }
     let limit = limit.map_or("the".to_owned(), |limit| limit.to_string());
     Error::exhausted(format!("all {limit} contexts of {device:?} are in use; close another client"))
 }

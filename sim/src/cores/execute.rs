@@ -1,7 +1,5 @@
 //! Runs one instruction on one warp.
 
-use std::sync::atomic::{self, Ordering};
-
 use muon::chip::INSTRUCTION_BYTES;
 use muon::{CsrOp, FloatOp, Format, Instruction, Op, Rounding, Space, Width};
 use sequencer::{AccessError, Position};
@@ -131,8 +129,11 @@ impl Execution<'_> {
                 })?;
             }
             Op::Float(op, format) => self.float(op, format)?,
-            Op::Fence => atomic::fence(Ordering::SeqCst),
-            Op::FenceInstructions => self.space.code_generation += 1,
+            Op::Fence => self.space.fence(),
+            Op::FenceInstructions => {
+                self.space.code_generation += 1;
+                self.space.fence();
+            }
             Op::FenceShared => {}
             Op::Csr(op) => {
                 let operand = warp.leader(rs1);

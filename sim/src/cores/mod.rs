@@ -2,8 +2,8 @@
 //!
 //! Radiance's own programs contain races that only near-lockstep timing hides, so the cores take
 //! turns at every instruction, and so do the warps of a core. Only in a race-free dispatch does a
-//! warp get a long turn, its hot code a translation, and its core another thread. Caches are not
-//! modelled: every access is visible at once.
+//! warp get a long turn, its hot code a translation, and its core another thread. Every access is
+//! visible to all cores at once.
 
 mod cluster;
 mod core;
@@ -172,6 +172,17 @@ impl Gpu {
         self.recall();
         let warps = self.cores.iter().flat_map(Core::live_warps);
         warps.min_by_key(|(_, is_waiting)| *is_waiting).map(|(at, _)| at).unwrap_or_default()
+    }
+
+    /// A bit for each core that has a live warp, in a dispatch that runs in lockstep.
+    pub fn busy_cores(&self) -> u32 {
+        self.cores.iter().map(|core| u32::from(core.live != 0) << core.id()).sum()
+    }
+
+    /// Ends the warp that has faulted, so that the others can go on.
+    pub fn end_warp(&mut self, core: u16, warp: u16) {
+        self.dispatch.fault = None;
+        self.cores[usize::from(core)].set_mask(warp.into(), 0);
     }
 
     fn limit_idle_workspaces(&mut self, running: usize) {

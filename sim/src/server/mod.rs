@@ -1,5 +1,7 @@
 //! Serves the model to other processes.
 
+mod bare;
+mod function;
 mod injector;
 mod interrupts;
 mod pci_config;

@@ -11,6 +11,7 @@ pub const BAR0_SIZE: u32 = ((CONTEXTS as u32 + 1) * WINDOW_SIZE).next_power_of_t
 pub const BAR2_SIZE: u32 = 0x1000;
 
 const COMMAND: usize = 0x04;
+const BAR0: usize = 0x10;
 const BUS_MASTER: u8 = 1 << 2;
 const POWER: usize = 0x40;
 const D3_HOT: u8 = 3;
@@ -19,6 +20,8 @@ const MSIX: usize = 0x60;
 const EXPRESS: usize = 0x70;
 /// The high byte of the device control register, whose top bit starts a function-level reset.
 const RESET_BYTE: usize = EXPRESS + 9;
+/// Bit 0 stands in for a board's reset line, where the function poses as a platform device.
+const RESET_LINE: usize = 0xf0;
 
 const fn capability(id: u32, next: usize, control: u32) -> u32 {
     control << 16 | (next as u32) << 8 | id
@@ -32,7 +35,6 @@ const LAYOUT: &[(usize, u32, u32)] = &[
     // A processing accelerator, revision 1.
     (0x08, 0x1200_0001, 0),
     (0x0c, 0, 0xff),
-    (0x10, 0, !(BAR0_SIZE - 1)),
     (0x18, 0, !(BAR2_SIZE - 1)),
     (0x34, POWER as u32, 0),
     // INTA.
@@ -55,6 +57,7 @@ const LAYOUT: &[(usize, u32, u32)] = &[
     (EXPRESS + 8, 0, 0x7fff),
     (EXPRESS + 12, 0x11, 0),
     (EXPRESS + 16, 0x0011_0000, 0xcb),
+    (RESET_LINE, 0, 1),
 ];
 
 /// The best kind of interrupt that the function offers.
@@ -74,9 +77,9 @@ pub struct PciConfig {
 }
 
 impl PciConfig {
-    pub fn new(interrupts: InterruptKind) -> Self {
+    pub fn new(interrupts: InterruptKind, bar0_size: u32) -> Self {
         let mut config = Self { bytes: [0; SIZE], writable: [0; SIZE] };
-        for &(offset, value, writable) in LAYOUT {
+        for &(offset, value, writable) in LAYOUT.iter().chain(&[(BAR0, 0, !(bar0_size - 1))]) {
             config.bytes[offset..][..4].copy_from_slice(&value.to_le_bytes());
             config.writable[offset..][..4].copy_from_slice(&writable.to_le_bytes());
         }
@@ -106,6 +109,10 @@ impl PciConfig {
 
     pub fn is_asleep(&self) -> bool {
         self.bytes[POWER + 4] == D3_HOT
+    }
+
+    pub fn is_held_in_reset(&self) -> bool {
+        self.bytes[RESET_LINE] != 0
     }
 
     pub fn is_bus_master(&self) -> bool {

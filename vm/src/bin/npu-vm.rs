@@ -9,7 +9,8 @@ use clap::builder::PossibleValuesParser;
 use npu_vm::guest::{Parts, Settings};
 use npu_vm::kernel::{Kernel, SERIES};
 use npu_vm::qemu::Qemu;
-use npu_vm::tools_folder;
+use npu_vm::userland::Userland;
+use npu_vm::{small_kernel, tools_folder};
 
 /// As for `env(1)`: the failure is ours, not the command's.
 const BROKEN: u8 = 125;
@@ -21,13 +22,16 @@ const BROKEN: u8 = 125;
 #[derive(Parser)]
 #[command(name = "scripts/vm", bin_name = "scripts/vm")]
 struct Arguments {
-    /// The series of Debian's kernel to boot
-    #[arg(long, value_name = "SERIES", default_value = SERIES[0].0, conflicts_with = "kernel_image")]
-    #[arg(value_parser = PossibleValuesParser::new(SERIES.map(|(series, _)| series)))]
+    /// Debian's kernel to boot. 6.1 is for x86_64, and 6.12-16k is for arm64 with 16 KiB pages
+    #[arg(long, value_name = "SERIES", default_value = SERIES[0].name, conflicts_with = "kernel_image")]
+    #[arg(value_parser = PossibleValuesParser::new(SERIES.map(|series| series.name)))]
     kernel: String,
     /// Boot a kernel with KASAN, UBSAN, lockdep, kmemleak, DMA checks and fault injection
-    #[arg(long, conflicts_with_all = ["kernel", "kernel_image"])]
+    #[arg(long, conflicts_with_all = ["kernel", "kernel_image", "arch"])]
     debug_kernel: bool,
+    /// Boot a kernel with no dma-buf, hwmon, power management, crash dumps or MMU notifiers
+    #[arg(long, conflicts_with_all = ["kernel", "kernel_image", "arch", "debug_kernel"])]
+    minimal_kernel: bool,
     /// Boot this kernel instead; it needs 9p over virtio, and overlayfs
     #[arg(long, value_name = "FILE", requires_all = ["kernel_headers", "busybox"])]
     kernel_image: Option<PathBuf>,
@@ -40,7 +44,7 @@ struct Arguments {
     /// A statically linked busybox [default: Debian's]
     #[arg(long, value_name = "FILE")]
     busybox: Option<PathBuf>,
-    /// A qemu-system-x86_64 that has vfio-user-pci [default: the system's, or else Debian's]
+    /// A QEMU that has vfio-user-pci [default: the system's, or else Debian's]
     #[arg(long, value_name = "FILE")]
     qemu: Option<PathBuf>,
     #[command(flatten)]
@@ -49,12 +53,14 @@ struct Arguments {
 
 impl Arguments {
     fn kernel(&self) -> Result<Kernel> {
+        let arch = self.settings.board.arch;
         match self.kernel_image.as_ref().zip(self.kernel_headers.as_ref()) {
             Some((image, headers)) => {
-                Kernel::custom(image, headers, self.kernel_modules.as_deref())
+                Kernel::custom(image, headers, self.kernel_modules.as_deref(), arch)
             }
-            None if self.debug_kernel => Kernel::debug(),
-            None => Kernel::debian(&self.kernel).context(
+            None if self.debug_kernel => Kernel::small(&small_kernel::DEBUG),
+            None if self.minimal_kernel => Kernel::small(&small_kernel::MINIMAL),
+            None => Kernel::debian(&self.kernel, arch).context(
                 "no kernel from --kernel-image, --kernel-headers and --busybox, and none to fetch",
             ),
         }
@@ -65,7 +71,9 @@ impl Arguments {
             std::env::consts::ARCH == "x86_64",
             "the guest runs the host's programs, so the host must be x86-64"
         );
-        let (qemu, kernel) = match (Qemu::find(self.qemu.as_deref()), self.kernel()) {
+        self.settings.board.check()?;
+        let arch = self.settings.board.arch;
+        let (qemu, kernel) = match (Qemu::find(self.qemu.as_deref(), arch), self.kernel()) {
             (Err(first), Err(second)) => bail!("{first:#}\nvm: {second:#}"),
             (qemu, kernel) => (qemu?, kernel?),
         };
@@ -76,6 +84,7 @@ impl Arguments {
             busybox: self.busybox,
             module,
             tools: tools_folder()?,
+            userland: arch.is_foreign().then(|| Userland::find(arch)).transpose()?,
         })
     }
 }

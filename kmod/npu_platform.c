@@ -1,0 +1,120 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/* The platform front end, for a device that a device tree describes. */
+
+#include <linux/clk.h>
+#include <linux/delay.h>
+#include <linux/mod_devicetable.h>
+#include <linux/module.h>
+#include <linux/platform_device.h>
+#include <linux/pm_runtime.h>
+#include <linux/reset.h>
+
+#include "npu_device.h"
+#include "npu_drv.h"
+#include "npu_power.h"
+
+#define NPU_RESET_PULSE_US 10
+
+/*
+ * Only a pulse, since a bus may hang on the registers of a device that is held
+ * in reset. It does no DMA until it is given a context.
+ */
+static int npu_platform_stop_dma(struct npu_device *ndev)
+{
+	struct reset_control *resets = ndev->bus.data;
+	int ret;
+
+	if (!resets)
+		return -EOPNOTSUPP;
+	ret = reset_control_assert(resets);
+	if (ret)
+		return ret;
+	fsleep(NPU_RESET_PULSE_US);
+	return reset_control_deassert(resets);
+}
+
+static void npu_platform_release_resets(void *resets)
+{
+	reset_control_assert(resets);
+}
+
+/* Takes the device out of reset until it is unbound. Without reset lines, it returns NULL. */
+struct reset_control *npu_platform_get_resets(struct device *dev)
+{
+	struct reset_control *resets = devm_reset_control_array_get_optional_exclusive(dev);
+	int ret;
+
+	ret = PTR_ERR_OR_ZERO(resets) ?: reset_control_deassert(resets);
+	if (!ret)
+		ret = devm_add_action_or_reset(dev, npu_platform_release_resets, resets);
+	return ret ? ERR_PTR(dev_err_probe(dev, ret, "cannot release its resets\n")) : resets;
+}
+
+static void npu_platform_disable_pm(void *dev)
+{
+	pm_runtime_disable(dev);
+	pm_runtime_put_noidle(dev);
+	pm_runtime_set_suspended(dev);
+}
+
+/* Leaves the device as the PCI core hands one over: active, with one reference. */
+static int npu_platform_enable_pm(struct device *dev)
+{
+	pm_runtime_get_noresume(dev);
+	pm_runtime_set_active(dev);
+	pm_runtime_enable(dev);
+	return devm_add_action_or_reset(dev, npu_platform_disable_pm, dev);
+}
+
+static void npu_platform_remove(void *ndev)
+{
+	npu_device_remove(ndev);
+}
+
+static int npu_platform_probe(struct platform_device *pdev)
+{
+	struct npu_bus bus = { .stop_dma = npu_platform_stop_dma };
+	struct device *dev = &pdev->dev;
+	int ret;
+
+	bus.window = platform_get_resource(pdev, IORESOURCE_MEM, 0);
+	if (!bus.window)
+		return dev_err_probe(dev, -EINVAL, "has no reg property\n");
+	bus.irq = platform_get_irq(pdev, 0);
+	if (bus.irq < 0)
+		return bus.irq;
+	bus.clock_count = devm_clk_bulk_get_all(dev, &bus.clocks);
+	if (bus.clock_count < 0)
+		return dev_err_probe(dev, bus.clock_count, "cannot get its clocks\n");
+	/* The core pulses them again once the clocks run. */
+	bus.data = npu_platform_get_resets(dev);
+	if (IS_ERR(bus.data))
+		return PTR_ERR(bus.data);
+
+	ret = npu_platform_enable_pm(dev) ?: npu_device_add(dev, &bus);
+	if (ret)
+		return ret;
+	/* The type of platform_driver.remove differs between the kernels that we support. */
+	return devm_add_action_or_reset(dev, npu_platform_remove, dev_get_drvdata(dev));
+}
+
+static void npu_platform_shutdown(struct platform_device *pdev)
+{
+	npu_device_halt(platform_get_drvdata(pdev));
+}
+
+static const struct of_device_id npu_platform_ids[] = {
+	{ .compatible = "ucb-bar,radiance" },
+	{ }
+};
+MODULE_DEVICE_TABLE(of, npu_platform_ids);
+
+struct platform_driver npu_platform_driver = {
+	.probe = npu_platform_probe,
+	.shutdown = npu_platform_shutdown,
+	.driver = {
+		.name = NPU_NAME,
+		.of_match_table = npu_platform_ids,
+		.pm = pm_ptr(&npu_power_ops),
+	},
+};

@@ -1,0 +1,193 @@
+//! Starts and stops bare cores.
+//!
+//! They always start at the reset address, and get no argument. So the word there is borrowed for
+//! a jump to a routine in page zero, where they report and wait. Once all have, the word goes back,
+//! since a program may be linked there, and they go on to their entry point.
+//!
+//! A core starts to flush its caches when it finishes, and nothing tells when that is over. But
+//! its next store waits for it. So a second start, of a program that only ends, shows that the
+//! results of the first are in memory.
+
+use std::fs::File;
+use std::sync::{Arc, Mutex};
+use std::task::Poll;
+use std::time::{Duration, Instant};
+
+use muon::chip::shared::{FIRST_FLUSH_REGISTER, FLUSH_REGISTER_BYTES};
+use muon::chip::{INSTRUCTION_BYTES, LANES, RESET_PC, WARPS};
+use muon::{Condition, CsrOp, Extension, Instruction, IntegerOp, Op, Space, Width, csr};
+use nix::errno::Errno;
+use sequencer::Launch;
+use uapi::hw::*;
+use uapi::ioctl::{Info, MMAP_BARE_CLUSTERS, MMAP_REGISTERS};
+
+use crate::memory::View;
+use crate::transport::window::Window;
+use crate::{barrier, lock};
+
+/// A cache line for each core, which it clears.
+const REPORTS: u32 = 0x400;
+const LINE_BYTES: u32 = 64;
+/// The cores wait while it is zero.
+const GO: u32 = 0x600;
+/// Clear of what a null pointer is likely to hit. Its first instruction only ends the warp.
+const ROUTINE: u32 = 0x800;
+const A0: u8 = 10;
+
+/// Microseconds on a chip; this allows for an emulator on a busy machine.
+const REPORT_LIMIT: Duration = Duration::from_secs(5);
+const EAGER_PERIOD: Duration = Duration::from_micros(200);
+
+/// They did not do what the routine asks.
+#[derive(Clone, Copy)]
+pub struct Unresponsive;
+
+pub struct Cores {
+    control: Window,
+    clusters: Vec<Window>,
+    cores_per_cluster: u32,
+    memory: Arc<View>,
+    /// Held while the word at the reset address is not its owner's.
+    reset_word: Arc<Mutex<()>>,
+}
+
+impl Cores {
+    pub fn map(
+        file: &File,
+        info: &Info,
+        memory: Arc<View>,
+        reset_word: Arc<Mutex<()>>,
+    ) -> Result<Self, Errno> {
+        let cluster = |index| {
+            let offset = MMAP_BARE_CLUSTERS + u64::from(index * BARE_CLUSTER_SIZE);
+            Window::writable(file, offset, BARE_CLUSTER_SIZE)
+        };
+        Ok(Self {
+            control: Window::writable(file, MMAP_REGISTERS, BARE_CONTROL_SIZE)?,
+            clusters: (0..info.clusters).map(cluster).collect::<Result<_, _>>()?,
+            cores_per_cluster: info.cores,
+            memory,
+            reset_word,
+        })
+    }
+
+    /// Only those that can be read; the bus may refuse another.
+    pub fn read_register(&self, offset: u32) -> Option<u32> {
+        let is_a_cores =
+            (BARE_REG_CORE_FINISHED..BARE_REG_CORE_FINISHED + 4 * self.count()).contains(&offset);
+        (offset == BARE_REG_FINISHED || is_a_cores).then(|| self.control.read(offset))?
+    }
+
+    pub fn start(&self, Launch { entry, argument, .. }: Launch) -> Result<(), Unresponsive> {
+        let words = routine(entry, argument).into_iter();
+        for (address, instruction) in (ROUTINE..).step_by(INSTRUCTION_BYTES as usize).zip(words) {
+            self.store(address, instruction.encode().unwrap_or(0));
+        }
+        self.reports().for_each(|report| self.store(report, u64::MAX));
+        self.store(GO, 0);
+
+        let borrowed = lock(&self.reset_word);
+        let owners = self.load(RESET_PC);
+        self.store(RESET_PC, jump(ROUTINE + INSTRUCTION_BYTES).encode().unwrap_or(0));
+        self.hold(false);
+        let reported = soon(|| self.reports().all(|report| self.load(report) as u32 == 0));
+        if reported.is_err() {
+            self.hold(true);
+        }
+        barrier::acquire();
+        self.store(RESET_PC, owners);
+        drop(borrowed);
+
+        barrier::release();
+        self.store(GO, 1);
+        reported
+    }
+
+    /// Once they have finished, holds them and waits until their results are in memory.
+    pub fn poll(&self) -> Poll<Result<(), Unresponsive>> {
+        if self.have_finished() { Poll::Ready(self.drain()) } else { Poll::Pending }
+    }
+
+    /// Stops them in the middle of their work, which flushes nothing by itself.
+    pub fn abort(&self) -> Result<(), Unresponsive> {
+        self.hold(true);
+        for cluster in &self.clusters {
+            for cache in 0..2 * self.cores_per_cluster {
+                cluster.write(FIRST_FLUSH_REGISTER + cache * FLUSH_REGISTER_BYTES, 1);
+            }
+        }
+        self.drain()
+    }
+
+    fn drain(&self) -> Result<(), Unresponsive> {
+        self.hold(true);
+        self.start(Launch { entry: ROUTINE, argument: 0, race_free: true })?;
+        let ended = soon(|| self.have_finished());
+        self.hold(true);
+        ended
+    }
+
+    fn have_finished(&self) -> bool {
+        self.control.read(BARE_REG_FINISHED) == Some(1)
+    }
+
+    fn hold(&self, is_held: bool) {
+        barrier::full();
+        self.control.write(BARE_REG_HOLD, is_held.into());
+        // The read makes the write land before memory changes under the cores.
+        self.control.read(BARE_REG_FINISHED);
+        barrier::full();
+    }
+
+    fn count(&self) -> u32 {
+        self.clusters.len() as u32 * self.cores_per_cluster
+    }
+
+    fn reports(&self) -> impl Iterator<Item = u32> {
+        (0..self.count()).map(|core| REPORTS + core * LINE_BYTES)
+    }
+
+    fn load(&self, address: u32) -> u64 {
+        self.memory.load(address as usize).unwrap_or(u64::MAX)
+    }
+
+    fn store(&self, address: u32, word: u64) {
+        self.memory.store(address as usize, word);
+    }
+}
+
+fn soon(mut condition: impl FnMut() -> bool) -> Result<(), Unresponsive> {
+    let start = Instant::now();
+    loop {
+        let waited = start.elapsed();
+        match condition() {
+            true => return Ok(()),
+            false if waited > REPORT_LIMIT => return Err(Unresponsive),
+            false if waited > EAGER_PERIOD => std::thread::sleep(EAGER_PERIOD),
+            false => std::hint::spin_loop(),
+        }
+    }
+}
+
+fn jump(address: u32) -> Instruction {
+    Instruction { imm: address, ..Instruction::new(Op::Jalr) }
+}
+
+/// It uses `a0` alone, since each register that a warp touches is one fewer for the program.
+fn routine(entry: u32, argument: u32) -> [Instruction; 11] {
+    let with = |op, rd, rs1, imm| Instruction { rd, rs1, imm, ..Instruction::new(op) };
+    let load = Op::Load(Space::Global, Width::Word, Extension::Sign);
+    [
+        Instruction::new(Op::SetMask),
+        with(Op::Csr(CsrOp::Set), A0, 0, csr::MHARTID),
+        with(Op::IntegerImmediate(IntegerOp::Srl), A0, A0, (WARPS * LANES).ilog2()),
+        with(Op::IntegerImmediate(IntegerOp::Sll), A0, A0, LINE_BYTES.ilog2()),
+        with(Op::Store(Space::Global, Width::Word), 0, A0, REPORTS),
+        Instruction::new(Op::Fence),
+        with(load, A0, 0, GO),
+        with(Op::Branch(Condition::Eq), 0, A0, (2 * INSTRUCTION_BYTES).wrapping_neg()),
+        Instruction::new(Op::FenceInstructions),
+        with(Op::IntegerImmediate(IntegerOp::Add), A0, 0, argument),
+        jump(entry),
+    ]
+}

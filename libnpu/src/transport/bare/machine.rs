@@ -1,0 +1,129 @@
+//! What the sequencer drives, when it runs on the host.
+
+use std::sync::atomic::{self, Ordering};
+use std::task::Poll;
+use std::time::Instant;
+
+use sequencer::{AccessError, ContextId, Launch, Position, Tally, Transfer};
+use uapi::hw::{FAULT_HUNG, FAULT_MISALIGNED, FAULT_NO_CORE, Fault};
+
+use super::cores::{Cores, Unresponsive};
+use super::memory::{Access, Memory};
+use crate::memory::View;
+
+/// Bare cores do not tell where they stand.
+const NOWHERE: Position = Position { pc: 0, core: FAULT_NO_CORE, warp: 0 };
+
+pub struct Machine {
+    pub memory: Memory,
+    pub cores: Cores,
+    pub fault: Fault,
+    /// A fence that somebody awaits may have changed.
+    pub has_news: bool,
+    /// When a queue last got anywhere.
+    pub progressed_at: Instant,
+    started: Result<(), Unresponsive>,
+    transferred: Result<(), AccessError>,
+    epoch: Instant,
+}
+
+impl Machine {
+    pub fn new(memory: Memory, cores: Cores) -> Self {
+        let now = Instant::now();
+        Self {
+            memory,
+            cores,
+            fault: Fault::default(),
+            has_news: false,
+            progressed_at: now,
+            started: Ok(()),
+            transferred: Ok(()),
+            epoch: now,
+        }
+    }
+
+    fn word<T>(
+        &self,
+        address: u64,
+        access: Access,
+        run: impl FnOnce(&View, usize) -> Option<T>,
+    ) -> Result<T, AccessError> {
+        let (view, range) = self.memory.find(address, size_of::<u64>(), access)?;
+        run(view, range.start).ok_or(AccessError { kind: FAULT_MISALIGNED, address })
+    }
+}
+
+impl sequencer::Memory for Machine {
+    fn read(&mut self, _: ContextId, address: u64, into: &mut [u8]) -> Result<(), AccessError> {
+        self.memory.read(address, into)
+    }
+
+    fn write(&mut self, _: ContextId, address: u64, from: &[u8]) -> Result<(), AccessError> {
+        self.memory.write(address, from)
+    }
+
+    fn load(&mut self, _: ContextId, address: u64) -> Result<u64, AccessError> {
+        let value = self.word(address, Access::Read, View::load);
+        atomic::fence(Ordering::Acquire);
+        value
+    }
+
+    fn store(&mut self, _: ContextId, address: u64, value: u64) -> Result<(), AccessError> {
+        self.progressed_at = Instant::now();
+        atomic::fence(Ordering::Release);
+        self.word(address, Access::Control, |view, offset| view.store(offset, value))
+    }
+
+    fn full_barrier(&mut self) {
+        atomic::fence(Ordering::SeqCst);
+    }
+}
+
+impl sequencer::Cores for Machine {
+    const KEEPS_TALLY: bool = false;
+
+    fn start_dispatch(&mut self, _: ContextId, launch: Launch) {
+        self.started = self.cores.start(launch);
+        self.progressed_at = Instant::now();
+    }
+
+    fn poll_dispatch(&mut self) -> Poll<Result<Tally, Fault>> {
+        let polled =
+            if self.started.is_ok() { self.cores.poll() } else { Poll::Ready(self.started) };
+        polled.map_ok(|()| Tally::default()).map_err(|Unresponsive| NOWHERE.fault(FAULT_HUNG, 0))
+    }
+
+    fn abort_dispatch(&mut self) -> Position {
+        if self.cores.abort().is_err() {
+            log::error!("the cores do not answer after an abort");
+        }
+        NOWHERE
+    }
+}
+
+impl sequencer::CopyEngine for Machine {
+    fn start_transfer(&mut self, _: ContextId, transfer: Transfer) {
+        self.transferred = self.memory.transfer(transfer);
+        self.progressed_at = Instant::now();
+    }
+
+    fn poll_transfer(&mut self) -> Poll<Result<(), AccessError>> {
+        Poll::Ready(self.transferred)
+    }
+
+    fn abort_transfer(&mut self) {}
+}
+
+impl sequencer::Host for Machine {
+    fn now(&mut self) -> u64 {
+        self.epoch.elapsed().as_nanos() as u64
+    }
+
+    fn record_fault(&mut self, _: ContextId, fault: &Fault) {
+        self.fault = *fault;
+    }
+
+    fn interrupt(&mut self, _: ContextId) {
+        self.has_news = true;
+    }
+}

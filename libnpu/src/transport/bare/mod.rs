@@ -1,0 +1,228 @@
+//! Radiance as built, behind `radiance://kmod`: a thread of this process is its command processor.
+
+mod cores;
+mod machine;
+mod memory;
+mod watches;
+
+use std::fs::File;
+use std::ops::Range;
+use std::os::fd::OwnedFd;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use muon::chip::{INSTRUCTION_BYTES, RESET_PC};
+use nix::errno::Errno;
+use sequencer::{Activity, ContextId, Sequencer};
+use uapi::hw::*;
+use uapi::init;
+use uapi::ioctl::{ContextStatus, Info, MMAP_BARE_MEMORY, Point};
+
+use self::cores::Cores;
+use self::machine::Machine;
+use self::memory::Memory;
+use self::watches::{MAX_WATCHES, Watches};
+use super::{Placed, Placement, Transport, kmod};
+use crate::error::errno_of;
+use crate::memory::View;
+use crate::{Error, ErrorKind, Result, lock};
+
+const CONTEXT: ContextId = 0;
+/// The kernel module has the same limits.
+const MAX_BUFFERS: u32 = 1 << 17;
+const MAX_WAIT_POINTS: u32 = 256;
+
+/// The end of a dispatch is noticed late by at most this share of its time, or by the longest nap.
+const NAP_DIVISOR: u32 = 8;
+const NAPS: Range<Duration> = Duration::from_micros(20)..Duration::from_millis(1);
+
+/// A buffer's handle is the number of its first page.
+fn address_of(handle: u32) -> u64 {
+    u64::from(handle) << PAGE_SHIFT
+}
+
+struct State {
+    sequencer: Sequencer,
+    machine: Machine,
+    watches: Watches,
+    has_queue: [bool; MAX_QUEUES],
+    is_closing: bool,
+}
+
+struct Shared {
+    state: Mutex<State>,
+    /// Threads that want the state, which a busy sequencer would otherwise never leave to them.
+    callers: AtomicUsize,
+}
+
+impl Shared {
+    fn serve(&self) {
+        loop {
+            while self.callers.load(Relaxed) != 0 {
+                std::thread::yield_now();
+            }
+            let mut state = lock(&self.state);
+            let State { sequencer, machine, watches, is_closing, .. } = &mut *state;
+            if *is_closing {
+                return sequencer.stop_context(machine, CONTEXT);
+            }
+            let activity = sequencer.step(machine);
+            if std::mem::take(&mut machine.has_news) {
+                watches.rescan(machine);
+            }
+            let nap = machine.progressed_at.elapsed() / NAP_DIVISOR;
+            drop(state);
+            if activity == Activity::Asleep {
+                std::thread::park();
+            } else if nap >= NAPS.start {
+                std::thread::park_timeout(nap.min(NAPS.end));
+            }
+        }
+    }
+}
+
+pub struct Bare {
+    file: File,
+    info: Info,
+    shared: Arc<Shared>,
+    reset_word: Arc<Mutex<()>>,
+    /// Only `drop` takes it.
+    thread: Option<JoinHandle<()>>,
+}
+
+impl Bare {
+    pub fn open(file: File, mut info: Info) -> Result<Self> {
+        let unmapped = |errno| Error::os("map the device", errno);
+        let view = View::shared(&file, MMAP_BARE_MEMORY, ADDRESS_SPACE_SIZE as usize);
+        let (view, reset_word) = (Arc::new(view.map_err(unmapped)?), Arc::<Mutex<()>>::default());
+        let cores = Cores::map(&file, &info, view.clone(), reset_word.clone()).map_err(unmapped)?;
+        // The last user may have left stores in their caches, which must not land in our buffers.
+        cores.abort().map_err(|_| {
+            let message = "the cores do not run: check their clock and reset, and that the device \
+                           tree has the right memory-region, clusters and cores";
+            Error::new(ErrorKind::DeviceLost, message)
+        })?;
+
+        let mut sequencer = Sequencer::new(Duration::ZERO);
+        let descriptor = init!(ContextDescriptor { watchdog_ms: info.watchdog_ms });
+        // It refuses only a context that it has already.
+        let _ = sequencer.start_context(CONTEXT, &descriptor);
+        let state = State {
+            sequencer,
+            machine: Machine::new(Memory::new(view), cores),
+            watches: Watches::default(),
+            has_queue: [false; MAX_QUEUES],
+            is_closing: false,
+        };
+        let shared = Arc::new(Shared { state: Mutex::new(state), callers: AtomicUsize::new(0) });
+        let (builder, its_own) = (std::thread::Builder::new(), shared.clone());
+        let thread = builder.name("npu-sequencer".into()).spawn(move || its_own.serve());
+        let thread = thread.map_err(|error| Error::os("start the sequencer", errno_of(error)))?;
+
+        (info.max_queues, info.max_ring_entries) = (MAX_QUEUES as u32, MAX_RING_ENTRIES);
+        (info.max_buffers, info.max_watches) = (MAX_BUFFERS, MAX_WATCHES);
+        info.max_wait_points = MAX_WAIT_POINTS;
+        Ok(Self { file, info, shared, reset_word, thread: Some(thread) })
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.shared.callers.fetch_add(1, Relaxed);
+        let state = lock(&self.shared.state);
+        self.shared.callers.fetch_sub(1, Relaxed);
+        state
+    }
+
+    /// Runs something after which the sequencer may have work, or a wait may be over.
+    fn change<T>(&self, run: impl FnOnce(&mut State) -> T) -> T {
+        let outcome = run(&mut self.state());
+        self.thread.iter().for_each(|handle| handle.thread().unpark());
+        outcome
+    }
+}
+
+impl Drop for Bare {
+    fn drop(&mut self) {
+        self.change(|state| state.is_closing = true);
+        let _ = self.thread.take().map(JoinHandle::join);
+    }
+}
+
+impl Transport for Bare {
+    fn info(&self) -> Info {
+        self.info
+    }
+
+    unsafe fn create_buffer(
+        &self,
+        size: usize,
+        placement: Placement,
+    ) -> Result<(Placed, View), Errno> {
+        let memory = &mut self.state().machine.memory;
+        if memory.count() >= MAX_BUFFERS as usize {
+            return Err(Errno::ENOBUFS);
+        }
+        let (address, view) = memory.create(size, placement)?;
+        Ok((Placed { handle: (address >> PAGE_SHIFT) as u32, address, needs_sync: false }, view))
+    }
+
+    fn destroy_buffer(&self, handle: u32) -> Result<(), Errno> {
+        self.change(|State { machine, .. }| {
+            machine.has_news = true;
+            machine.memory.destroy(address_of(handle))
+        })
+    }
+
+    fn exclude_device(&self, range: Range<u64>) -> Option<MutexGuard<'_, ()>> {
+        let (start, end) = (RESET_PC.into(), (RESET_PC + INSTRUCTION_BYTES).into());
+        (range.start < end && range.end > start).then(|| lock(&self.reset_word))
+    }
+
+    fn create_queue(&self, handle: u32, entries: u32) -> Result<u32, Errno> {
+        self.change(|State { sequencer, machine, has_queue, .. }| {
+            let queue = has_queue.iter().position(|&has| !has).ok_or(Errno::EDQUOT)?;
+            let ring = init!(RingDescriptor { address: address_of(handle), entries });
+            sequencer.start_queue(machine, CONTEXT, queue as u8, ring).or(Err(Errno::EINVAL))?;
+            has_queue[queue] = true;
+            Ok(queue as u32)
+        })
+    }
+
+    fn destroy_queue(&self, queue: u32) -> Result<(), Errno> {
+        self.change(|State { sequencer, machine, has_queue, .. }| {
+            *has_queue.get_mut(queue as usize).ok_or(Errno::ENOENT)? = false;
+            sequencer.stop_queue(machine, CONTEXT, queue as u8).or(Err(Errno::ENOENT))
+        })
+    }
+
+    fn doorbell(&self, queue: u32) {
+        self.change(|state| state.sequencer.doorbell(&mut state.machine, CONTEXT, queue as u8));
+    }
+
+    fn watch(&self, points: &[Point], flags: u32) -> Result<OwnedFd, Errno> {
+        let State { watches, machine, .. } = &mut *self.state();
+        watches.add(machine, points, flags)
+    }
+
+    fn notify(&self) -> Result<(), Errno> {
+        let State { watches, machine, .. } = &mut *self.state();
+        watches.rescan(machine);
+        Ok(())
+    }
+
+    fn status(&self) -> Result<ContextStatus, Errno> {
+        // It fails once the driver has let go of the device.
+        kmod::query(&self.file)?;
+        Ok(init!(ContextStatus { fault: self.state().machine.fault }))
+    }
+
+    fn restart(&self) -> Result<(), Errno> {
+        self.change(|state| state.sequencer.restart_context(&mut state.machine, CONTEXT))
+            .or(Err(Errno::EIO))
+    }
+
+    fn read_register(&self, offset: u32) -> Result<u32, Errno> {
+        self.state().machine.cores.read_register(offset).ok_or(Errno::ENXIO)
+    }
+}
