@@ -103,12 +103,12 @@ impl Recipe<'_> {
             .iter()
             .map(|suite| format!("deb [signed-by={KEYRING}] {mirror} {suite} main\n"));
         fs::write(work.join("sources.list"), sources.collect::<String>())?;
-        fs::write(work.join("status"), "")?;
+        let foreign = self.packages.iter().find_map(|name| Some(name.split_once(':')?.1));
+        fs::write(work.join("status"), foreign.map(pretend_compiler).unwrap_or_default())?;
         // The host's hooks would act on the host's own state.
         let hooks = ["Pre-Invoke", "Post-Invoke", "Post-Invoke-Success"];
         let no_hooks = hooks.map(|hook| format!("#clear APT::Update::{hook};\n")).concat();
-        let foreign = self.packages.iter().find_map(|name| name.split_once(':'));
-        let foreign = foreign.map(|(_, arch)| format!(",{arch}")).unwrap_or_default();
+        let foreign = foreign.map(|arch| format!(",{arch}")).unwrap_or_default();
         fs::write(
             work.join("apt.conf"),
             format!("{no_hooks}APT::Architectures \"amd64{foreign}\";\n"),
@@ -120,7 +120,7 @@ impl Recipe<'_> {
             for (setting, path) in [
                 ("Etc::SourceList", "sources.list"),
                 ("Etc::SourceParts", "empty"),
-                ("Etc::Preferences", "status"),
+                ("Etc::Preferences", "none"),
                 ("Etc::PreferencesParts", "empty"),
                 ("State", ""),
                 ("State::Lists", "lists"),
@@ -141,6 +141,14 @@ impl Recipe<'_> {
         )?;
         Ok(work.join("archives"))
     }
+}
+
+/// A kernel's headers ask for a compiler that runs on their own architecture, which is no use here.
+fn pretend_compiler(arch: &str) -> String {
+    format!(
+        "Package: cross-compiler\nStatus: install ok installed\nVersion: 1\n\
+         Architecture: {arch}\nProvides: gcc-14\n"
+    )
 }
 
 fn unpack(archives: &Path, root: &Path) -> Result<()> {

@@ -80,11 +80,13 @@ impl Kernel {
     pub fn debian(name: &str, arch: Arch) -> Result<Self> {
         let Series { architectures, suites, flavour, .. } =
             SERIES.iter().find(|series| series.name == name).context("no such series")?;
-        let debian = arch.names().debian;
+        let Names { debian, machine, .. } = arch.names();
         ensure!(architectures.contains(&arch), "--kernel {name} is not for {debian}");
         let own = ["image", "headers"]
             .map(|part| arch.package(&format!("linux-{part}-{debian}{flavour}")));
-        let packages = &[&own.each_ref().map(String::as_str), BUILD_TOOLS].concat();
+        let cross = arch.is_foreign().then(|| format!("gcc-14-{machine}-linux-gnu"));
+        let own: Vec<_> = own.iter().chain(&cross).map(String::as_str).collect();
+        let packages = &[&own, BUILD_TOOLS].concat();
         let root =
             Recipe { name: &format!("linux-{name}-{debian}"), suites, packages }.unpacked()?;
         let releases = fs::read_dir(root.0.join("usr/lib/modules"))?.next();
