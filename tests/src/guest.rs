@@ -16,7 +16,7 @@ pub fn open() -> Rig {
     Rig::on(Device::open(URI).unwrap())
 }
 
-/// The PCI function behind `/dev/npu0`, in sysfs.
+/// The PCI function or the platform device behind `/dev/npu0`, in sysfs.
 pub fn function() -> PathBuf {
     fs::canonicalize("/sys/class/npu/npu0/device").unwrap()
 }
@@ -66,7 +66,13 @@ pub fn pinned_pages() -> u64 {
 
 /// Has the host do something to device 0, and returns its answer.
 pub fn host(command: &str) -> String {
-    let output = Command::new("npu-host").arg("0").args(command.split(' ')).output().unwrap();
+    host_of(0, command)
+}
+
+/// The same for any device.
+pub fn host_of(device: u32, command: &str) -> String {
+    let output =
+        Command::new("npu-host").arg(device.to_string()).args(command.split(' ')).output().unwrap();
     assert!(output.status.success(), "{command}: {}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8(output.stdout).unwrap().trim().to_owned()
 }
@@ -103,6 +109,7 @@ impl Removal {
     #[must_use]
     pub fn start(self) -> Finally<impl FnMut()> {
         let address = function().file_name().unwrap().to_str().unwrap().to_owned();
+        let driver = fs::canonicalize(function().join("driver")).unwrap();
         let texts = [
             "lost its state",
             "the device is gone",
@@ -113,14 +120,14 @@ impl Removal {
         ];
         let expected = matches!(self, Self::Surprise).then(|| expect(&texts));
         match self {
-            Self::Unbind => fs::write("/sys/bus/pci/drivers/npu/unbind", &address).unwrap(),
+            Self::Unbind => fs::write(driver.join("unbind"), &address).unwrap(),
             Self::Unplug => drop(host("unplug")),
             Self::Surprise => drop(host("inject vanished")),
         }
         Finally(move || {
             let _until_it_is_back = &expected;
             match self {
-                Self::Unbind => fs::write("/sys/bus/pci/drivers/npu/bind", &address).unwrap(),
+                Self::Unbind => fs::write(driver.join("bind"), &address).unwrap(),
                 Self::Unplug => drop(host("plug")),
                 Self::Surprise => drop(["unplug", "plug"].map(host)),
             }

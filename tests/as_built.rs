@@ -1,0 +1,187 @@
+//! What is different on Radiance as built, in a guest with `--bus as-built`.
+
+use std::fs::File;
+
+use libnpu::{BufferOptions, Command, Counters, Device, Dispatch, ErrorKind::*, FaultKind};
+use memmap2::{MmapOptions, MmapRaw};
+use nix::errno::Errno;
+use nix::unistd::{Uid, seteuid};
+use npu_tests::guest::*;
+use npu_tests::raw::Node;
+use npu_tests::*;
+use uapi::hw::*;
+use uapi::ioctl::*;
+use uapi::request::*;
+
+const STORE_FOR_EVER: &str = "lw t0, 0(a0); li t1, 7; sw t1, 0(t0); .spin: j .spin";
+
+#[test]
+fn what_is_missing_is_said_and_callers_fall_back() {
+    let rig = open();
+    let has = rig.capabilities();
+    let features = [has.isolation, has.fault_reports, has.verdicts, has.interrupts, has.pinning];
+    assert_eq!((features, has.dma_buf, has.emulated), ([false; 5], false, true));
+
+    let memory = libnpu::HostMemory::new(100).unwrap();
+    let refused = rig.pin(memory, BufferOptions::new()).unwrap_err();
+    assert_eq!(refused.error.kind(), Unsupported);
+    rig.import(refused.memory, BufferOptions::new()).unwrap();
+    assert_refused(rig.read_register(BARE_REG_HOLD), Unsupported, "no register to read");
+
+    let (failing, sample) = (rig.program("li t0, 3; tohost t0"), rig.allocate(256).unwrap());
+    rig.run(&[Command::dispatch(&failing), Command::sample(&sample)]).unwrap();
+    let counters = Counters::read(&sample).unwrap();
+    assert_eq!(
+        (counters.dispatches(), counters.passes(), counters.warp_instructions()),
+        (Some(1), None, None)
+    );
+}
+
+#[test]
+fn the_tools_work_and_say_what_they_cannot_know() {
+    let program = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&program, muon::assemble("tohost zero").unwrap().to_elf().unwrap()).unwrap();
+    let run = format!("run {}", program.path().display());
+    for (arguments, part) in [
+        ("info", "as built"),
+        ("regs", "0x014  CORE_FINISHED"),
+        ("selftest", "dispatch   ok"),
+        (&run, "cannot tell a pass from a failure"),
+    ] {
+        let output = npu(arguments);
+        assert!(output.contains(part), "{arguments}: {output}");
+    }
+}
+
+#[test]
+fn there_is_one_opener_who_must_be_privileged() {
+    let rig = open();
+    assert_refused(Device::open(URI), Exhausted, "one client at a time");
+    drop(rig);
+    std::fs::set_permissions("/dev/npu0", std::os::unix::fs::PermissionsExt::from_mode(0o666))
+        .unwrap();
+    in_child(|| {
+        seteuid(Uid::from_raw(1000)).unwrap();
+        assert_refused(Device::open(URI), PermissionDenied, "needs CAP_SYS_RAWIO");
+    });
+}
+
+#[test]
+fn the_module_maps_its_windows_and_nothing_else() {
+    let node = Node::open();
+    let (cluster, memory) = (u64::from(BARE_CLUSTER_SIZE), ADDRESS_SPACE_SIZE);
+    for (offset, size, is_allowed) in [
+        (MMAP_DOORBELL, 4096, false),
+        (MMAP_REGISTERS, 4096, true),
+        (MMAP_REGISTERS, 8192, false),
+        (MMAP_BARE_CLUSTERS + cluster - 4096, 4096, true),
+        (MMAP_BARE_CLUSTERS + cluster, 4096, false),
+        (MMAP_BARE_MEMORY - 4096, 8192, false),
+        (MMAP_BARE_MEMORY + memory - 4096, 4096, true),
+        (MMAP_BARE_MEMORY + memory - 4096, 8192, false),
+    ] {
+        assert_eq!(node.map(offset, size).is_ok(), is_allowed, "{size} at {offset:#x}");
+    }
+    let outcome = node.call_at(IOCTL_FENCE_NOTIFY, [0; 8].as_mut_ptr());
+    assert_eq!(outcome, Err(Errno::ENOTTY));
+}
+
+/// Otherwise the other tests could not tell a host that leaves the flushes out.
+#[test]
+fn the_model_keeps_stores_from_the_host_until_a_flush() {
+    drop(open());
+    let node = File::options().read(true).write(true).open("/dev/npu0").unwrap();
+    let map = |offset, size| MmapOptions::new().offset(offset).len(size).map_raw(&node).unwrap();
+    let (control, cluster) = (map(MMAP_REGISTERS, 4096), map(MMAP_BARE_CLUSTERS, 1 << 20));
+    let memory = map(MMAP_BARE_MEMORY + u64::from(muon::chip::RESET_PC), 4096);
+    let word =
+        |window: &MmapRaw, offset: usize| window.as_mut_ptr().wrapping_add(offset).cast::<u32>();
+    // SAFETY: each offset is aligned and within its mapping, to which there is no reference.
+    let write = |window, offset, value| unsafe { word(window, offset).write_volatile(value) };
+    // SAFETY: likewise.
+    let result = || unsafe { word(&memory, 0x100).read_volatile() };
+
+    let image = muon::assemble("li t0, 7; sw t0, 0x10000100(zero); .spin: j .spin").unwrap();
+    for (index, bytes) in image.segments[0].data.as_chunks().0.iter().enumerate() {
+        write(&memory, 4 * index, u32::from_le_bytes(*bytes));
+    }
+    write(&memory, 0x100, 0);
+    write(&control, BARE_REG_HOLD as usize, 0);
+    std::thread::sleep(10 * MOMENT);
+    write(&control, BARE_REG_HOLD as usize, 1);
+    std::thread::sleep(10 * MOMENT);
+    assert_eq!(result(), 0);
+    (0..4).for_each(|cache| write(&cluster, 0x8_0200 + 0x100 * cache, 1));
+    eventually(|| result() == 7);
+}
+
+#[test]
+fn a_program_that_hangs_is_stopped_and_flushed_and_the_next_one_works() {
+    let rig = open();
+    let (program, target) = (rig.program(STORE_FOR_EVER), rig.allocate(4).unwrap());
+    let arguments = [(&target).into()];
+    let dispatch = Dispatch::new(&program).arguments(&arguments).timeout(10 * MOMENT);
+    let error = rig.run(&[Command::dispatch(dispatch)]).unwrap_err();
+    let fault = error.fault().unwrap();
+    assert_eq!((fault.kind, &fault.location), (FaultKind::Watchdog(10 * MOMENT), &None));
+    assert_eq!(words(&target), [7]);
+
+    rig.restart().unwrap();
+    drop(program);
+    assert_eq!(rig.lanes("li a0, 5"), [5; 16]);
+}
+
+#[test]
+fn a_killed_client_leaves_neither_running_cores_nor_stores_for_the_next() {
+    let (address, started) = (0x10_0000, Progress::new());
+    let at = BufferOptions::new().at(address);
+    let child = spawn(|| {
+        let rig = open();
+        let (program, target) = (rig.program(STORE_FOR_EVER), rig.allocate_with(4, at).unwrap());
+        let arguments = [(&target).into()];
+        let dispatch = Command::dispatch(Dispatch::new(&program).arguments(&arguments));
+        rig.queue.submit(&[], &[dispatch], &[]).unwrap();
+        eventually(|| rig.read_register(BARE_REG_FINISHED).unwrap() == 0);
+        std::thread::sleep(10 * MOMENT);
+        started.advance();
+        std::thread::sleep(PATIENCE);
+    });
+    eventually(|| started.get() == 1);
+    kill(child);
+
+    let control = Node::open().map(MMAP_REGISTERS, 4096).unwrap();
+    // SAFETY: the register is aligned and within the mapping.
+    let finished = unsafe { control.as_ptr().add(8).cast::<u32>().read_volatile() };
+    assert_eq!(finished, 1);
+    drop(control);
+    let rig = open();
+    let same_place = rig.allocate_with(4, at).unwrap();
+    rig.lanes("nop");
+    assert_eq!(words(&same_place), [0]);
+}
+
+#[test]
+fn the_word_at_the_reset_address_is_its_owners_whenever_the_host_looks() {
+    let rig = open();
+    let (program, done) = (rig.program("nop; tmc zero"), rig.create_fence().unwrap());
+    let first = program.memory(muon::chip::RESET_PC.into(), 8).unwrap();
+    let original = first.to_vec().unwrap();
+    let commands = [(); 50].map(|()| Command::dispatch(&program));
+    rig.queue.submit(&[], &commands, &[done.at(1)]).unwrap();
+    while done.value().unwrap() == 0 {
+        assert_eq!(first.to_vec().unwrap(), original);
+        first.write(0, &original).unwrap();
+        std::thread::yield_now();
+    }
+}
+
+#[test]
+fn after_an_unbind_work_fails_and_results_can_still_be_read() {
+    let rig = open();
+    let (program, kept) = (rig.program("tmc zero"), rig.buffer(b"kept"));
+    let _unbound = Removal::Unbind.start();
+    assert_refused(rig.dispatch(&program, &[]), DeviceLost, "gone");
+    assert_eq!(kept.to_vec().unwrap(), b"kept");
+    drop((program, kept, rig));
+    assert_refused(Device::open("radiance://"), NotFound, "platform device 41000000.npu");
+}
