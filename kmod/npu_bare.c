@@ -19,6 +19,7 @@
 #include <linux/platform_device.h>
 #include <linux/property.h>
 #include <linux/slab.h>
+#include <linux/xarray.h>
 
 #include "npu_compat.h"
 #include "npu_drv.h"
@@ -54,8 +55,11 @@ struct npu_bare {
 	struct mutex lock;
 	/* NULL after a removal. */
 	void __iomem *control;
-	bool is_open;
+	void __iomem *clusters[NPU_BARE_MAX_CLUSTERS];
 };
+
+/* Open devices, by the address of their memory, which a file keeps even past a rebind. */
+static DEFINE_XARRAY(npu_bare_claims);
 
 static void npu_bare_stop(struct npu_bare *bare)
 {
@@ -65,21 +69,28 @@ static void npu_bare_stop(struct npu_bare *bare)
 		writel(1, bare->control + NPU_BARE_REG_HOLD);
 }
 
+/* No reset restores these registers, and the last opener may have written anything there. */
+static void npu_bare_aim_clusters(struct npu_bare *bare)
+{
+	unsigned int n;
+
+	for (n = 0; n < bare->info.clusters; n++)
+		writeq(bare->windows[0].start, bare->clusters[n] + NPU_BARE_CLUSTER_BASE);
+}
+
 static int npu_bare_open(struct inode *inode, struct file *file)
 {
 	struct npu_bare *bare = container_of(inode->i_cdev, struct npu_bare, node.cdev);
-	int ret = 0;
+	int ret = -ENODEV;
 
 	if (!capable(CAP_SYS_RAWIO))
 		return -EPERM;
 
 	mutex_lock(&bare->lock);
-	if (!bare->control) {
-		ret = -ENODEV;
-	} else if (bare->is_open) {
-		ret = -EBUSY;
-	} else {
-		bare->is_open = true;
+	if (bare->control)
+		ret = xa_insert(&npu_bare_claims, bare->windows[0].start, bare, GFP_KERNEL);
+	if (!ret) {
+		npu_bare_aim_clusters(bare);
 		bare->mapping.host = inode;
 		bare->mapping.a_ops = file->f_mapping->a_ops;
 		file->f_mapping = &bare->mapping;
@@ -95,7 +106,7 @@ static int npu_bare_release(struct inode *inode, struct file *file)
 
 	mutex_lock(&bare->lock);
 	npu_bare_stop(bare);
-	bare->is_open = false;
+	xa_erase(&npu_bare_claims, bare->windows[0].start);
 	mutex_unlock(&bare->lock);
 	return 0;
 }
@@ -218,8 +229,9 @@ static int npu_bare_find_registers(struct npu_bare *bare, struct platform_device
 		if (n == NPU_BARE_MAX_CLUSTERS || !PAGE_ALIGNED(res->start) ||
 		    resource_size(res) != NPU_BARE_CLUSTER_SIZE)
 			return dev_err_probe(dev, -EINVAL, "%pR cannot be cluster %u\n", res, n);
-		if (!devm_request_mem_region(dev, res->start, resource_size(res), dev_name(dev)))
-			return dev_err_probe(dev, -EBUSY, "%pR is taken\n", res);
+		bare->clusters[n] = devm_ioremap_resource(dev, res);
+		if (IS_ERR(bare->clusters[n]))
+			return PTR_ERR(bare->clusters[n]);
 		bare->windows[2 + n] = (struct npu_bare_window) {
 			NPU_MMAP_BARE_CLUSTERS + n * NPU_BARE_CLUSTER_SIZE, res->start,
 			NPU_BARE_CLUSTER_SIZE
@@ -287,14 +299,6 @@ static void npu_bare_halt(struct npu_bare *bare)
 	}
 }
 
-static void npu_bare_remove(void *data)
-{
-	struct npu_bare *bare = data;
-
-	npu_node_del(&bare->node);
-	npu_bare_halt(bare);
-}
-
 static int npu_bare_init(struct npu_bare *bare, struct platform_device *pdev)
 {
 	struct device *dev = &pdev->dev;
@@ -339,12 +343,20 @@ static int npu_bare_probe(struct platform_device *pdev)
 	if (ret)
 		return ret;
 	ret = npu_node_add(&bare->node, &npu_bare_fops);
-	if (ret) {
+	if (ret)
 		npu_bare_halt(bare);
-		return ret;
-	}
-	return devm_add_action_or_reset(dev, npu_bare_remove, bare);
+	return ret;
 }
+
+static void npu_bare_remove(struct platform_device *pdev)
+{
+	struct npu_bare *bare = platform_get_drvdata(pdev);
+
+	npu_node_del(&bare->node);
+	npu_bare_halt(bare);
+}
+
+NPU_DEFINE_REMOVE(npu_bare_remove)
 
 static void npu_bare_shutdown(struct platform_device *pdev)
 {
@@ -360,6 +372,7 @@ MODULE_DEVICE_TABLE(of, npu_bare_ids);
 
 struct platform_driver npu_bare_driver = {
 	.probe = npu_bare_probe,
+	.remove = npu_bare_remove_callback,
 	.shutdown = npu_bare_shutdown,
 	.driver = {
 		.name = NPU_NAME "-bare",

@@ -22,6 +22,15 @@ static inline void vm_flags_clear(struct vm_area_struct *vma, vm_flags_t flags)
 #define dma_buf_unmap_attachment_unlocked dma_buf_unmap_attachment
 #endif
 
+/* Defines @name##_callback, for platform_driver.remove, which used to return a value. */
+#ifdef NPU_HAS_VOID_REMOVE
+#define NPU_DEFINE_REMOVE(name) \
+	static void name##_callback(struct platform_device *pdev) { name(pdev); }
+#else
+#define NPU_DEFINE_REMOVE(name) \
+	static int name##_callback(struct platform_device *pdev) { name(pdev); return 0; }
+#endif
+
 /*
  * A long-term read-only pin used to take the zero page or the page cache's
  * page, which the owner's next write replaces. Where the memory is writable,

@@ -9,6 +9,7 @@
 #include <linux/pm_runtime.h>
 #include <linux/reset.h>
 
+#include "npu_compat.h"
 #include "npu_device.h"
 #include "npu_drv.h"
 #include "npu_power.h"
@@ -50,25 +51,19 @@ struct reset_control *npu_platform_get_resets(struct device *dev)
 	return ret ? ERR_PTR(dev_err_probe(dev, ret, "cannot release its resets\n")) : resets;
 }
 
-static void npu_platform_disable_pm(void *dev)
-{
-	pm_runtime_disable(dev);
-	pm_runtime_put_noidle(dev);
-	pm_runtime_set_suspended(dev);
-}
-
 /* Leaves the device as the PCI core hands one over: active, with one reference. */
-static int npu_platform_enable_pm(struct device *dev)
+static void npu_platform_enable_pm(struct device *dev)
 {
 	pm_runtime_get_noresume(dev);
 	pm_runtime_set_active(dev);
 	pm_runtime_enable(dev);
-	return devm_add_action_or_reset(dev, npu_platform_disable_pm, dev);
 }
 
-static void npu_platform_remove(void *ndev)
+static void npu_platform_disable_pm(struct device *dev)
 {
-	npu_device_remove(ndev);
+	pm_runtime_disable(dev);
+	pm_runtime_put_noidle(dev);
+	pm_runtime_set_suspended(dev);
 }
 
 static int npu_platform_probe(struct platform_device *pdev)
@@ -91,12 +86,20 @@ static int npu_platform_probe(struct platform_device *pdev)
 	if (IS_ERR(bus.data))
 		return PTR_ERR(bus.data);
 
-	ret = npu_platform_enable_pm(dev) ?: npu_device_add(dev, &bus);
+	npu_platform_enable_pm(dev);
+	ret = npu_device_add(dev, &bus);
 	if (ret)
-		return ret;
-	/* The type of platform_driver.remove differs between the kernels that we support. */
-	return devm_add_action_or_reset(dev, npu_platform_remove, dev_get_drvdata(dev));
+		npu_platform_disable_pm(dev);
+	return ret;
 }
+
+static void npu_platform_remove(struct platform_device *pdev)
+{
+	npu_device_remove(platform_get_drvdata(pdev));
+	npu_platform_disable_pm(&pdev->dev);
+}
+
+NPU_DEFINE_REMOVE(npu_platform_remove)
 
 static void npu_platform_shutdown(struct platform_device *pdev)
 {
@@ -111,6 +114,7 @@ MODULE_DEVICE_TABLE(of, npu_platform_ids);
 
 struct platform_driver npu_platform_driver = {
 	.probe = npu_platform_probe,
+	.remove = npu_platform_remove_callback,
 	.shutdown = npu_platform_shutdown,
 	.driver = {
 		.name = NPU_NAME,

@@ -102,17 +102,18 @@ def report(case: Case, result: device.Result | Failure) -> bool:
 def main() -> bool:
     parser = argparse.ArgumentParser(
         prog="scripts/models",
-        usage="%(prog)s [--vm | URI] [NAME...]",
+        usage="%(prog)s [--vm | --arch ARCH [--bus BUS] | URI] [NAME...]",
         description=f"{__doc__} The default URI is radiance://direct.",
     )
-    parser.add_argument("--vm", action="store_true", help="use radiance://kmod in a QEMU guest")
+    device.add_guest_option(parser)
     sets = "; ".join(f"{name} is {', '.join(models)}" for name, models in SETS.items())
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"{sets}. The default is real")
     arguments = parser.parse_intermixed_args()
     words = arguments.names
-    uri = "radiance://kmod" if arguments.vm else "radiance://direct"
+    guest = device.guest_options(arguments)
+    uri = "radiance://direct" if guest is None else "radiance://kmod"
     if words and "://" in words[0]:
-        if arguments.vm:
+        if guest is not None:
             parser.error("give --vm or a URI, not both")
         uri = words.pop(0)
     names = dict.fromkeys(name for word in words or ["real"] for name in SETS.get(word, [word]))
@@ -120,10 +121,10 @@ def main() -> bool:
         if name not in MODELS:
             parser.error(f"unknown model {name!r}; choose from {', '.join([*SETS, *MODELS])}")
 
-    if not arguments.vm:
+    if guest is None:
         device.require(uri)
     cases = [case for name in names for case in prepare(name)]
-    with device.run([case.call for case in cases], uri, arguments.vm) as results:
+    with device.run([case.call for case in cases], uri, guest) as results:
         verdicts = [report(case, result) for case, result in zip(cases, results, strict=True)]
     return all(verdicts)
 

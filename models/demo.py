@@ -34,7 +34,7 @@ def count_tokens(number: int, sentence: str) -> int:
 
 def main() -> bool:
     parser = argparse.ArgumentParser(prog="scripts/demo", description=__doc__)
-    parser.add_argument("--vm", action="store_true", help="use the kernel module in a QEMU guest")
+    device.add_guest_option(parser)
     parser.add_argument("sentences", nargs="*", metavar="SENTENCE", help="two or more, in English")
     arguments = parser.parse_intermixed_args()
     sentences = arguments.sentences or SENTENCES
@@ -45,9 +45,10 @@ def main() -> bool:
     length = min(length for length in LENGTHS if length >= max(counts))
     module = compile_model(f"minilm-{length}", minilm.static(length))
     calls = [device.Call(module, minilm.encode(sentence, length)) for sentence in sentences]
-    uri = "radiance://kmod" if arguments.vm else "radiance://direct"
+    guest = device.guest_options(arguments)
+    uri = "radiance://direct" if guest is None else "radiance://kmod"
     outputs: list[Array] = []
-    with device.run(calls, uri, arguments.vm) as results:
+    with device.run(calls, uri, guest) as results:
         for count, result in zip(counts, results, strict=True):
             if isinstance(result, Failure):
                 raise result

@@ -1,5 +1,6 @@
 """Runs modules with radiance-run-module, here or in one guest."""
 
+import argparse
 import json
 import shlex
 import subprocess
@@ -15,6 +16,7 @@ from common import Array, Failure, say
 from compiler import Module
 
 VM = Path(__file__).resolve().parent.parent / "scripts/vm"
+BOARD_OPTIONS = ("arch", "bus", "kernel")
 
 # A shell drives the runs, because Python is slow to start in an emulated guest.
 PRELUDE = """
@@ -41,6 +43,19 @@ class Result:
     seconds: float
 
 
+def add_guest_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--vm", action="store_true", help="use radiance://kmod in a QEMU guest")
+    for name in BOARD_OPTIONS:
+        parser.add_argument(f"--{name}", help="as for scripts/vm; it implies --vm")
+
+
+def guest_options(arguments: argparse.Namespace) -> list[str] | None:
+    """What scripts/vm is to be given, if a guest is wanted."""
+    given = vars(arguments)
+    options = [f"--{name}={given[name]}" for name in BOARD_OPTIONS if given[name]]
+    return options if options or arguments.vm else None
+
+
 def require(uri: str) -> None:
     """Fails now, and not after minutes of compiling, if the device cannot be opened."""
     if subprocess.call(["npu", "info", f"--device={uri}"], stdout=subprocess.DEVNULL) != 0:
@@ -48,12 +63,15 @@ def require(uri: str) -> None:
 
 
 @contextmanager
-def run(calls: Sequence[Call], uri: str, in_guest: bool) -> Iterator[Iterator[Result | Failure]]:
+def run(
+    calls: Sequence[Call], uri: str, guest: list[str] | None
+) -> Iterator[Iterator[Result | Failure]]:
     """Names the device, and gives the outcome of each call as it ends."""
+    in_guest = guest is not None
     with tempfile.TemporaryDirectory(prefix="npu-models-") as scratch:
         folder = Path(scratch)
         (folder / "run.sh").write_text(_script(calls, uri, folder), errors="surrogateescape")
-        command = [*([str(VM), "--"] if in_guest else []), "bash", "run.sh"]
+        command = [*([] if guest is None else [str(VM), *guest, "--"]), "bash", "run.sh"]
         with subprocess.Popen(
             command, cwd=folder, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, text=True
         ) as shell:

@@ -116,6 +116,17 @@ fn the_model_keeps_stores_from_the_host_until_a_flush() {
 }
 
 #[test]
+fn an_open_points_the_clusters_back_at_their_memory() {
+    let mut cluster = Node::open().map(MMAP_BARE_CLUSTERS, 1 << 20).unwrap();
+    // SAFETY: the register is aligned and within the mapping.
+    unsafe {
+        cluster.as_mut_ptr().add(BARE_CLUSTER_BASE as usize).cast::<u64>().write_volatile(1 << 40)
+    };
+    drop(cluster);
+    assert_eq!(open().lanes("li a0, 5"), [5; 16]);
+}
+
+#[test]
 fn a_program_that_hangs_is_stopped_and_flushed_and_the_next_one_works() {
     let rig = open();
     let (program, target) = (rig.program(STORE_FOR_EVER), rig.allocate(4).unwrap());
@@ -179,9 +190,17 @@ fn the_word_at_the_reset_address_is_its_owners_whenever_the_host_looks() {
 fn after_an_unbind_work_fails_and_results_can_still_be_read() {
     let rig = open();
     let (program, kept) = (rig.program("tmc zero"), rig.buffer(b"kept"));
-    let _unbound = Removal::Unbind.start();
+    let (never, node) = (rig.create_fence().unwrap(), function());
+    let (watch, driver) = (rig.watch_all(&[never.at(1)]).unwrap(), node.join("driver"));
+    let (driver, name) = (std::fs::canonicalize(driver).unwrap(), node.file_name().unwrap());
+    std::fs::write(driver.join("unbind"), name.as_encoded_bytes()).unwrap();
+    assert!(is_readable(&watch, PATIENCE));
     assert_refused(rig.dispatch(&program, &[]), DeviceLost, "gone");
     assert_eq!(kept.to_vec().unwrap(), b"kept");
-    drop((program, kept, rig));
     assert_refused(Device::open("radiance://"), NotFound, "platform device 41000000.npu");
+
+    std::fs::write(driver.join("bind"), name.as_encoded_bytes()).unwrap();
+    assert_refused(Device::open(URI), Exhausted, "one client at a time");
+    drop((program, kept, watch, never, rig));
+    open().check_works();
 }

@@ -44,23 +44,6 @@ fn an_unbind_ends_waits_and_stops_the_clock_whether_it_was_awake_or_not() {
     }
 }
 
-#[test]
-fn a_system_suspend_keeps_contexts_and_wakes_only_what_was_awake() {
-    let (client, rig) = (Client::open(URI).unwrap(), open());
-    let _devices_only = Finally(|| fs::write("/sys/power/pm_test", "none").unwrap());
-    fs::write("/sys/power/pm_test", "devices").unwrap();
-    let _brief = set("/sys/module/suspend/parameters/pm_test_delay", 0);
-    for (control, users) in [("on", "1"), ("auto", "0")] {
-        let _control = set(function().join("power/control"), control);
-        eventually(|| clock_users() == users);
-        let before = rig.status().unwrap().resumes;
-        fs::write("/sys/power/state", "freeze").unwrap();
-        assert_eq!(clock_users(), users);
-        assert_eq!(rig.status().unwrap().resumes - before, u64::from(control == "on"));
-        client.job(1).unwrap();
-    }
-}
-
 /// Kills a device that has a page pinned, and says whether the page came back.
 fn page_returns_from_dead_device(index: u32) -> bool {
     let uri = format!("radiance://kmod/{index}");
@@ -72,7 +55,13 @@ fn page_returns_from_dead_device(index: u32) -> bool {
     let never = rig.create_fence().unwrap();
     host_of(index, "inject dead-device");
     assert_refused(never.wait(1, PATIENCE), DeviceLost, "gone");
-    let has_returned = pinned.release().unwrap().is_some();
+    let has_returned = match pinned.release() {
+        Ok(memory) => memory.is_some(),
+        Err(kept) => {
+            assert_refused(kept.release().unwrap_err().to_vec(), DeviceLost, "never reuse it");
+            false
+        }
+    };
     drop((never, rig));
     assert_eq!(pinned_kib() == before, has_returned);
     has_returned

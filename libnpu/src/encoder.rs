@@ -294,6 +294,9 @@ impl Encoder {
                 "the command buffer needs {needed} bindings, not {given}"
             )));
         }
+        check_limit("bindings", bindings.len(), MAX_BINDINGS)?;
+        let mut surplus = bindings.iter().skip(recorded.slots.len());
+        surplus.try_for_each(|buffer| context.check_owns(&buffer.context, "buffer"))?;
         self.hold(recorded.clone());
 
         let mut table = [scratch; MAX_BINDINGS + 1];

@@ -25,8 +25,9 @@ struct launch {
 #define CLUSTER MUON_CSR_(0xcd0)
 #define CORES MUON_CSR_(0xfc2)
 
+/* The chip ends a warp without waiting for its stores, so every way out has a fence. */
 static void report(int verdict) {
-    __asm__ volatile(".insn r 0x5b, 0, 0, zero, %0, zero" : : "r"(verdict) : "memory");
+    __asm__ volatile("fence\n.insn r 0x5b, 0, 0, zero, %0, zero" : : "r"(verdict) : "memory");
 }
 
 /* Sets the two registers through which muon.h finds the workgroup. The linker puts shared variables
@@ -235,4 +236,5 @@ ASSEMBLY(muon_start_kernel,
          "add a1, a1, t1\n"
          "mv sp, a1\n"
          "call muon_find_slot\n"
+         "fence\n"
          SET_LANES(zero));

@@ -234,6 +234,9 @@ fn objects_of_another_context_are_refused() {
         InvalidArgument,
         "another open device",
     );
+    let (empty, surplus) = (ours.recorder().finish().unwrap(), ours.allocate(1).unwrap());
+    assert_refused(ours.run(&[Command::call(&empty, &[&buffer])]), InvalidArgument, "another open");
+    assert_refused(ours.run(&[Command::call(&empty, &[&surplus; 256])]), Exhausted, "limit of 255");
     assert_refused(ours.wait_all(&[fence.at(0)], MOMENT), InvalidArgument, "another open device");
 }
 

@@ -204,8 +204,10 @@ constants! {
     BARE_CONTROL_SIZE: u32 = 0x100;
     /// Bytes in the host's view of a cluster's shared address space.
     BARE_CLUSTER_SIZE: u32 = 0x10_0000;
-    /// Clusters that the driver takes.
-    BARE_MAX_CLUSTERS: u32 = 4;
+    /// In there, 64 bits that are ORed into each of its global addresses.
+    BARE_CLUSTER_BASE: u32 = 0x8_1000;
+    /// The RTL numbers them with one bit.
+    BARE_MAX_CLUSTERS: u32 = 2;
 
     /// Fence values from here on mean failure.
     FENCE_FAILED: u64 = 1 << 63;

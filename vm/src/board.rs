@@ -95,9 +95,13 @@ impl Board {
     }
 
     pub(crate) fn kernel_arguments(&self) -> String {
-        let iommu = if self.iommu { " intel_iommu=on" } else { " intel_iommu=off" };
-        let for_x86 = if self.arch.is_foreign() { "" } else { iommu };
-        format!("console={}{for_x86}", self.arch.names().console)
+        let own = match (self.arch, self.iommu) {
+            (Arch::X86_64, true) => "intel_iommu=on",
+            (Arch::X86_64, false) => "intel_iommu=off",
+            // Init places BARs through a page that the reset driver has claimed.
+            _ => "iomem=relaxed",
+        };
+        format!("console={} {own}", self.arch.names().console)
     }
 
     /// The guest's name for the terminal that [`Self::add_terminal`] gives it.

@@ -69,7 +69,10 @@ impl Devices {
         tools: &Path,
         work: &Path,
     ) -> Result<Self> {
-        ensure!(bus != Bus::AsBuilt || settings.devices == 1, "--bus as-built has one device");
+        ensure!(
+            bus != Bus::AsBuilt || (settings.devices == 1 && settings.clusters <= 2),
+            "--bus as-built has one device, of one or two clusters"
+        );
         let mut models = Vec::new();
         for index in 0..settings.devices {
             let socket = work.join(format!("npu{index}"));

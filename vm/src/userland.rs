@@ -8,7 +8,8 @@ use crate::arch::{Arch, Names};
 use crate::debian::Recipe;
 use crate::tools_folder;
 
-const PACKAGES: [&str; 5] = ["bash", "busybox-static", "coreutils", "dash", "libstdc++6"];
+const PACKAGES: [&str; 6] =
+    ["bash", "busybox-static", "coreutils", "dash", "libstdc++6", "util-linux"];
 
 /// They take the place of the host's.
 pub struct Userland {

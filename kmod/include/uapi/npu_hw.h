@@ -381,6 +381,9 @@ struct npu_packet_call {
 
 /* The host sees each cluster's shared address space, with its flush registers. */
 #define NPU_BARE_CLUSTER_SIZE		0x100000
-#define NPU_BARE_MAX_CLUSTERS		4
+/* In there, 64 bits that are ORed into each of its global addresses. */
+#define NPU_BARE_CLUSTER_BASE		0x81000
+/* The RTL numbers them with one bit. */
+#define NPU_BARE_MAX_CLUSTERS		2
 
 #endif /* _UAPI_NPU_HW_H */

@@ -7,12 +7,12 @@
  * error, a handle that the call would have made is NULL.
  *
  * Handles. Destroy each one once, in any order: an object lives on while another, or unfinished
- * work, needs it. Destroying NULL does nothing. In a forked child, calls on the parent's objects
- * give NPU_ERROR_FORKED.
+ * work, needs it. Destroying NULL does nothing. In a forked child, calls that would reach the
+ * parent's device give NPU_ERROR_FORKED.
  *
  * Threads. Any thread may use any handle, also at the same time as others, with two exceptions: a
  * recorder takes one call at a time, and no call may overlap the end of a handle that it uses.
- * No call is safe in a signal handler.
+ * No call is safe in a signal handler, or may be ended by pthread_cancel().
  *
  * Growth. A struct that starts with `struct_size` may gain fields at its end. Zero it and set that
  * field to its sizeof, as NPU_INIT does. Fields that your header lacks count as zero. Fields that
@@ -212,7 +212,7 @@ typedef struct npu_health_t {
     uint32_t is_faulted;
 } npu_health_t;
 
-/* Calls `visit` for each device, and opens none. The texts last until it returns. */
+/* Calls `visit` for each device, and opens none. It must return, and the texts last until then. */
 npu_status_t npu_list_devices(void (*visit)(void *user, const char *uri, const char *description),
                               void *user);
 /* The socket of plain radiance://rpc. NPU_ERROR_EXHAUSTED means that `size` is too small. */
@@ -262,7 +262,8 @@ npu_status_t npu_buffer_allocate(const npu_device_t *device, size_t size,
                                  const npu_buffer_options_t *options, npu_buffer_t **buffer);
 /*
  * Hands whole host pages to the device with no copy. They must stay valid until npu_buffer_release()
- * succeeds, or until every handle of this device is destroyed.
+ * succeeds or, unless the device is lost, until every handle of it is destroyed. They must be
+ * writable, except with NPU_MEMORY_READ_ONLY; then npu_buffer_write() refuses them too.
  */
 npu_status_t npu_buffer_pin(const npu_device_t *device, void *memory, size_t size,
                             const npu_buffer_options_t *options, npu_buffer_t **buffer);
@@ -277,7 +278,8 @@ npu_status_t npu_buffer_slice(const npu_buffer_t *buffer, size_t offset, size_t 
 void npu_buffer_destroy(npu_buffer_t *buffer);
 /*
  * Destroys the handle and takes the memory away from the device now. If a slice, a command buffer
- * or unfinished work holds it, this gives NPU_ERROR_BUSY. After an error the handle is still valid.
+ * or unfinished work holds it, this gives NPU_ERROR_BUSY. NPU_ERROR_DEVICE_LOST means that the device
+ * could not be stopped, and may write it at any time. After an error the handle is still valid.
  */
 npu_status_t npu_buffer_release(npu_buffer_t *buffer);
 
@@ -478,7 +480,8 @@ void npu_queue_destroy(npu_queue_t *queue);
  * Has the device wait for `waits`, run `commands` and then signal `signals`. The timeout is for room
  * in a full queue. After an error nothing has been submitted.
  *
- * It allocates nothing for up to 16 commands with 64 arguments between them, and 16 points on each side.
+ * Once the queue has taken a submission as large, it allocates nothing for up to 16 commands with 64
+ * arguments between them, and 16 points on each side.
  */
 npu_status_t npu_queue_submit(const npu_queue_t *queue, const npu_point_t *waits, size_t wait_count,
                               const npu_command_t *commands, size_t command_count,
@@ -490,7 +493,7 @@ npu_status_t npu_recorder_create(const npu_device_t *device, npu_recorder_t **re
 void npu_recorder_destroy(npu_recorder_t *recorder);
 /* After an error, the recording is as it was before. */
 npu_status_t npu_recorder_push(npu_recorder_t *recorder, const npu_command_t *command);
-/* Puts the commands into device memory. Whether or not that succeeds, the recorder is then empty. */
+/* Puts the commands into device memory. Even if there is none for them, the recorder is then empty. */
 npu_status_t npu_recorder_finish(npu_recorder_t *recorder, npu_command_buffer_t **commands);
 void npu_command_buffer_destroy(npu_command_buffer_t *commands);
 

@@ -175,8 +175,8 @@ extern "C" fn npu_buffer_release(buffer: Exclusive<Buffer>) -> Status {
                 "a slice, a command buffer or unfinished work holds the buffer",
             )
         };
-        // Of all the reasons, only a fork also fails this call.
-        let failure = kept.as_ptr().err().map_or_else(held, Failure::from);
+        // Of all the reasons, only a fork and a device out of control also fail this call.
+        let failure = kept.read(0, &mut []).err().map_or_else(held, Failure::from);
         (kept, failure)
     };
     guard(|| buffer.try_end("buffer", |buffer| buffer.release().map(drop).map_err(explain)))

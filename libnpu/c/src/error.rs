@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::ffi::{CString, c_char};
+use std::mem::ManuallyDrop;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use libnpu::{Error, ErrorKind};
@@ -88,7 +89,21 @@ impl From<Error> for Failure {
 }
 
 thread_local! {
-    static LAST: RefCell<Option<Failure>> = const { RefCell::new(None) };
+    static LAST: ManuallyDrop<RefCell<Option<Failure>>> =
+        const { ManuallyDrop::new(RefCell::new(None)) };
+    static SWEEPER: Sweeper = const { Sweeper };
+}
+
+/// Frees a thread's last error. The main thread keeps its own, since exit handlers run after this.
+struct Sweeper;
+
+impl Drop for Sweeper {
+    fn drop(&mut self) {
+        // SAFETY: it only reads the caller's identity.
+        if unsafe { libc::gettid() } as u32 != std::process::id() {
+            LAST.with(|last| last.take());
+        }
+    }
 }
 
 fn catch(call: impl FnOnce() -> Result<()>) -> Result<()> {
@@ -103,8 +118,9 @@ fn catch(call: impl FnOnce() -> Result<()>) -> Result<()> {
 pub fn guard(call: impl FnOnce() -> Result<()>) -> Status {
     let Err(failure) = catch(call) else { return OK };
     let status = failure.status;
-    // A thread that is ending has nowhere to keep it.
-    let _ = LAST.try_with(|last| last.replace(Some(failure)));
+    // Its first use arranges for its drop.
+    let _ = SWEEPER.try_with(|_| ());
+    LAST.with(|last| last.replace(Some(failure)));
     status
 }
 
@@ -114,7 +130,7 @@ pub fn guard_quietly(call: impl FnOnce() -> Result<()>) -> bool {
 }
 
 fn last<T>(read: impl FnOnce(&Failure) -> Option<T>) -> Option<T> {
-    LAST.try_with(|last| read(last.borrow().as_ref()?)).ok()?
+    LAST.with(|last| read(last.borrow().as_ref()?))
 }
 
 #[unsafe(no_mangle)]

@@ -173,8 +173,8 @@ impl Device {
     /// # Safety
     ///
     /// - `memory` must stay valid for reads, and for writes unless `options` says read-only, until
-    ///   [`Buffer::release`] has succeeded or every object of this device is dropped. Dropping the
-    ///   buffer is not enough, since a queue may still hold it.
+    ///   [`Buffer::release`] has succeeded or, unless the device is lost, every object of it is
+    ///   dropped. Dropping the buffer is not enough, since a queue may still hold it.
     /// - Unless it is read-only, no reference may cover it while the device has work, or during a
     ///   [`Buffer::write`]: any kernel of this context can write it.
     pub unsafe fn pin_borrowed(

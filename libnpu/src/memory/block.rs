@@ -8,7 +8,7 @@ use uapi::hw::PAGE_SIZE;
 use uapi::ioctl::{BUFFER_COHERENT, BUFFER_FIXED, BUFFER_READ_ONLY};
 
 use super::dma_buf::DmaBuf;
-use super::{HostMemory, View};
+use super::View;
 use crate::link::Link;
 use crate::transport::{Placed, Placement};
 use crate::{Error, ErrorKind, Result};
@@ -20,7 +20,16 @@ pub struct Block {
     pub is_read_only: bool,
     /// If it is imported, its exporter does the syncs.
     dma_buf: Option<DmaBuf>,
-    is_destroyed: bool,
+    tenancy: Tenancy,
+}
+
+/// Whether the device has the memory.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Tenancy {
+    Mapped,
+    Ended,
+    /// The driver could not take it away.
+    Stuck,
 }
 
 impl Block {
@@ -68,12 +77,24 @@ impl Block {
 
     fn new(link: &Arc<Link>, placed: Placed, view: View, placement: Placement) -> Self {
         let is_read_only = placement.flags & BUFFER_READ_ONLY != 0;
-        Self { link: link.clone(), placed, view, is_read_only, dma_buf: None, is_destroyed: false }
+        Self {
+            link: link.clone(),
+            placed,
+            view,
+            is_read_only,
+            dma_buf: None,
+            tenancy: Tenancy::Mapped,
+        }
     }
 
     /// Hands a range over in a `SYNC_*` direction, where the device needs that.
     pub fn sync(&self, direction: u32, offset: usize, size: usize) -> Result<()> {
         let transport = self.link.transport()?;
+        if self.tenancy == Tenancy::Stuck {
+            let message =
+                "the device is out of control and may still write this memory; never reuse it";
+            return Err(Error::new(ErrorKind::DeviceLost, message));
+        }
         if !self.placed.needs_sync || size == 0 {
             return Ok(());
         }
@@ -84,29 +105,27 @@ impl Block {
         outcome.map_err(|errno| Error::os("sync a buffer", errno))
     }
 
-    /// Takes the memory away from the device, and returns it if it was pinned.
-    pub fn destroy(&mut self) -> Option<HostMemory> {
-        if std::mem::replace(&mut self.is_destroyed, true) {
-            return None;
+    /// Takes the memory away from the device, and says whether that has worked.
+    pub fn destroy(&mut self) -> bool {
+        // In a forked child, the addresses of the missing mapping may have a new use.
+        if let (Tenancy::Mapped, Ok(transport)) = (self.tenancy, self.link.transport()) {
+            self.tenancy = match transport.destroy_buffer(self.placed.handle) {
+                Ok(()) | Err(Errno::ENODEV | Errno::ESHUTDOWN) => Tenancy::Ended,
+                Err(errno) => {
+                    log::error!("leaking a buffer that the device may still use: {errno}");
+                    Tenancy::Stuck
+                }
+            };
         }
-        match self.link.transport().map(|transport| transport.destroy_buffer(self.placed.handle)) {
-            Ok(Ok(()) | Err(Errno::ENODEV | Errno::ESHUTDOWN)) => {
-                return self.view.take_host_memory();
-            }
-            Ok(Err(errno)) => {
-                log::error!("leaking a buffer that the device may still use: {errno}")
-            }
-            // In a forked child, the addresses of the missing mapping may have a new use.
-            Err(_) => {}
-        }
-        self.view.leak();
-        None
+        self.tenancy == Tenancy::Ended
     }
 }
 
 impl Drop for Block {
     fn drop(&mut self) {
-        self.destroy();
+        if !self.destroy() {
+            self.view.leak();
+        }
     }
 }
 

@@ -121,16 +121,15 @@ impl Buffer {
     /// [`Device::pin`](crate::Device::pin).
     ///
     /// The buffer itself comes back if a clone, a slice, a command buffer or unfinished work still
-    /// holds it, or in a forked child.
+    /// holds it, in a forked child, or if the driver could not stop a dead device.
     pub fn release(self) -> Result<Option<HostMemory>, Self> {
         if self.context.link.check().is_err() {
             return Err(self);
         }
         self.context.retire_finished();
-        match Arc::try_unwrap(self.storage) {
-            Ok(storage) => Ok(storage.release()),
-            Err(storage) => Err(Self { storage, ..self }),
-        }
+        let released =
+            Arc::try_unwrap(self.storage).and_then(|storage| storage.release().map_err(Arc::new));
+        released.map_err(|storage| Self { storage, ..self })
     }
 }
 

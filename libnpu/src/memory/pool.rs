@@ -29,13 +29,14 @@ impl Storage {
     }
 
     /// Destroys a whole block now, and returns its memory if it was pinned.
-    pub(super) fn release(mut self) -> Option<HostMemory> {
-        let block = &mut Arc::get_mut(&mut self.slab).filter(|slab| slab.free.is_none())?.block;
+    pub(super) fn release(mut self) -> Result<Option<HostMemory>, Self> {
+        let whole = Arc::get_mut(&mut self.slab).filter(|slab| slab.free.is_none());
+        let Some(Slab { block, .. }) = whole else { return Ok(None) };
         if block.view.is_the_users() {
             // It fails only if the device is lost, and its last results with it.
             let _ = block.sync(SYNC_FOR_HOST, 0, block.view.size());
         }
-        block.destroy()
+        if block.destroy() { Ok(block.view.take_host_memory()) } else { Err(self) }
     }
 
     pub(super) fn block(&self) -> &Block {

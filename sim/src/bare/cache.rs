@@ -5,6 +5,7 @@
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
 use uapi::hw::{ADDRESS_SPACE_SIZE, PAGE_SHIFT, PAGE_SIZE};
@@ -13,8 +14,8 @@ use crate::bus::Bus;
 use crate::lock;
 use crate::region::{Region, Span};
 
-/// Where the host sees the device's address 0.
-pub const MEMORY_START: u64 = 0x1_0000_0000;
+/// Where the host sees the device's address 0, after power-on.
+const MEMORY_START: u64 = 0x1_0000_0000;
 
 type Bytes = [u8; PAGE_SIZE as usize];
 
@@ -34,11 +35,13 @@ struct State {
 pub struct Cache {
     bus: Arc<Bus>,
     state: Mutex<State>,
+    /// The chip has one for each cluster, and here the last to be written counts.
+    pub base: AtomicU64,
 }
 
 impl Cache {
     pub fn new(bus: Arc<Bus>) -> Self {
-        Self { bus, state: Mutex::default() }
+        Self { bus, state: Mutex::default(), base: AtomicU64::new(MEMORY_START) }
     }
 
     /// The cores' copy of a page, which is good until the next flush.
@@ -49,7 +52,8 @@ impl Cache {
             Entry::Vacant(vacancy) => vacancy,
         };
         let address = Some(number << PAGE_SHIFT).filter(|&address| address < ADDRESS_SPACE_SIZE)?;
-        let memory = self.bus.find(MEMORY_START + address, size_of::<Bytes>())?;
+        let memory =
+            self.bus.find(self.base.load(Ordering::Relaxed) | address, size_of::<Bytes>())?;
         let clean = Box::new(memory.read_value::<Bytes>(0)?);
         let copy = spare.pop().or_else(|| Some(Region::zeroed(clean.len()).ok()?.into_span()))?;
         copy.write(0, &*clean)?;

@@ -40,6 +40,7 @@ enum Event {
 
 pub struct Chip {
     pub bus: Arc<Bus>,
+    cache: Arc<Cache>,
     config: Config,
     events: SyncSender<Event>,
     /// A bit for each core that has a live warp.
@@ -54,14 +55,14 @@ impl Chip {
         let (cache, busy) = (Arc::new(Cache::new(bus.clone())), Arc::<AtomicU32>::default());
         let runner = Runner {
             gpu: Gpu::new(config)?,
-            space: AddressSpace::behind(cache),
+            space: AddressSpace::behind(cache.clone()),
             busy: busy.clone(),
             all_caches: (1 << (2 * config.clusters * config.cores)) - 1,
             caches_flushed: 0,
             state: State::Still,
         };
         std::thread::Builder::new().name("npu-device".into()).spawn(move || runner.run(&inbox))?;
-        Ok(Self { bus, config, events, busy, is_held: Mutex::new(true) })
+        Ok(Self { bus, cache, config, events, busy, is_held: Mutex::new(true) })
     }
 
     pub fn read(&self, offset: u32) -> u32 {
@@ -84,6 +85,15 @@ impl Chip {
             self.hold(value != 0);
         } else if cluster < self.config.clusters && cache < caches {
             self.send(Event::Flush(cluster * caches + cache));
+        }
+    }
+
+    /// Only the base of a cluster's addresses is this wide.
+    pub fn write_wide(&self, offset: u64, value: u64) {
+        let (cluster, within) =
+            (offset as u32 / BARE_CLUSTER_SIZE, offset as u32 % BARE_CLUSTER_SIZE);
+        if cluster < self.config.clusters && within == BARE_CLUSTER_BASE {
+            self.cache.base.store(value, Ordering::Relaxed);
         }
     }
 

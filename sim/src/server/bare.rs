@@ -48,6 +48,8 @@ impl ServerBackend for BareFunction {
     fn region_write(&mut self, region: u32, offset: u64, data: &[u8]) -> io::Result<()> {
         if region == VFIO_PCI_CONFIG_REGION_INDEX {
             self.config.write(offset as usize, data).ok_or(ErrorKind::InvalidInput)?;
+        } else if let Ok(value) = data.try_into() {
+            self.chip.write_wide(offset, u64::from_le_bytes(value));
         } else if let Some((offset, value)) =
             register_offset(offset, data.len()).zip(data.first_chunk())
         {

@@ -43,6 +43,8 @@ const EAGER_PERIOD: Duration = Duration::from_micros(200);
 pub struct Unresponsive;
 
 pub struct Cores {
+    /// The driver has stopped them, and let go of the device.
+    pub are_gone: bool,
     control: Window,
     clusters: Vec<Window>,
     cores_per_cluster: u32,
@@ -63,6 +65,7 @@ impl Cores {
             Window::writable(file, offset, BARE_CLUSTER_SIZE)
         };
         Ok(Self {
+            are_gone: false,
             control: Window::writable(file, MMAP_REGISTERS, BARE_CONTROL_SIZE)?,
             clusters: (0..info.clusters).map(cluster).collect::<Result<_, _>>()?,
             cores_per_cluster: info.cores,
@@ -110,6 +113,9 @@ impl Cores {
 
     /// Stops them in the middle of their work, which flushes nothing by itself.
     pub fn abort(&self) -> Result<(), Unresponsive> {
+        if self.are_gone {
+            return Ok(());
+        }
         self.hold(true);
         for cluster in &self.clusters {
             for cache in 0..2 * self.cores_per_cluster {

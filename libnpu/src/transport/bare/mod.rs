@@ -11,7 +11,7 @@ use std::os::fd::OwnedFd;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread::JoinHandle;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use muon::chip::{INSTRUCTION_BYTES, RESET_PC};
 use nix::errno::Errno;
@@ -38,6 +38,9 @@ const MAX_WAIT_POINTS: u32 = 256;
 const NAP_DIVISOR: u32 = 8;
 const NAPS: Range<Duration> = Duration::from_micros(20)..Duration::from_millis(1);
 
+/// How often the driver is asked whether it still has the device.
+const PROBE_PERIOD: Duration = Duration::from_millis(200);
+
 /// A buffer's handle is the number of its first page.
 fn address_of(handle: u32) -> u64 {
     u64::from(handle) << PAGE_SHIFT
@@ -48,10 +51,12 @@ struct State {
     machine: Machine,
     watches: Watches,
     has_queue: [bool; MAX_QUEUES],
+    /// The sequencer has ended, or is to.
     is_closing: bool,
 }
 
 struct Shared {
+    file: File,
     state: Mutex<State>,
     /// Threads that want the state, which a busy sequencer would otherwise never leave to them.
     callers: AtomicUsize,
@@ -59,6 +64,7 @@ struct Shared {
 
 impl Shared {
     fn serve(&self) {
+        let mut probed_at = Instant::now();
         loop {
             while self.callers.load(Relaxed) != 0 {
                 std::thread::yield_now();
@@ -68,6 +74,13 @@ impl Shared {
             if *is_closing {
                 return sequencer.stop_context(machine, CONTEXT);
             }
+            if probed_at.elapsed() >= PROBE_PERIOD {
+                probed_at = Instant::now();
+                if kmod::query(&self.file).is_err() {
+                    (*is_closing, machine.cores.are_gone) = (true, true);
+                    return watches.end_all();
+                }
+            }
             let activity = sequencer.step(machine);
             if std::mem::take(&mut machine.has_news) {
                 watches.rescan(machine);
@@ -75,7 +88,7 @@ impl Shared {
             let nap = machine.progressed_at.elapsed() / NAP_DIVISOR;
             drop(state);
             if activity == Activity::Asleep {
-                std::thread::park();
+                std::thread::park_timeout(PROBE_PERIOD);
             } else if nap >= NAPS.start {
                 std::thread::park_timeout(nap.min(NAPS.end));
             }
@@ -84,7 +97,6 @@ impl Shared {
 }
 
 pub struct Bare {
-    file: File,
     info: Info,
     shared: Arc<Shared>,
     reset_word: Arc<Mutex<()>>,
@@ -116,7 +128,8 @@ impl Bare {
             has_queue: [false; MAX_QUEUES],
             is_closing: false,
         };
-        let shared = Arc::new(Shared { state: Mutex::new(state), callers: AtomicUsize::new(0) });
+        let shared =
+            Arc::new(Shared { file, state: Mutex::new(state), callers: AtomicUsize::new(0) });
         let (builder, its_own) = (std::thread::Builder::new(), shared.clone());
         let thread = builder.name("npu-sequencer".into()).spawn(move || its_own.serve());
         let thread = thread.map_err(|error| Error::os("start the sequencer", errno_of(error)))?;
@@ -124,7 +137,7 @@ impl Bare {
         (info.max_queues, info.max_ring_entries) = (MAX_QUEUES as u32, MAX_RING_ENTRIES);
         (info.max_buffers, info.max_watches) = (MAX_BUFFERS, MAX_WATCHES);
         info.max_wait_points = MAX_WAIT_POINTS;
-        Ok(Self { file, info, shared, reset_word, thread: Some(thread) })
+        Ok(Self { info, shared, reset_word, thread: Some(thread) })
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -201,8 +214,8 @@ impl Transport for Bare {
     }
 
     fn watch(&self, points: &[Point], flags: u32) -> Result<OwnedFd, Errno> {
-        let State { watches, machine, .. } = &mut *self.state();
-        watches.add(machine, points, flags)
+        let State { watches, machine, is_closing, .. } = &mut *self.state();
+        if *is_closing { Err(Errno::ENODEV) } else { watches.add(machine, points, flags) }
     }
 
     fn notify(&self) -> Result<(), Errno> {
@@ -213,7 +226,7 @@ impl Transport for Bare {
 
     fn status(&self) -> Result<ContextStatus, Errno> {
         // It fails once the driver has let go of the device.
-        kmod::query(&self.file)?;
+        kmod::query(&self.shared.file)?;
         Ok(init!(ContextStatus { fault: self.state().machine.fault }))
     }
 

@@ -43,6 +43,13 @@ impl Watch {
     }
 }
 
+impl Drop for Watch {
+    fn drop(&mut self) {
+        // Closing alone would not do if a child process has inherited our end.
+        let _ = self.socket.shutdown(Shutdown::Both);
+    }
+}
+
 #[derive(Default)]
 pub struct Watches(Vec<Watch>);
 
@@ -77,9 +84,10 @@ impl Watches {
     }
 
     pub fn rescan(&mut self, machine: &mut Machine) {
-        for ended in self.0.extract_if(.., |watch| watch.is_over(machine)) {
-            // Closing alone would not do if a child process has inherited our end.
-            let _ = ended.socket.shutdown(Shutdown::Both);
-        }
+        self.0.retain(|watch| !watch.is_over(machine));
+    }
+
+    pub fn end_all(&mut self) {
+        self.0.clear();
     }
 }
