@@ -20,7 +20,7 @@ const BROKEN: u8 = 125;
 /// The guest sees the host's files, and can change only the current folder. It has no network.
 /// The exit status is the command's, or 125 if the guest failed or its kernel warned.
 #[derive(Parser)]
-#[command(name = "scripts/vm", bin_name = "scripts/vm")]
+#[command(name = "scripts/vm", bin_name = "scripts/vm", args_override_self = true)]
 struct Arguments {
     /// Debian's kernel to boot. 6.1 is for x86_64, and 6.12-16k is for arm64 with 16 KiB pages
     #[arg(long, value_name = "SERIES", default_value = SERIES[0].name, conflicts_with = "kernel_image")]
