@@ -199,7 +199,12 @@ impl Kernel {
     pub fn lint_build(&self) -> Result<String> {
         let build = tempfile::tempdir()?;
         copy_sources(&checkout().join("kmod"), &build.path().join("kmod"))?;
-        self.make(build.path(), &["W=1", "C=1"])
+        self.make(build.path(), &["W=1", if self.suits_sparse() { "C=1" } else { "C=0" }])
+    }
+
+    /// Debian's sparse does not know the names of RISC-V's extensions, and is too old for Linux 7.
+    pub fn suits_sparse(&self) -> bool {
+        self.arch != Arch::Riscv64 && self.release.starts_with("6.")
     }
 }
 

@@ -7,8 +7,8 @@ use nix::sys::resource::{Resource, getrlimit};
 use uapi::hw::PAGE_SIZE;
 use uapi::ioctl::{BUFFER_COHERENT, BUFFER_FIXED, BUFFER_READ_ONLY};
 
-use super::dma_buf::DmaBuf;
 use super::View;
+use super::dma_buf::DmaBuf;
 use crate::link::Link;
 use crate::transport::{Placed, Placement};
 use crate::{Error, ErrorKind, Result};
