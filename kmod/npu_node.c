@@ -63,6 +63,9 @@ int npu_node_add(struct npu_node *node, const struct file_operations *fops)
 	ret = cdev_device_add(&node->cdev, &node->dev);
 	if (ret)
 		goto err_free_minor;
+
+	dev_info(node->dev.parent, "is %s, with %u x %u cores\n", dev_name(&node->dev),
+		 node->info->clusters, node->info->cores);
 	return 0;
 
 err_free_minor:

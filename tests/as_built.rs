@@ -44,7 +44,8 @@ fn the_tools_work_and_say_what_they_cannot_know() {
     let run = format!("run {}", program.path().display());
     for (arguments, part) in [
         ("info", "as built"),
-        ("regs", "0x014  CORE_FINISHED"),
+        ("regs", "0x014  CORE1_FINISHED"),
+        ("bench --time-ms 1 --json", "idle_share_of_a_core"),
         ("selftest", "dispatch   ok"),
         (&run, "cannot tell a pass from a failure"),
     ] {

@@ -67,7 +67,7 @@ fn find_kernels_dump() -> Result<PathBuf> {
         |dump: &PathBuf| dump.file_name()?.to_str()?.strip_prefix("devcd")?.parse::<u64>().ok();
     let newest = dumps.filter(|dump| is_ours(dump)).max_by_key(serial);
     Ok(newest
-        .context("the kernel holds no dump of an NPU; it keeps one for five minutes")?
+        .context("the kernel holds no dump of an NPU; it keeps one for five minutes, and Radiance as built makes none")?
         .join("data"))
 }
 

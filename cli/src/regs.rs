@@ -32,6 +32,8 @@ const FEATURES: Meaning = Meaning::Bits(
 );
 const STATUS: Meaning = Meaning::Bits(&[(STATUS_BUSY, "busy"), (STATUS_ERROR, "error")], "idle");
 const FINISHED: Meaning = Meaning::Bits(&[(1, "finished or held")], "running");
+const CORES_FINISHED: [&str; 4] =
+    ["CORE0_FINISHED", "CORE1_FINISHED", "CORE2_FINISHED", "CORE3_FINISHED"];
 const INTERRUPTS: Meaning = Meaning::Bits(&[(IRQ_EVENT, "event")], "none");
 
 /// Offset, name and meaning.
@@ -130,8 +132,9 @@ pub fn main(common: &Common) -> Result<ExitCode> {
     let device = common.open()?;
     let (capabilities, read) = (device.capabilities(), |offset| device.read_register(offset));
     let registers = if is_as_built(capabilities) {
-        let cores = 0..capabilities.geometry.clusters * capabilities.geometry.cores;
-        let each = cores.map(|core| (BARE_REG_CORE_FINISHED + 4 * core, "CORE_FINISHED", FINISHED));
+        let cores =
+            (0..capabilities.geometry.clusters * capabilities.geometry.cores).zip(CORES_FINISHED);
+        let each = cores.map(|(core, name)| (BARE_REG_CORE_FINISHED + 4 * core, name, FINISHED));
         Snapshot::of([(BARE_REG_FINISHED, "FINISHED", FINISHED)].into_iter().chain(each), read)?
     } else {
         Snapshot::take(read)?

@@ -78,6 +78,8 @@ fn a_hung_device_is_reset_and_every_context_is_told_so() {
     discard_dumps();
     let (rig, _expected) = (open(), expect(&["command 0x1 failed"]));
     let (finished, pending) = (rig.buffer(&noise(4096, 1)), rig.create_fence().unwrap());
+    // A resume would reset it, and so cure it.
+    let _awake = set(function().join("power/control"), "on");
     let _fault = inject("hung-device");
     rig.queue.submit(&[], &[Command::fill(&finished, &[0])], &[pending.at(1)]).unwrap();
 
@@ -104,6 +106,7 @@ fn a_device_that_forgets_its_state_is_found_out() {
 fn a_device_that_cannot_be_reset_is_cut_off_until_the_bus_resets_it() {
     let (rig, _expected) = (open(), expect(&["command 0x1 failed", "reset failed"]));
     let never = rig.create_fence().unwrap();
+    let _awake = set(function().join("power/control"), "on");
     host("inject dead-device");
     assert_refused(never.wait(1, PATIENCE), DeviceLost, "gone");
     assert_refused(Device::open(URI), DeviceLost, "gone");

@@ -14,6 +14,7 @@ const HARMLESS: &[&str] = &[
     "clocksource:",
     "TSC found unstable",
     "hogged CPU for",
+    "hpet: Lost",
 ];
 
 #[derive(Debug, Default, PartialEq, Eq)]

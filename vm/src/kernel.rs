@@ -23,6 +23,16 @@ pub struct Series {
     flavour: &'static str,
 }
 
+impl Series {
+    /// Fails if Debian has no such kernel for `arch`.
+    pub fn find(name: &str, arch: Arch) -> Result<&'static Self> {
+        let series = SERIES.iter().find(|series| series.name == name).context("no such series")?;
+        let first = format!("{:?}", series.architectures[0]).to_lowercase();
+        ensure!(series.architectures.contains(&arch), "--kernel {name} needs --arch {first}");
+        Ok(series)
+    }
+}
+
 const ALL: &[Arch] = &[Arch::X86_64, Arch::Arm64, Arch::Riscv64];
 
 /// The first is the default.
@@ -78,10 +88,8 @@ pub struct Kernel {
 impl Kernel {
     /// Debian's kernel of one of the [`SERIES`].
     pub fn debian(name: &str, arch: Arch) -> Result<Self> {
-        let Series { architectures, suites, flavour, .. } =
-            SERIES.iter().find(|series| series.name == name).context("no such series")?;
+        let Series { suites, flavour, .. } = Series::find(name, arch)?;
         let Names { debian, machine, .. } = arch.names();
-        ensure!(architectures.contains(&arch), "--kernel {name} is not for {debian}");
         let own = ["image", "headers"]
             .map(|part| arch.package(&format!("linux-{part}-{debian}{flavour}")));
         let cross = arch.is_foreign().then(|| format!("gcc-14-{machine}-linux-gnu"));

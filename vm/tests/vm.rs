@@ -126,6 +126,18 @@ fn what_is_lacking_is_named() {
 }
 
 #[test]
+fn options_that_do_not_go_together_are_named() {
+    for (options, message) in [
+        ("--kernel 6.12-16k", "--kernel 6.12-16k needs --arch arm64"),
+        ("--bus platform", "--bus platform needs --arch arm64 or riscv64"),
+        ("--bus as-built", "--bus as-built needs --arch riscv64"),
+    ] {
+        let (status, _, errors) = summary(vm().args(options.split(' ')).output().unwrap());
+        assert_eq!((status, errors), (Some(125), format!("vm: {message}\n")));
+    }
+}
+
+#[test]
 fn the_hardware_is_as_asked_for() {
     let script = "grep npu /proc/interrupts; cat /sys/class/npu/npu0/device/iommu_group/type; npu info --device radiance://kmod";
     for (options, parts) in [

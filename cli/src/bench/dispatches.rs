@@ -1,5 +1,6 @@
 //! What dispatches cost.
 
+use std::ops::RangeInclusive;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
@@ -11,8 +12,9 @@ use uapi::hw::REG_COUNT_DOORBELLS;
 use super::memory::two_buffers;
 use super::{Bench, Figure, TIMEOUT, Unit, system_calls};
 
-/// Jobs between waits.
-const BURST: u32 = 5000;
+/// Jobs between waits: the most, unless a device would take longer than [`LONGEST_BURST`] over them.
+const BURSTS: RangeInclusive<u32> = 16..=5000;
+const LONGEST_BURST: Duration = Duration::from_secs(1);
 const WARP_BYTES: usize = LANES * size_of::<f32>();
 /// About how long a long dispatch should take.
 const LONG: Duration = Duration::from_millis(50);
@@ -62,10 +64,15 @@ pub fn round_trip(bench: &mut Bench) -> Result<Vec<Figure>> {
 
 pub fn pipelined(bench: &mut Bench) -> Result<Vec<Figure>> {
     with_small_job(bench, |bench, job| {
-        let burst = |bench: &mut Bench| {
-            (0..BURST).try_for_each(|_| bench.submit(job))?;
+        let run = |bench: &mut Bench, jobs| {
+            (0..jobs).try_for_each(|_| bench.submit(job))?;
             bench.wait()
         };
+        let (least, most) = BURSTS.into_inner();
+        let trial = bench.sample(|bench| run(bench, least))?.median();
+        let size = (f64::from(least) * LONGEST_BURST.as_secs_f64() / trial) as u32;
+        let size = size.clamp(least, most);
+        let burst = |bench: &mut Bench| run(bench, size);
         // Only a privileged process may read a kernel device's registers.
         let counts = |bench: &Bench| -> Result<_> {
             let doorbells = bench.device.read_register(REG_COUNT_DOORBELLS).ok();
@@ -80,13 +87,13 @@ pub fn pipelined(bench: &mut Bench) -> Result<Vec<Figure>> {
             .zip(before.1)
             .map(|(after, before)| f64::from(after.wrapping_sub(before)) / jobs);
         let calls =
-            system_calls::count(|| burst(bench))?.map(|calls| calls as f64 / f64::from(BURST));
+            system_calls::count(|| burst(bench))?.map(|calls| calls as f64 / f64::from(size));
         Ok(vec![
             Figure::new(
                 "dispatches_per_second",
                 "pipelined dispatches",
                 Unit::PerSecond,
-                f64::from(BURST) / samples.median(),
+                f64::from(size) / samples.median(),
             ),
             Figure::new("system_calls_per_job", "  system calls", Unit::PerJob, calls),
             Figure::new("doorbells_per_job", "  doorbells", Unit::PerJob, doorbells),

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::Parser;
 use clap::builder::PossibleValuesParser;
 use npu_vm::guest::{Parts, Settings};
-use npu_vm::kernel::{Kernel, SERIES};
+use npu_vm::kernel::{Kernel, SERIES, Series};
 use npu_vm::qemu::Qemu;
 use npu_vm::userland::Userland;
 use npu_vm::{small_kernel, tools_folder};
@@ -27,10 +27,10 @@ struct Arguments {
     #[arg(value_parser = PossibleValuesParser::new(SERIES.map(|series| series.name)))]
     kernel: String,
     /// Boot a kernel with KASAN, UBSAN, lockdep, kmemleak, DMA checks and fault injection
-    #[arg(long, conflicts_with_all = ["kernel", "kernel_image", "arch"])]
+    #[arg(long, conflicts_with_all = ["kernel", "kernel_image"])]
     debug_kernel: bool,
     /// Boot a kernel with no dma-buf, hwmon, power management, crash dumps or MMU notifiers
-    #[arg(long, conflicts_with_all = ["kernel", "kernel_image", "arch", "debug_kernel"])]
+    #[arg(long, conflicts_with_all = ["kernel", "kernel_image", "debug_kernel"])]
     minimal_kernel: bool,
     /// Boot this kernel instead; it needs 9p over virtio, and overlayfs
     #[arg(long, value_name = "FILE", requires_all = ["kernel_headers", "busybox"])]
@@ -73,6 +73,11 @@ impl Arguments {
         );
         self.settings.board.check()?;
         let arch = self.settings.board.arch;
+        Series::find(&self.kernel, arch)?;
+        ensure!(
+            !arch.is_foreign() || !(self.debug_kernel || self.minimal_kernel),
+            "--debug-kernel and --minimal-kernel need --arch x86_64"
+        );
         let (qemu, kernel) = match (Qemu::find(self.qemu.as_deref(), arch), self.kernel()) {
             (Err(first), Err(second)) => bail!("{first:#}\nvm: {second:#}"),
             (qemu, kernel) => (qemu?, kernel?),
