@@ -4,6 +4,7 @@ use std::time::Instant;
 
 use memmap2::MmapMut;
 use nix::errno::Errno;
+use npu_tests::guest::{function, set};
 use npu_tests::raw::Node;
 use uapi::init;
 use uapi::ioctl::*;
@@ -14,6 +15,8 @@ use crate::{count, leaving_no_pins};
 /// The times are for the reader: no test depends on one.
 #[test]
 fn a_context_holds_many_buffers_and_refuses_one_too_many() {
+    // A suspended device is not told of an unmap, which would flatter the longer run.
+    let _awake = set(function().join("power/control"), "on");
     let page = MmapMut::map_anon(4096).unwrap();
     let pin = |node: &Node| {
         node.call(IOCTL_BUFFER_PIN, init!(BufferPin { pointer: page.as_ptr() as u64, size: 4096 }))
