@@ -21,8 +21,8 @@ mount -t 9p -o "$nine_p" control /control
 mount -t tmpfs layer /layer
 mkdir /layer/upper /layer/work
 mount -t overlay -o lowerdir=/host,upperdir=/layer/upper,workdir=/layer/work root /new
-for folder in ${USERLAND:+usr bin sbin lib}; do
-    [ -L "/new/$folder" ] || mount -o bind "/new$USERLAND/$folder" "/new/$folder"
+for part in ${USERLAND:+usr bin sbin lib}; do
+    [ -L "/new/$part" ] || mount -o bind "/new$USERLAND/$part" "/new/$part"
 done
 
 mount -t proc proc /new/proc
