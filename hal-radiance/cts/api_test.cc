@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <filesystem>
+#include <thread>
 
 #include "fixture.h"
 
@@ -120,8 +121,17 @@ TEST_P(Api, ALostServerFailsWhatWasRunningAndWhatComesAfter) {
       iree_hal_device_allocator(device.get()), {}, 4, flag.out()));
   SemaphoreList running(device.get(), {0}, {1});
   IREE_ASSERT_OK(Launch(device.get(), "spin", none_, running, {}, {Whole(flag)}));
+  // A thread that polls keeps the service thread from watching the device.
+  std::thread poller([&] {
+    Status status;
+    do {
+      status = iree_hal_semaphore_wait(running.semaphores[0], 1, iree_immediate_timeout(), 0);
+    } while (status.code() == StatusCode::kDeadlineExceeded);
+    EXPECT_EQ(status.code(), StatusCode::kUnavailable);
+  });
   server.reset();
   EXPECT_REFUSED(Wait(running), "UNAVAILABLE", "`npu sim` has ended");
+  poller.join();
   EXPECT_REFUSED(
       iree_hal_device_queue_barrier(device.get(), kFirstQueue, none_, none_, 0),
       "UNAVAILABLE", "`npu sim` has ended");

@@ -1,8 +1,10 @@
 // Imports, allocation and ranges.
 
 #include <atomic>
+#include <utility>
 
 #include "fixture.h"
+#include "iree/hal/memory/tlsf_pool.h"
 
 namespace iree::hal::cts {
 
@@ -13,17 +15,24 @@ class Memory : public DriverFixture {
  protected:
   iree_status_t Import(void* start, size_t size, iree_hal_memory_access_t access,
                        Buffer* out) {
+    auto count = [](void* releases, iree_hal_buffer_t*) {
+      ++*static_cast<std::atomic<int>*>(releases);
+    };
+    return Import(device_allocator_, start, size, access, {count, &releases_}, out);
+  }
+
+  static iree_status_t Import(iree_hal_allocator_t* allocator, void* start,
+                              size_t size, iree_hal_memory_access_t access,
+                              iree_hal_buffer_release_callback_t on_release,
+                              Buffer* out) {
     iree_hal_buffer_params_t params = {};
     params.access = access;
     iree_hal_external_buffer_t external = {};
     external.type = IREE_HAL_EXTERNAL_BUFFER_TYPE_HOST_ALLOCATION;
     external.size = size;
     external.handle.host_allocation.ptr = start;
-    auto count = [](void* releases, iree_hal_buffer_t*) {
-      ++*static_cast<std::atomic<int>*>(releases);
-    };
-    return iree_hal_allocator_import_buffer(device_allocator_, params, &external,
-                                            {count, &releases_}, out->out());
+    return iree_hal_allocator_import_buffer(allocator, params, &external,
+                                            on_release, out->out());
   }
 
   iree_hal_external_buffer_t Export(iree_hal_buffer_t* buffer,
@@ -97,6 +106,96 @@ TEST_P(Memory, ACommandBufferKeepsAnImportUntilItIsReleased) {
   EXPECT_EQ(releases_, 0);
   commands.reset();
   EXPECT_EQ(releases_, 1);
+}
+
+TEST_P(Memory, AnImportMayHoldTheLastReferenceToItsDevice) {
+  // This thread nearly always retires the copy, but the service thread can.
+  for (int round = 0; round < 5; ++round) {
+    Device other = NoDevice();
+    IREE_ASSERT_OK(Open(nullptr, &other));
+    iree_hal_device_t* device = other.release();
+    iree_hal_allocator_t* allocator = iree_hal_device_allocator(device);
+    auto release = [](void* device, iree_hal_buffer_t*) {
+      iree_hal_device_release(static_cast<iree_hal_device_t*>(device));
+    };
+    Buffer input, flag;
+    IREE_ASSERT_OK(Import(allocator, pages, 4, IREE_HAL_MEMORY_ACCESS_READ,
+                          {release, device}, &input));
+    IREE_ASSERT_OK(iree_hal_allocator_allocate_buffer(allocator, {}, 8, flag.out()));
+    SemaphoreList start = NewPoint(), last(device, {0}, {1});
+    const uint32_t one = 1;
+    IREE_ASSERT_OK(Launch(device, "spin", none_, none_, {}, {Whole(flag)}));
+    IREE_ASSERT_OK(iree_hal_device_queue_copy(device, kFirstQueue, none_, none_,
+                                              input, 0, flag, 4, 4, 0));
+    IREE_ASSERT_OK(iree_hal_device_queue_barrier(device, kFirstQueue, none_, last, 0));
+    IREE_ASSERT_OK(iree_hal_device_queue_fill(device, kSecondQueue, start, none_,
+                                              flag, 0, 4, &one, 4, 0));
+    input.reset();
+    IREE_ASSERT_OK(Signal(start));
+    for (uint64_t value = 0; value == 0;) {
+      IREE_ASSERT_OK(iree_hal_semaphore_query(last.semaphores[0], &value));
+    }
+  }
+}
+
+// Only where caches need syncs can it fail.
+TEST_P(Memory, AScopedMappingIsFlushedWhateverAccessLetItWrite) {
+  for (uint32_t access : {IREE_HAL_MEMORY_ACCESS_WRITE, IREE_HAL_MEMORY_ACCESS_ANY}) {
+    Buffer source = NewBuffer({0}), target = NewBuffer({0});
+    iree_hal_buffer_mapping_t mapping;
+    IREE_ASSERT_OK(iree_hal_buffer_map_range(source, IREE_HAL_MAPPING_MODE_SCOPED,
+                                             access, 0, 4, &mapping));
+    memcpy(mapping.contents.data, &access, 4);
+    IREE_ASSERT_OK(iree_hal_buffer_unmap_range(&mapping));
+    SemaphoreList done = NewPoint();
+    IREE_ASSERT_OK(iree_hal_device_queue_copy(device_, kFirstQueue, none_, done,
+                                              source, 0, target, 0, 4, 0));
+    IREE_ASSERT_OK(Wait(done));
+    EXPECT_THAT(Words(target), ElementsAre(access));
+  }
+}
+
+// The device's slabs, as if its memory had room for only one.
+struct OneSlab : iree_hal_slab_provider_t {
+  explicit OneSlab(iree_hal_slab_provider_t* device) : slabs(device), calls(*device->vtable) {
+    calls.acquire_slab = [](iree_hal_slab_provider_t* provider,
+                            iree_device_size_t length, iree_hal_slab_t* slab) {
+      auto* slabs = std::exchange(static_cast<OneSlab*>(provider)->slabs, nullptr);
+      return slabs ? iree_hal_slab_provider_acquire_slab(slabs, length, slab)
+                   : iree_status_from_code(IREE_STATUS_RESOURCE_EXHAUSTED);
+    };
+    iree_hal_slab_provider_initialize(&calls, this);
+  }
+
+  iree_hal_slab_provider_t* slabs;
+  iree_hal_slab_provider_vtable_t calls;
+};
+
+TEST_P(Memory, APoolThatCannotGrowWaitsForADeallocaInTheRing) {
+  constexpr size_t kSize = 1 << 16;
+  iree_hal_queue_pool_backend_t backend = {};
+  IREE_ASSERT_OK(iree_hal_device_query_queue_pool_backend(device_, kFirstQueue, &backend));
+  OneSlab slab(backend.slab_provider);
+  iree_hal_tlsf_pool_options_t options = {};
+  options.tlsf_options.range_length = kSize;
+  options.tlsf_options.alignment = IREE_HAL_MEMORY_TLSF_MIN_ALIGNMENT;
+  options.tlsf_options.frontier_capacity = 2;
+  Ref<iree_hal_pool_t> pool;
+  IREE_ASSERT_OK(iree_hal_tlsf_pool_create(options, &slab, backend.notification,
+                                           backend.epoch_query, host_, pool.out()));
+
+  SemaphoreList busy = NewPoint(), freed = NewPoint(), ready = NewPoint();
+  Buffer first, second;
+  IREE_ASSERT_OK(iree_hal_device_queue_alloca(device_, kFirstQueue, none_, none_,
+                                              pool, {}, kSize, 0, first.out()));
+  Block(busy);
+  IREE_EXPECT_OK(iree_hal_device_queue_dealloca(device_, kFirstQueue, busy, freed, first, 0));
+  iree_status_t status = iree_hal_device_queue_alloca(
+      device_, kFirstQueue, freed, ready, pool, {}, kSize, 0, second.out());
+  Unblock();
+  IREE_EXPECT_OK(Wait(freed));
+  IREE_ASSERT_OK(status);
+  IREE_EXPECT_OK(Wait(ready));
 }
 
 TEST_P(Memory, AllocationsAreAlignedAndCounted) {

@@ -153,6 +153,29 @@ TEST_P(Queues, ReleasingADeviceCancelsWhatStillWaits) {
   EXPECT_REFUSED(Wait(done), "CANCELLED", "the device was released");
 }
 
+TEST_P(Queues, NoHostCallRunsAfterOneHasReleasedTheDevice) {
+  Device other = NoDevice();
+  IREE_ASSERT_OK(Open(nullptr, &other));
+  SemaphoreList start = NewPoint(), first = NewPoint(), second = NewPoint();
+  const uint64_t arguments[4] = {};
+  auto release = [](void*, const uint64_t*, iree_hal_host_call_context_t* context) {
+    iree_hal_device_release(context->device);
+    return iree_ok_status();
+  };
+  auto nothing = [](void*, const uint64_t*, iree_hal_host_call_context_t*) {
+    return iree_ok_status();
+  };
+  IREE_ASSERT_OK(iree_hal_device_queue_host_call(
+      other.get(), kFirstQueue, first, second,
+      iree_hal_make_host_call(nothing, nullptr), arguments, 0));
+  IREE_ASSERT_OK(iree_hal_device_queue_host_call(
+      other.release(), kFirstQueue, start, first,
+      iree_hal_make_host_call(release, nullptr), arguments, 0));
+  IREE_ASSERT_OK(Signal(start));
+  IREE_EXPECT_OK(Wait(first));
+  EXPECT_REFUSED(Wait(second), "CANCELLED", "the device was released");
+}
+
 TEST_P(Queues, ASignalFromARingMakesAnExportedDescriptorReadable) {
   SemaphoreList done = NewPoint();
   Block(done);

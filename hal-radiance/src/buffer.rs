@@ -185,7 +185,8 @@ unsafe extern "C" fn unmap_range(
     // SAFETY: the vtable's contract.
     let (this, mapping) = unsafe { (Buffer::of(this), &(*mapping).impl_) };
     // The user flushes a persistent mapping, and the device may have written there since.
-    let is_written = u32::from(mapping.allowed_access) & IREE_HAL_MEMORY_ACCESS_WRITE != 0;
+    let writing = IREE_HAL_MEMORY_ACCESS_WRITE | IREE_HAL_MEMORY_ACCESS_ANY;
+    let is_written = u32::from(mapping.allowed_access) & writing != 0;
     guard(|| match is_written && mapping.is_persistent() == 0 {
         true => Ok(this.part(offset, length)?.sync_for_device()?),
         false => Ok(()),

@@ -2,7 +2,7 @@
 
 use std::cell::UnsafeCell;
 use std::ptr::null_mut;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use iree_sys::*;
 
@@ -22,8 +22,7 @@ use crate::{file, lock, queue};
 type Handle = *mut iree_hal_device_t;
 
 pub struct Device {
-    /// First, so that all work has ended before anything else goes.
-    _service: Service,
+    service: Service,
     pub scheduler: Arc<Scheduler>,
     identifier: String,
     pub host_allocator: Opaque<iree_allocator_t>,
@@ -39,6 +38,13 @@ pub struct Device {
 }
 
 class!(Device, iree_hal_device_t);
+
+impl Drop for Device {
+    fn drop(&mut self) {
+        let allocator = self.allocator.get_mut().unwrap_or_else(PoisonError::into_inner);
+        self.service.stop(allocator.clone());
+    }
+}
 
 /// IREE reads it through a pointer.
 #[derive(Default)]
@@ -69,7 +75,7 @@ impl Device {
         };
         let scheduler = Arc::new(Scheduler::new(npu.clone())?);
         let device = Self {
-            _service: Service::start(&scheduler)?,
+            service: Service::start(&scheduler)?,
             scheduler,
             identifier: identifier.to_owned(),
             host_allocator: Opaque(host_allocator),

@@ -67,10 +67,14 @@ impl Axes {
 
     pub fn advance(&self, queue: usize) {
         let (axis, epoch) = &self.queues[queue];
-        let mut epoch = lock(epoch);
-        *epoch += 1;
+        // The tracker calls its waiters, which may submit, so the lock must be free by then.
+        let reached = {
+            let mut epoch = lock(epoch);
+            *epoch += 1;
+            *epoch
+        };
         // SAFETY: we hold the tracker.
-        unsafe { iree_async_frontier_tracker_advance(self.tracker.as_ptr(), *axis, *epoch) };
+        unsafe { iree_async_frontier_tracker_advance(self.tracker.as_ptr(), *axis, reached) };
     }
 
     pub fn has_reached(&self, entry: &iree_async_frontier_entry_t) -> bool {

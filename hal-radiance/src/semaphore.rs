@@ -81,6 +81,12 @@ impl Semaphore {
     pub fn is_submitted(&self, value: u64) -> bool {
         self.submitted.load(Ordering::Relaxed) >= value
     }
+
+    /// Whether another ring can wait for that. A fault that falls between two signals of a
+    /// submission that has succeeded leaves the fence failed, and the semaphore sound.
+    pub fn is_coming(&self, value: u64) -> bool {
+        self.is_submitted(value) && self.fence.value().is_ok()
+    }
 }
 
 /// The host's side of any driver's semaphore. Reading it calls no driver, and so takes no lock.

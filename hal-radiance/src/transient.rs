@@ -51,13 +51,10 @@ impl Alloca {
             return Ok(true);
         }
         let backing = match &self.source {
-            Source::Allocator(allocator) => match self.allocate(allocator) {
-                Err(error) if error.code() == IREE_STATUS_RESOURCE_EXHAUSTED && is_device_busy => {
-                    None
-                }
-                backing => Some(backing?),
-            },
-            Source::Pool { pool, axes, may_wait } => self.reserve(pool, axes, queue, *may_wait)?,
+            Source::Allocator(allocator) => unless_short(self.allocate(allocator), is_device_busy)?,
+            Source::Pool { pool, axes, may_wait } => {
+                self.reserve(pool, axes, queue, *may_wait, is_device_busy)?
+            }
         };
         let Some(backing) = backing else { return Ok(false) };
         // SAFETY: we hold both, and the first is transient and has no memory.
@@ -84,11 +81,12 @@ impl Alloca {
         axes: &Axes,
         queue: usize,
         may_wait: bool,
+        is_device_busy: bool,
     ) -> Result<Option<Ref<iree_hal_buffer_t>>> {
         let (pool, frontier) = (pool.as_ptr(), axes.frontier(queue));
         let (mut reservation, mut info, mut result) = Default::default();
         // SAFETY: we hold the pool, the pointers are to locals, and the status is ours.
-        unsafe {
+        let acquired = unsafe {
             Status::check(iree_hal_pool_acquire_reservation(
                 pool,
                 self.size,
@@ -99,8 +97,10 @@ impl Alloca {
                 &mut info,
                 &mut result,
             ))
-        }?;
-        if matches!(result, IREE_HAL_POOL_ACQUIRE_EXHAUSTED | IREE_HAL_POOL_ACQUIRE_OVER_BUDGET) {
+        };
+        if unless_short(acquired, is_device_busy)?.is_none()
+            || matches!(result, IREE_HAL_POOL_ACQUIRE_EXHAUSTED | IREE_HAL_POOL_ACQUIRE_OVER_BUDGET)
+        {
             return Ok(None);
         }
 
@@ -141,6 +141,14 @@ impl Alloca {
             }
         }
         backing
+    }
+}
+
+/// A lack of memory is no error while work in the rings may yet free some.
+fn unless_short<T>(outcome: Result<T>, is_device_busy: bool) -> Result<Option<T>> {
+    match outcome {
+        Err(error) if error.code() == IREE_STATUS_RESOURCE_EXHAUSTED && is_device_busy => Ok(None),
+        outcome => outcome.map(Some),
     }
 }
 

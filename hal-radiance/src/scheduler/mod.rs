@@ -14,6 +14,7 @@ mod submission;
 use std::collections::VecDeque;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Condvar, Mutex};
+use std::thread::{self, ThreadId};
 use std::time::Duration;
 
 use iree_sys::*;
@@ -23,6 +24,7 @@ pub use self::service::Service;
 use self::service::Sleep;
 pub use self::submission::{Operation, Submission};
 use crate::lock;
+use crate::object::Ref;
 use crate::status::{Result, Status, status};
 
 pub const QUEUES: usize = 2;
@@ -47,7 +49,7 @@ struct State {
     /// Why the host failed the latest fences, by the code that the device passes on.
     causes: VecDeque<(u32, Status)>,
     /// One thread retires at a time, so that signals show in order.
-    is_retiring: bool,
+    retirer: Option<ThreadId>,
     lost: Option<Status>,
 
     sleep: Sleep,
@@ -57,6 +59,8 @@ struct State {
     /// A user's thread has waited on a fence since the service thread last looked.
     has_waiter: bool,
     is_stopping: bool,
+    /// The released device's. A caching allocator's buffers use it without holding it.
+    allocator: Option<Ref<iree_hal_allocator_t>>,
 }
 
 struct Flight {
@@ -132,7 +136,7 @@ impl Scheduler {
             match (wait.is_reached(), wait.native(self)) {
                 (Err(cause), _) => return Ok(Attempt::WaitFailed(cause)),
                 (Ok(true), _) => {}
-                (Ok(false), Some(native)) if !is_for_host && native.is_submitted(wait.value) => {
+                (Ok(false), Some(native)) if !is_for_host && native.is_coming(wait.value) => {
                     waits.push(native.fence.at(wait.value));
                 }
                 (Ok(false), _) => is_blocked = true,
@@ -145,7 +149,7 @@ impl Scheduler {
             return Ok(Attempt::ForHost);
         }
         if let Operation::Alloca(alloca) = &submission.operation {
-            let is_busy = state.is_retiring || !state.is_idle();
+            let is_busy = state.retirer.is_some() || !state.is_idle();
             if !alloca.commit(submission.queue, is_busy)? {
                 return Ok(Attempt::Starved);
             }
@@ -215,23 +219,31 @@ impl Scheduler {
     /// The caller learns the outcome from its semaphore.
     pub fn wait_in_person(&self, fence: &Fence, value: u64, timeout: Duration) {
         lock(&self.state).has_waiter = true;
-        let _ = fence.wait(value, timeout);
+        if let Err(error) = fence.wait(value, timeout)
+            && error.kind() == ErrorKind::DeviceLost
+        {
+            // Waiters keep the service thread dozing, so it may not find out by itself.
+            let mut state = lock(&self.state);
+            state.lost = Some(error.into());
+            self.announce(&mut state);
+        }
         self.retire();
     }
 
     /// Finishes every flight that the device is done with.
     pub fn retire(&self) {
         let mut state = lock(&self.state);
-        if std::mem::replace(&mut state.is_retiring, true) {
+        if state.retirer.is_some() {
             return;
         }
+        state.retirer = Some(thread::current().id());
         let mut has_retired = false;
         while let Some((submission, outcome)) = self.land(&mut state) {
             drop(state);
             crate::status::guard_quietly(|| submission.finish(self, outcome));
             (state, has_retired) = (lock(&self.state), true);
         }
-        state.is_retiring = false;
+        state.retirer = None;
         if has_retired && !state.held.is_empty() {
             self.announce(&mut state);
         }

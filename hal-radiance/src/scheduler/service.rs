@@ -8,9 +8,10 @@ use std::time::Duration;
 use iree_sys::*;
 use libnpu::ErrorKind;
 
-use super::{Attempt, Scheduler, State};
+use super::{Attempt, Operation, Scheduler, State};
 use crate::lock;
-use crate::status::{Result, contain, status};
+use crate::object::Ref;
+use crate::status::{Result, Status, contain, status};
 
 /// How long a flight may go unretired while users' threads are doing that themselves, and how often
 /// a starved alloca is tried again.
@@ -27,7 +28,6 @@ pub enum Sleep {
     OnFences,
 }
 
-/// Dropping it lets the flights finish, and cancels what is still held.
 pub struct Service {
     scheduler: Arc<Scheduler>,
     thread: Option<JoinHandle<()>>,
@@ -44,23 +44,28 @@ impl Service {
         })?;
         Ok(Self { scheduler: scheduler.clone(), thread: Some(thread), process: std::process::id() })
     }
-}
 
-impl Drop for Service {
-    fn drop(&mut self) {
+    /// Lets the flights finish, with `allocator` alive, and cancels what is still held.
+    pub fn stop(&mut self, allocator: Option<Ref<iree_hal_allocator_t>>) {
         if self.process != std::process::id() {
             // A forked child has no such thread, and the lock may be held for good.
             return std::mem::forget(self.thread.take());
         }
-        lock(&self.scheduler.state).is_stopping = true;
-        self.scheduler.reconsider();
-        // A host call may release the device, and a thread cannot wait for itself.
-        if let Some(thread) =
-            self.thread.take_if(|thread| thread.thread().id() != thread::current().id())
-        {
+        let mut state = lock(&self.scheduler.state);
+        (state.is_stopping, state.allocator) = (true, allocator);
+        self.scheduler.announce(&mut state);
+        // One of our callbacks may release the device, and then the work is waiting for this thread.
+        let me = thread::current().id();
+        let is_retiring = state.retirer == Some(me);
+        drop(state);
+        if let Some(thread) = self.thread.take_if(|it| !is_retiring && it.thread().id() != me) {
             let _ = thread.join();
         }
     }
+}
+
+fn cancelled() -> Status {
+    status!(IREE_STATUS_CANCELLED, "the device was released while this work waited")
 }
 
 impl Scheduler {
@@ -84,14 +89,10 @@ impl Scheduler {
             if state.has_news {
                 continue;
             }
-            if state.is_stopping && state.is_idle() {
-                let held = std::mem::take(&mut state.held);
+            if state.is_stopping && state.is_idle() && state.retirer.is_none() {
+                let (held, _allocator) = (std::mem::take(&mut state.held), state.allocator.take());
                 drop(state);
-                let cause = status!(
-                    IREE_STATUS_CANCELLED,
-                    "the device was released while this work waited"
-                );
-                held.into_iter().for_each(|submission| submission.finish(self, Err(cause.clone())));
+                held.into_iter().for_each(|submission| submission.finish(self, Err(cancelled())));
                 return;
             }
             self.sleep(state, is_starved);
@@ -105,7 +106,12 @@ impl Scheduler {
         let (mut index, mut is_starved) = (0, false);
         // Only this thread takes any out, so the index holds while the lock is let go.
         while let Some(submission) = state.held.remove(index) {
-            match contain(|| self.attempt(&mut state, &submission)) {
+            let attempt = match submission.operation {
+                // It would be given a device that is gone.
+                Operation::HostCall(_) if state.is_stopping => Err(cancelled()),
+                _ => contain(|| self.attempt(&mut state, &submission)),
+            };
+            match attempt {
                 Ok(Attempt::Started(done)) => self.take_off(&mut state, submission, done),
                 Ok(attempt @ (Attempt::Blocked | Attempt::Starved)) => {
                     is_starved |= matches!(attempt, Attempt::Starved);
@@ -130,7 +136,7 @@ impl Scheduler {
 
     fn sleep(&self, mut state: MutexGuard<State>, is_starved: bool) {
         let has_waiter = std::mem::take(&mut state.has_waiter) && state.held.is_empty();
-        if has_waiter || state.is_retiring || (is_starved && state.is_idle()) {
+        if has_waiter || state.retirer.is_some() || (is_starved && state.is_idle()) {
             return self.doze(state);
         }
         if state.is_idle() {
