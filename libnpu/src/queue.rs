@@ -123,10 +123,10 @@ impl Device {
 impl Queue {
     /// Has the device wait for `waits`, run `commands` and then signal `signals`.
     ///
-    /// This blocks only if the queue is full, and at most 2 ms longer than that lasts. The device takes `waits` in order; when it comes
-    /// to a failed one, it skips the rest and fails `signals` with the same cause. After an error
-    /// nothing has been submitted; a context that has faulted gives that error until it is
-    /// restarted.
+    /// This blocks only if the queue is full, and at most 2 ms longer than that lasts. The device
+    /// takes `waits` in order; when it comes to a failed one, it skips the rest and fails `signals`
+    /// with the same cause. After an error nothing has been submitted; a context that has faulted
+    /// gives that error until it is restarted.
     pub fn submit(&self, waits: &[Point], commands: &[Command], signals: &[Point]) -> Result<()> {
         self.submit_within(waits, commands, signals, Duration::MAX)
     }
@@ -158,7 +158,7 @@ impl Queue {
         let (ring, start) = (&self.state.ring, Instant::now());
         let roomy_head = ring.tail().saturating_sub((ring.entries / 2).into()).max(needed_head);
         // The wait that follows finds any error again, and says more about a timeout.
-        let _ = self.wait_for_head(roomy_head, WAIT_FOR_MORE_ROOM.min(timeout / 2));
+        let _ = self.condition(roomy_head).wait_with_few_looks(WAIT_FOR_MORE_ROOM.min(timeout / 2));
         if ring.head().value() >= needed_head {
             return Ok(());
         }
@@ -202,14 +202,10 @@ impl Queue {
 
     /// Waits until everything submitted so far is done, or gives the context's fault.
     pub fn wait_idle(&self, timeout: Duration) -> Result<()> {
-        self.wait_for_head(self.state.ring.tail(), timeout)?;
+        self.condition(self.state.ring.tail()).wait(timeout)?;
         self.check_fault()?;
         self.state.retire_finished();
         Ok(())
-    }
-
-    fn wait_for_head(&self, head: u64, timeout: Duration) -> Result<()> {
-        self.condition(head).wait(timeout).map(drop)
     }
 
     fn condition(&self, head: u64) -> Condition<'_, Once<(Timeline<'_>, u64)>> {

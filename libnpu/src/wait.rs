@@ -15,6 +15,7 @@ use crate::transport::poll_readable;
 use crate::{Device, Error, ErrorKind, Fence, Point, Result};
 
 const NAP: Duration = Duration::from_millis(5);
+const BETWEEN_FEW_LOOKS: Duration = Duration::from_micros(10);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {
@@ -66,8 +67,29 @@ impl<'a, T: Iterator<Item = (Timeline<'a>, u64)> + Clone> Condition<'a, T> {
 
     /// For a `timeout` that began at `start`.
     pub fn wait_since(&self, start: Instant, timeout: Duration) -> Result<usize> {
+        self.spin_then_sleep(start, timeout, || self.evaluate().transpose())
+    }
+
+    /// For a timeline that moves all the time. Each look takes its cache line from the device,
+    /// which then stalls at its next write.
+    pub fn wait_with_few_looks(&self, timeout: Duration) -> Result<usize> {
+        let start = Instant::now();
+        let mut next_look = start;
+        self.spin_then_sleep(start, timeout, || {
+            let now = Some(Instant::now()).filter(|&now| now >= next_look)?;
+            next_look = now + BETWEEN_FEW_LOOKS;
+            self.evaluate().transpose()
+        })
+    }
+
+    fn spin_then_sleep(
+        &self,
+        start: Instant,
+        timeout: Duration,
+        look: impl FnMut() -> Option<Result<usize>>,
+    ) -> Result<usize> {
         let (transport, spin) = (self.context.link.transport()?, &self.context.link.spin);
-        if let Some(outcome) = spin.until(start, timeout, || self.evaluate().transpose()) {
+        if let Some(outcome) = spin.until(start, timeout, look) {
             return outcome;
         }
 
