@@ -19,6 +19,7 @@ DIRECT = "radiance://direct"
 KMOD = "radiance://kmod"
 INTERPRETER = "radiance://direct?translate=0&watchdog_ms=0"
 RUNS = 9
+ROUNDS = 7
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,13 @@ class Row:
 
 
 def dispatches(place: Place) -> Iterator[Row]:
+    """Times this short vary from one process to the next, so each row is its median round."""
+    rounds = [list(_dispatch_round(place)) for _ in range(ROUNDS)]
+    for rows in zip(*rounds, strict=True):
+        yield sorted(rows, key=lambda row: row.ratio)[ROUNDS // 2]
+
+
+def _dispatch_round(place: Place) -> Iterator[Row]:
     """Only the machine as a whole has targets."""
     pocl = place.report("npu-opencl")
     ours = place.report("npu", "bench", "--json", f"--device={DIRECT}")

@@ -245,11 +245,14 @@ impl Sequencer {
             Engine::Cores => poll_cores(hw, queue, running),
             Engine::Copy => poll_copy_engine(hw, queue),
         };
-        if let Poll::Ready(result) = polled {
-            self.release(hw, engine);
-            if let Err(fault) = result {
-                self.fail(hw, running.context, running.queue, fault);
-            }
+        let (Poll::Ready(result), has_more) = (polled, queue.job.is_some()) else { return };
+        self.release(hw, engine);
+        match result {
+            Err(fault) => self.fail(hw, running.context, running.queue, fault),
+            // Otherwise the engine would stand idle while the cores are polled. A queue that has
+            // finished its packet needs its turn first, or its next job could not compete.
+            Ok(()) if has_more => _ = self.start_next(hw, engine),
+            Ok(()) => {}
         }
     }
 

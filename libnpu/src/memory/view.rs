@@ -5,7 +5,7 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use memmap2::{MmapMut, MmapOptions, MmapRaw};
+use memmap2::{Advice, MmapMut, MmapOptions, MmapRaw};
 use nix::errno::Errno;
 
 use super::HostMemory;
@@ -45,7 +45,14 @@ unsafe fn copy_opaque(target: *mut u8, source: *const u8, size: usize) {
 
 impl View {
     pub fn anonymous(size: usize) -> Result<Self, Errno> {
-        Self::mapped(MmapMut::map_anon(size).map(MmapRaw::from))
+        /// From here on, a huge page that is partly used wastes little.
+        const LARGE: usize = 16 << 20;
+        let mapping = MmapMut::map_anon(size);
+        if let (Ok(mapping), LARGE..) = (&mapping, size) {
+            // Only a hint, which some kernels do not know.
+            let _ = mapping.advise(Advice::HugePage);
+        }
+        Self::mapped(mapping.map(MmapRaw::from))
     }
 
     pub fn shared(file: &std::fs::File, offset: u64, size: usize) -> Result<Self, Errno> {

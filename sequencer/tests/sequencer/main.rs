@@ -110,6 +110,18 @@ fn a_copy_runs_beside_another_queues_dispatch_but_not_its_own() {
 }
 
 #[test]
+fn a_long_copy_goes_on_while_the_cores_are_polled() {
+    let mut bench = Bench::new();
+    bench.submit(0, 0, &[dispatch(40)]);
+    bench.submit(0, 1, &[copy(0x100, 0x100_0000, 8 * TRANSFER_CHUNK)]);
+    // Each step sees one piece end, and must have started the next.
+    for started in 2..=8 {
+        bench.step();
+        assert_eq!(bench.hw.transfers.len(), started);
+    }
+}
+
+#[test]
 fn the_watchdog_fails_one_context_and_says_where_it_stood() {
     let mut bench = Bench::new();
     bench.submit(0, 1, &[dispatch(1000), signal(FENCE, 1)]);
