@@ -143,8 +143,11 @@ static void npu_recovery_work(struct work_struct *work)
 	if (!ndev->halted && !ndev->asleep) {
 		npu_recovery_check(ndev);
 		npu_recovery_watch(ndev);
-		/* With a delay of 0, the PM core does not retry a suspend that was refused. */
-		pm_request_autosuspend(ndev->dev);
+		/*
+		 * With a delay of 0, the PM core does not retry a suspend that was refused.
+		 * On newer kernels, pm_request_autosuspend() would start the delay over.
+		 */
+		pm_request_idle(ndev->dev);
 	}
 	mutex_unlock(&ndev->command_lock);
 }

@@ -1,6 +1,6 @@
 //! An idle device suspends, and use resumes it.
 
-use libnpu::{Command, Counters, ErrorKind::*};
+use libnpu::{Command, Counters, Dispatch, ErrorKind::*};
 use npu_tests::guest::*;
 use npu_tests::steady::Client;
 use npu_tests::*;
@@ -11,6 +11,23 @@ fn eager(milliseconds: u32) -> impl Drop {
 
 fn await_suspend() {
     eventually(|| read(function().join("power_state")) == "D3hot");
+}
+
+#[test]
+fn the_drivers_own_checks_do_not_keep_it_awake() {
+    // They come every half second.
+    let (rig, _delay) = (open(), eager(1500));
+    rig.check_works();
+    await_suspend();
+}
+
+#[test]
+fn a_suspend_that_was_refused_is_tried_again_even_with_no_delay() {
+    let (rig, _eager) = (open(), eager(0));
+    let spin = rig.program(".spin: j .spin");
+    let dispatch = Command::dispatch(Dispatch::new(&spin).timeout(10 * MOMENT));
+    rig.queue.submit(&[], &[dispatch], &[]).unwrap();
+    await_suspend();
 }
 
 #[test]
