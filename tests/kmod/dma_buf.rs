@@ -2,7 +2,6 @@
 
 use std::fs::File;
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::FileExt;
 
 use libnpu::{BufferOptions, Command, Device, ErrorKind::*};
 use nix::errno::Errno;
@@ -18,9 +17,9 @@ const SIZE: usize = 300 << 12;
 #[test]
 fn two_processes_and_the_exporter_see_the_same_bytes() {
     for uri in [URI, "radiance://direct"] {
-        let ((memory, shared), rig) = (dma_buf(SIZE), Rig::on(Device::open(uri).unwrap()));
+        let ((mut memory, shared), rig) = (dma_buf(SIZE), Rig::on(Device::open(uri).unwrap()));
         let ours = rig.import_dma_buf(&shared, BufferOptions::new()).unwrap();
-        memory.write_all_at(&noise(SIZE / 2, 1), 0).unwrap();
+        memory[..SIZE / 2].copy_from_slice(&noise(SIZE / 2, 1));
         in_child(|| {
             let rig = Rig::on(Device::open("radiance://kmod/1").unwrap());
             let theirs = rig.import_dma_buf(&shared, BufferOptions::new()).unwrap();
@@ -32,9 +31,7 @@ fn two_processes_and_the_exporter_see_the_same_bytes() {
         let copy = rig.allocate(SIZE).unwrap();
         rig.run(&[Command::copy(&ours, &copy), Command::fill(&ours, &[9])]).unwrap();
         assert!(copy.to_vec().unwrap() == noise(SIZE / 2, 1).repeat(2), "{uri}");
-        let mut last = [0];
-        memory.read_exact_at(&mut last, SIZE as u64 - 1).unwrap();
-        assert!(last == [9] && ours.to_vec().unwrap() == [9; SIZE]);
+        assert!(memory[SIZE - 1] == 9 && ours.to_vec().unwrap() == [9; SIZE]);
     }
 }
 
@@ -53,11 +50,11 @@ fn a_read_only_import_cannot_be_written() {
 
 #[test]
 fn import_arguments_are_checked() {
-    let ((memory, shared), node) = (dma_buf(8192), Node::open());
-    let fd = shared.as_raw_fd();
+    let ((_memory, shared), node) = (dma_buf(8192), Node::open());
+    let (fd, plain) = (shared.as_raw_fd(), File::open("/dev/null").unwrap());
     for (request, errno) in [
         (init!(BufferImport { fd: -1 }), Errno::EBADF),
-        (init!(BufferImport { fd: memory.as_raw_fd() }), Errno::EBADF),
+        (init!(BufferImport { fd: plain.as_raw_fd() }), Errno::EBADF),
         (init!(BufferImport { fd, reserved: 1 }), Errno::EINVAL),
         (init!(BufferImport { fd, flags: BUFFER_COHERENT }), Errno::EINVAL),
         (init!(BufferImport { fd, address: 4096 }), Errno::EINVAL),

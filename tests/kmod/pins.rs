@@ -33,6 +33,10 @@ fn sized(file: impl Into<File>) -> File {
     file
 }
 
+fn is_linux_6_1() -> bool {
+    read("/proc/sys/kernel/osrelease").starts_with("6.1.")
+}
+
 fn memfd() -> File {
     sized(memfd_create("test", MFdFlags::empty()).unwrap())
 }
@@ -40,7 +44,9 @@ fn memfd() -> File {
 #[test]
 fn each_kind_of_memory_is_pinned_or_refused_by_name() {
     let _huge_pages = set("/proc/sys/vm/nr_hugepages", 1);
-    let (baseline, on_disk) = (pinned_pages(), sized(tempfile::tempfile_in(".").unwrap()));
+    // On 6.1, a shared folder cannot map a file that has no name.
+    let named = tempfile::NamedTempFile::new_in(".").unwrap();
+    let (baseline, on_disk) = (pinned_pages(), sized(named.reopen().unwrap()));
     on_disk.write_all_at(&noise(SIZE, 1), 0).unwrap();
     let anonymous =
         |options: &mut MmapOptions| MmapRaw::from(options.len(SIZE).map_anon().unwrap());
@@ -64,7 +70,7 @@ fn each_kind_of_memory_is_pinned_or_refused_by_name() {
     }
     // Since 6.5 the kernel refuses a lasting write pin of a file that it writes back.
     match pin(&rig, &dirtied, BufferOptions::new()) {
-        Ok(_) => assert!(read("/proc/sys/kernel/osrelease").starts_with("6.1.")),
+        Ok(_) => assert!(is_linux_6_1()),
         refused => assert_refused(refused, Unsupported, "memory of this kind"),
     }
     let scribbler = rig.program("lw t0, 0(a0); sw t0, 0(t0); tmc zero");
@@ -100,6 +106,14 @@ fn a_stalled_pin_holds_up_nobody_and_its_process_can_be_killed() {
     let pinner = spawn(|| {
         let (node, (memory, faults)) = (Node::open(), stalling_memory());
         let request = init!(BufferPin { pointer: memory.as_ptr() as u64, size: 4096 });
+        if is_linux_6_1() {
+            // There a lasting pin cannot wait for such a fault at all.
+            assert_eq!(node.refusal(IOCTL_BUFFER_PIN, request), Some(Errno::EFAULT));
+            stalled.advance();
+            loop {
+                std::thread::park();
+            }
+        }
         std::thread::scope(|scope| {
             scope.spawn(|| node.call(IOCTL_BUFFER_PIN, request));
             assert!(is_readable(&faults, PATIENCE));

@@ -6,6 +6,7 @@ use std::process::Command;
 
 use libnpu::Device;
 
+pub use crate::exporter::dma_buf;
 use crate::{Finally, Rig, eventually};
 
 /// The first kernel device.
@@ -140,23 +141,4 @@ impl Removal {
 pub fn npu(arguments: &str) -> String {
     let output = Command::new("npu").args(arguments.split(' ')).output().unwrap();
     String::from_utf8([output.stdout, output.stderr].concat()).unwrap()
-}
-
-/// Memory, and a dma-buf of it from the kernel's `udmabuf`.
-pub fn dma_buf(size: usize) -> (fs::File, fs::File) {
-    use std::os::fd::{AsRawFd, FromRawFd};
-
-    use nix::fcntl::{FcntlArg, SealFlag, fcntl};
-    use nix::sys::memfd::{MFdFlags, memfd_create};
-    const UDMABUF_CREATE: libc::c_ulong = 0x4018_7542;
-
-    let memory = fs::File::from(memfd_create("test", MFdFlags::MFD_ALLOW_SEALING).unwrap());
-    memory.set_len(size as u64).unwrap();
-    fcntl(&memory, FcntlArg::F_ADD_SEALS(SealFlag::F_SEAL_SHRINK)).unwrap();
-    let (exporter, request) =
-        (fs::File::open("/dev/udmabuf").unwrap(), [memory.as_raw_fd() as u64, 0, size as u64]);
-    // SAFETY: the call reads the descriptor, flags, offset and size in `request`.
-    let exported = unsafe { libc::ioctl(exporter.as_raw_fd(), UDMABUF_CREATE, &raw const request) };
-    // SAFETY: the descriptor is new, and nothing else owns it.
-    (memory, unsafe { fs::File::from_raw_fd(nix::errno::Errno::result(exported).unwrap()) })
 }
