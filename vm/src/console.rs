@@ -15,6 +15,8 @@ const HARMLESS: &[&str] = &[
     "TSC found unstable",
     "hogged CPU for",
     "hpet: Lost",
+    // The rate limit of the one before.
+    "hpet_rtc_timer_reinit:",
 ];
 
 #[derive(Debug, Default, PartialEq, Eq)]
