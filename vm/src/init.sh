@@ -15,6 +15,11 @@ for module in /modules/*.ko; do
 done
 sh -e /firmware
 
+# The rest of a message that another has cut in two has no level, which by default means a warning.
+if [ -e /proc/sys/kernel/printk ]; then
+    echo "$(cut -f 1 /proc/sys/kernel/printk) 5" >/proc/sys/kernel/printk
+fi
+
 nine_p=trans=virtio,version=9p2000.L,msize=512000
 mount -t 9p -o "$nine_p,ro,cache=loose" host /host
 mount -t 9p -o "$nine_p" control /control

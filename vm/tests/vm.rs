@@ -63,6 +63,13 @@ fn a_kernel_warning_fails_a_command_that_succeeds() {
 }
 
 #[test]
+fn the_rest_of_a_message_that_was_cut_in_two_is_no_warning() {
+    let output = vm().args(["--", "sh", "-c", "echo done. >/dev/kmsg"]).output().unwrap();
+    let (status, _, errors) = summary(output);
+    assert_eq!(status, Some(0), "{errors}");
+}
+
+#[test]
 fn a_bad_module_parameter_is_named_and_the_command_does_not_run() {
     let (status, output, errors) = summary(
         vm().args(["--module-options", "watchdog_ms=abc", "--", "echo", "ran"]).output().unwrap(),
