@@ -13,6 +13,8 @@
 #include "npu_fence.h"
 #include "npu_mmap.h"
 #include "npu_queue.h"
+#include "npu_trace.h"
+#include "npu_usage.h"
 
 #define NPU_PIN_FLAGS		(NPU_BUFFER_READ_ONLY | NPU_BUFFER_FIXED)
 #define NPU_CREATE_FLAGS	(NPU_PIN_FLAGS | NPU_BUFFER_COHERENT | NPU_BUFFER_CONTROL)
@@ -162,6 +164,8 @@ static int npu_buffer_publish(struct npu_buffer *buffer)
 	npu_buffer_write_entries(buffer);
 	list_add(&buffer->link, &ctx->buffers);
 	ctx->handle_count++;
+	npu_usage_add_memory(ctx, buffer->size, buffer->import.dmabuf);
+	trace_npu_buffer_map(buffer);
 	return 0;
 
 err_unmap:
@@ -280,6 +284,8 @@ static int npu_buffer_drop_handle(struct npu_buffer *buffer)
 
 	xa_erase(&ctx->handles, buffer->handle);
 	ctx->handle_count--;
+	npu_usage_add_memory(ctx, -buffer->size, buffer->import.dmabuf);
+	trace_npu_buffer_unmap(buffer);
 	if (READ_ONCE(ctx->ndev->rogue))
 		return -EIO;
 	npu_buffer_unmap(buffer);

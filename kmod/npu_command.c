@@ -11,6 +11,7 @@
 #include "npu_context.h"
 #include "npu_power.h"
 #include "npu_recovery.h"
+#include "npu_trace.h"
 
 /*
  * The driver only gives valid commands, so a device that refuses or ignores
@@ -25,6 +26,8 @@ int npu_command_run(struct npu_device *ndev, u8 operation, u8 context, u8 queue)
 	lockdep_assert_held(&ndev->command_lock);
 
 	ret = npu_device_run(ndev, NPU_REG_COMMAND, command);
+	if (operation != NPU_COMMAND_PING)
+		trace_npu_command(ndev, operation, context, queue, ret);
 	if (ret) {
 		dev_err(ndev->dev, "command %#x failed (%pe), resetting\n", command, ERR_PTR(ret));
 		npu_recover(ndev, NPU_DUMP_COMMAND, command);

@@ -13,6 +13,8 @@
 #include "npu_command.h"
 #include "npu_context.h"
 #include "npu_fence.h"
+#include "npu_trace.h"
+#include "npu_usage.h"
 
 static unsigned int contexts_per_user = 32;
 module_param(contexts_per_user, uint, 0644);
@@ -54,6 +56,7 @@ static void npu_context_detach(struct npu_context *ctx)
 		return;
 
 	npu_context_stop(ctx);
+	npu_usage_update(ctx);
 	memset(ctx->queues, 0, sizeof(ctx->queues));
 	npu_buffer_detach_all(ctx);
 	npu_mmu_fini(&ctx->mmu);
@@ -176,6 +179,7 @@ static int npu_context_start(struct npu_context *ctx)
 
 static struct npu_context *npu_context_alloc(struct npu_device *ndev, struct file *file)
 {
+	static atomic64_t last_client_id = ATOMIC64_INIT(0);
 	struct npu_context *ctx;
 
 	ctx = kzalloc(sizeof(*ctx), GFP_KERNEL_ACCOUNT);
@@ -189,6 +193,8 @@ static struct npu_context *npu_context_alloc(struct npu_device *ndev, struct fil
 
 	ctx->ndev = ndev;
 	ctx->file = file;
+	ctx->client_id = atomic64_inc_return(&last_client_id);
+	ctx->opened_ns = ktime_get_boottime_ns();
 	ctx->watchdog_ms = READ_ONCE(npu_watchdog_ms);
 	ctx->uid = npu_accountable_user();
 	ctx->pid = task_tgid_nr(current);
@@ -315,6 +321,7 @@ void npu_context_interrupt(struct npu_context *ctx)
 	if (events != ctx->events_seen) {
 		ctx->events_seen = events;
 		ctx->interrupts++;
+		trace_npu_interrupt(ctx);
 		npu_context_wake(ctx);
 	}
 }

@@ -23,6 +23,9 @@ struct npu_context {
 	struct npu_device *ndev;
 	struct file *file;
 	unsigned int id;
+	/* Unlike @id, it is never given to another. */
+	u64 client_id;
+	u64 opened_ns;
 	unsigned int resets;
 	u32 watchdog_ms;
 	/* Who opened it. */
@@ -64,6 +67,10 @@ struct npu_context {
 	/* Also those whose handle is gone while they are still mapped. */
 	struct list_head buffers;
 	u64 coherent_bytes;
+	/* fdinfo reads these three with no lock. The bytes are of buffers with a handle. */
+	u64 total_bytes;
+	u64 imported_bytes;
+	u64 engine_ns[NPU_ENGINES];
 	struct npu_queue queues[NPU_MAX_QUEUES];
 
 	struct list_head waiters;

@@ -9,8 +9,10 @@
 #include <linux/slab.h>
 
 #include "npu_context.h"
+#include "npu_debugfs.h"
 #include "npu_device.h"
 #include "npu_drv.h"
+#include "npu_hwmon.h"
 #include "npu_mmap.h"
 #include "npu_power.h"
 #include "npu_recovery.h"
@@ -18,9 +20,6 @@
 /* Fifty times what the hardware may take, which allows for an emulator. */
 #define NPU_COMMAND_TIMEOUT_US	(5 * USEC_PER_SEC)
 #define NPU_COMMAND_POLL_US	20
-
-/* What a read returns once the device is gone. */
-#define NPU_ABSENT		U32_MAX
 
 /* Writes a register that makes the device busy, and waits for the outcome. */
 int npu_device_run(struct npu_device *ndev, u32 reg, u32 value)
@@ -302,15 +301,18 @@ int npu_device_add(struct device *dev, const struct npu_bus *bus)
 		goto err_fini;
 	}
 	npu_device_enable(ndev);
+	npu_hwmon_init(ndev);
 	ret = npu_node_add(&ndev->node, &npu_fops);
 	if (ret)
 		goto err_halt;
 
+	npu_debugfs_init(ndev);
 	npu_recovery_watch(ndev);
 	npu_power_init(ndev);
 	return 0;
 
 err_halt:
+	npu_hwmon_fini(ndev);
 	npu_device_halt(ndev);
 	free_irq(bus->irq, ndev);
 err_fini:
@@ -345,7 +347,9 @@ static bool npu_device_try_unplug(struct npu_device *ndev)
 /* Files, mappings and waiters may all outlive this. */
 void npu_device_remove(struct npu_device *ndev)
 {
+	npu_debugfs_fini(ndev);
 	npu_node_del(&ndev->node);
+	npu_hwmon_fini(ndev);
 	npu_power_fini(ndev);
 	npu_device_halt(ndev);
 	npu_recovery_fini(ndev);

@@ -11,6 +11,9 @@
 
 #include "npu_node.h"
 
+/* What a read returns once the device is gone. */
+#define NPU_ABSENT U32_MAX
+
 struct clk_bulk_data;
 struct npu_context;
 struct npu_device;
@@ -64,6 +67,8 @@ struct npu_device {
 	void __iomem *regs;
 	/* What the registers said at probe. */
 	struct npu_info info;
+	struct device *hwmon;
+	struct dentry *debugfs;
 
 	struct npu_context_descriptor *table;
 	dma_addr_t table_dma;
@@ -100,6 +105,12 @@ struct npu_device {
 	spinlock_t irq_lock;
 	struct npu_context *contexts[NPU_MAX_CONTEXTS];
 };
+
+/* The N of /dev/npuN. */
+static inline unsigned int npu_device_number(const struct npu_device *ndev)
+{
+	return MINOR(ndev->node.dev.devt);
+}
 
 static inline u32 npu_read(const struct npu_device *ndev, u32 reg)
 {

@@ -9,11 +9,13 @@
 
 #include "npu_buffer.h"
 #include "npu_context.h"
+#include "npu_debugfs.h"
 #include "npu_device.h"
 #include "npu_drv.h"
 #include "npu_fence.h"
 #include "npu_mmap.h"
 #include "npu_queue.h"
+#include "npu_usage.h"
 
 unsigned int npu_watchdog_ms = 10000;
 module_param_named(watchdog_ms, npu_watchdog_ms, uint, 0644);
@@ -50,6 +52,7 @@ static const struct npu_ioctl npu_ioctls[] = {
 	NPU_IOCTL(CONTEXT_STATUS, npu_context_status, resumes, npu_ioctl_context_status),
 	NPU_IOCTL(CONTEXT_RESTART, npu_action, reserved, npu_ioctl_context_restart),
 	NPU_IOCTL(BUFFER_IMPORT, npu_buffer_import, reserved, npu_ioctl_buffer_import),
+	NPU_IOCTL(CLOCK, npu_clock, time_ns, npu_ioctl_clock),
 };
 
 static long npu_ioctl(struct file *file, unsigned int cmd, unsigned long pointer)
@@ -102,6 +105,7 @@ const struct file_operations npu_fops = {
 	.unlocked_ioctl = npu_ioctl,
 	.compat_ioctl = compat_ptr_ioctl,
 	.mmap = npu_mmap,
+	.show_fdinfo = npu_show_fdinfo,
 };
 
 static struct platform_driver * const npu_platform_drivers[] = {
@@ -128,6 +132,7 @@ static int __init npu_init(void)
 	ret = npu_node_register();
 	if (ret)
 		goto err_destroy_workqueue;
+	npu_debugfs_register();
 	ret = npu_pci_register();
 	if (ret)
 		goto err_unregister_node;
@@ -139,6 +144,7 @@ static int __init npu_init(void)
 err_unregister_pci:
 	npu_pci_unregister();
 err_unregister_node:
+	npu_debugfs_unregister();
 	npu_node_unregister();
 err_destroy_workqueue:
 	destroy_workqueue(npu_workqueue);
@@ -150,6 +156,7 @@ static void __exit npu_exit(void)
 {
 	platform_unregister_drivers(npu_platform_drivers, ARRAY_SIZE(npu_platform_drivers));
 	npu_pci_unregister();
+	npu_debugfs_unregister();
 	npu_node_unregister();
 	destroy_workqueue(npu_workqueue);
 }

@@ -22,6 +22,7 @@ union npu_ioctl_arg {
 	struct npu_fence_wait fence_wait;
 	struct npu_fence_watch fence_watch;
 	struct npu_context_status context_status;
+	struct npu_clock clock;
 	struct npu_action action;
 };
 

@@ -19,6 +19,7 @@
 #include "npu_buffer.h"
 #include "npu_context.h"
 #include "npu_fence.h"
+#include "npu_trace.h"
 
 /* Catches a lost interrupt. */
 #define NPU_RECHECK_PERIOD	(HZ / 2)
@@ -337,6 +338,7 @@ int npu_ioctl_fence_wait(struct npu_context *ctx, union npu_ioctl_arg *arg)
 {
 	const struct npu_fence_wait *args = &arg->fence_wait;
 	struct npu_waiter *waiter;
+	int ret;
 
 	if (args->deadline_ns > NPU_NO_DEADLINE)
 		return npu_reject(ctx, -EINVAL, "wait: deadline_ns");
@@ -344,7 +346,11 @@ int npu_ioctl_fence_wait(struct npu_context *ctx, union npu_ioctl_arg *arg)
 	waiter = npu_waiter_start(ctx, args->points, args->count, args->flags, false);
 	if (IS_ERR(waiter))
 		return PTR_ERR(waiter);
-	return npu_waiter_finish(waiter, npu_waiter_sleep(waiter, args->deadline_ns));
+
+	trace_npu_wait_begin(ctx);
+	ret = npu_waiter_finish(waiter, npu_waiter_sleep(waiter, args->deadline_ns));
+	trace_npu_wait_end(ctx, ret);
+	return ret;
 }
 
 static __poll_t npu_watch_poll(struct file *file, poll_table *table)

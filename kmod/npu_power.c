@@ -16,6 +16,7 @@
 #include "npu_device.h"
 #include "npu_power.h"
 #include "npu_recovery.h"
+#include "npu_trace.h"
 
 #define NPU_AUTOSUSPEND_MS	2000
 /* How long a system suspend waits for a dispatch. */
@@ -47,6 +48,8 @@ void npu_power_mark_asleep(struct npu_device *ndev)
 
 static void npu_power_rest(struct npu_device *ndev)
 {
+	if (!ndev->asleep && !ndev->halted)
+		trace_npu_power_off(ndev);
 	npu_power_mark_asleep(ndev);
 	npu_device_set_clocks(ndev, false);
 }
@@ -145,6 +148,7 @@ static void npu_power_on(struct npu_device *ndev)
 		return;
 	}
 
+	trace_npu_power_on(ndev);
 	WRITE_ONCE(ndev->asleep, false);
 	WRITE_ONCE(ndev->resumes, ndev->resumes + 1);
 	ret = npu_device_reset(ndev);

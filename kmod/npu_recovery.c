@@ -15,6 +15,7 @@
 #include "npu_dump.h"
 #include "npu_power.h"
 #include "npu_recovery.h"
+#include "npu_trace.h"
 
 #define NPU_CHECK_PERIOD	(HZ / 2)
 /* How long the device's watchdog may be late. */
@@ -27,6 +28,7 @@ static void npu_recovery_reset(struct npu_device *ndev)
 {
 	int ret = npu_device_reset(ndev);
 
+	trace_npu_reset(ndev, ret);
 	if (ret == -ENODEV)
 		dev_err(ndev->dev, "the device is gone\n");
 	else if (ret)

@@ -66,6 +66,7 @@ fn as_rows(device: &Device, power: &str) -> Vec<(&'static str, String)> {
         ("fault reports", yes_or_no(capabilities.fault_reports)),
         ("verdicts", yes_or_no(capabilities.verdicts)),
         ("interrupts", yes_or_no(capabilities.interrupts)),
+        ("checker", yes_or_no(capabilities.checker)),
         (
             "watchdog",
             capabilities.watchdog.map_or("off".into(), |limit| format!("{limit:?} a dispatch")),
@@ -143,6 +144,7 @@ fn as_json(device: &Device, power: &str) -> Value {
         "fault_reports": capabilities.fault_reports,
         "verdicts": capabilities.verdicts,
         "interrupts": capabilities.interrupts,
+        "checker": capabilities.checker,
         "watchdog_ms": capabilities.watchdog.map(|limit| limit.as_millis() as u64),
         "limits": {
             "contexts": contexts,

@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use muon::{ElfError, Image, MAX_FILE_SIZE};
@@ -40,4 +41,13 @@ pub fn read_program(path: &Path) -> Result<(Vec<u8>, Image)> {
         Contents::TooLong(_) => Err(ElfError::FileTooLarge),
     };
     parsed.map_err(|error| anyhow!("{path:?}: {error}"))
+}
+
+/// The value of an `option` that takes seconds. They fit 32 bits of milliseconds.
+pub fn seconds(option: &str, text: &str) -> Result<Duration> {
+    const LONGEST: f64 = (u32::MAX / 1000) as f64;
+    let seconds = text.parse().ok().filter(|seconds| (0.001..=LONGEST).contains(seconds));
+    let seconds = seconds
+        .with_context(|| format!("{option} {text:?}: give seconds, from 0.001 to {LONGEST}"))?;
+    Ok(Duration::from_millis((seconds * 1000.0).round() as u64))
 }

@@ -10,10 +10,13 @@ mod info;
 mod input;
 mod manual;
 mod output;
+mod profile;
 mod regs;
 mod run;
 mod selftest;
 mod serve;
+mod top;
+mod tune;
 
 use std::process::ExitCode;
 
@@ -52,6 +55,12 @@ impl Common {
     fn open(&self) -> libnpu::Result<Device> {
         self.device.as_deref().map_or_else(Device::open_default, Device::open)
     }
+
+    /// The URI that the user has chosen, if any.
+    fn uri(&self) -> Option<String> {
+        let variable = || std::env::var("NPU_DEVICE").ok().filter(|uri| !uri.is_empty());
+        self.device.clone().or_else(variable)
+    }
 }
 
 #[derive(Subcommand)]
@@ -60,12 +69,16 @@ enum Command {
     Info,
     /// Read and decode the registers
     Regs,
+    /// Show devices and their clients, live
+    Top(top::Arguments),
     /// Decode a crash dump of the kernel module
     Dump(dump::Arguments),
     /// Test a device layer by layer
     Selftest,
     /// Measure the costs of dispatches, copies and memory
     Bench(bench::Arguments),
+    /// Run a command, and show where its work on the device took time
+    Profile(profile::Arguments),
     /// Compile C kernels or a C program
     Cc(cc::Arguments),
     /// Run a Muon program
@@ -74,6 +87,8 @@ enum Command {
     Disasm(disasm::Arguments),
     /// Compile an ONNX or MLIR model into an IREE module
     Compile(compile::Arguments),
+    /// Find the compiler flags with which a model runs fastest on a device
+    Tune(tune::Arguments),
     /// Serve the device model to other processes, or to QEMU
     Sim(serve::Arguments),
     /// Print a script that completes these commands in a shell
@@ -98,6 +113,9 @@ fn main() -> ExitCode {
         Command::Dump(arguments) => dump::main(&common, &arguments),
         Command::Selftest => selftest::main(&common),
         Command::Bench(arguments) => bench::main(&common, &arguments),
+        Command::Top(arguments) => top::main(&common, &arguments),
+        Command::Profile(arguments) => profile::main(&common, &arguments),
+        Command::Tune(arguments) => tune::main(&common, &arguments),
         Command::Cc(arguments) => cc::main(&common, arguments),
         Command::Run(arguments) => run::main(&common, &arguments),
         Command::Disasm(arguments) => disasm::main(&common, &arguments),

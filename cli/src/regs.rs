@@ -14,6 +14,7 @@ enum Meaning {
     Text,
     Version,
     Number,
+    Signed,
     /// The bits' names, and what it means if none is set.
     Bits(&'static [(u32, &'static str)], &'static str),
     Power,
@@ -27,6 +28,9 @@ const FEATURES: Meaning = Meaning::Bits(
         (FEATURE_BF16, "bf16"),
         (FEATURE_GEMMINI, "gemmini"),
         (FEATURE_EMULATED, "emulated"),
+        (FEATURE_THERMOMETER, "thermometer"),
+        (FEATURE_POWER_METER, "power meter"),
+        (FEATURE_CHECKER, "checker"),
     ],
     "none",
 );
@@ -62,6 +66,10 @@ const REGISTERS: &[Register] = &[
     (REG_POWER, "POWER", Meaning::Power),
     (REG_JOB_CORES, "JOB_CORES", Meaning::Job),
     (REG_JOB_COPY, "JOB_COPY", Meaning::Job),
+    (REG_TIME_LO, "TIME_LO", Meaning::Raw),
+    (REG_TIME_HI, "TIME_HI", Meaning::Raw),
+    (REG_MILLICELSIUS, "MILLICELSIUS", Meaning::Signed),
+    (REG_MILLIWATTS, "MILLIWATTS", Meaning::Number),
     (REG_COUNT_DOORBELLS, "COUNT_DOORBELLS", Meaning::Number),
     (REG_COUNT_INTERRUPTS, "COUNT_INTERRUPTS", Meaning::Number),
     (REG_COUNT_DISPATCHES, "COUNT_DISPATCHES", Meaning::Number),
@@ -74,6 +82,7 @@ impl Meaning {
             Self::Text => value.to_le_bytes().escape_ascii().to_string(),
             Self::Version => format!("{}.{}", value >> 16, value & 0xffff),
             Self::Number => value.to_string(),
+            Self::Signed => value.cast_signed().to_string(),
             Self::Bits(_, none) if value == 0 => none.to_owned(),
             Self::Bits(names, _) => {
                 let set = (0..u32::BITS).filter(|bit| value & (1 << bit) != 0);

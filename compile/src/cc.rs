@@ -42,10 +42,7 @@ pub const TARGET_FLAGS: &[&str] = &[
 const STAND_INS: [(&str, &str); 4] = [
     ("string.h", "#include <muon.h>\n"),
     ("stdlib.h", "#include <muon.h>\n"),
-    (
-        "stdio.h",
-        "#error the device has no stdio; leave results in a variable or a buffer, as for npu run --get\n",
-    ),
+    ("stdio.h", "#include <muon.h>\n"),
     ("math.h", "#error the device has no math.h; use __builtin_sqrtf and its kin\n"),
 ];
 

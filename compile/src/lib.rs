@@ -3,5 +3,5 @@
 pub mod cc;
 pub mod linker;
 pub mod model;
-mod staging;
+pub mod staging;
 pub mod tools;

@@ -45,6 +45,8 @@ pub struct Capabilities {
     pub verdicts: bool,
     /// The device interrupts. Otherwise a thread of this process polls it while it works.
     pub interrupts: bool,
+    /// It can be opened with `check=1`.
+    pub checker: bool,
     /// Bytes in the context's address space.
     pub address_space: u64,
     /// Width of the device's bus addresses.
@@ -144,6 +146,7 @@ impl Capabilities {
             fault_reports: has_front_end,
             verdicts: has_front_end,
             interrupts: has_front_end,
+            checker: has(hw::FEATURE_CHECKER),
             address_space: info.address_space,
             dma_bits: info.dma_bits,
             watchdog: (info.watchdog_ms != 0)

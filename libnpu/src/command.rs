@@ -17,6 +17,8 @@ pub(crate) enum Work<'a> {
     Call { commands: &'a CommandBuffer, bindings: &'a [&'a Buffer] },
     Timestamp { target: Operand<'a> },
     Sample { target: Operand<'a> },
+    BeginMarker(&'a str),
+    EndMarker,
 }
 
 impl<'a> Command<'a> {
@@ -46,6 +48,7 @@ impl<'a> Command<'a> {
     }
 
     /// Writes the device's clock to the start of `target`, as 64 little-endian bits of nanoseconds.
+    /// A [`Clock`](crate::Clock) gives that as the host's time.
     pub fn timestamp(target: impl Into<Operand<'a>>) -> Self {
         Self(Work::Timestamp { target: target.into() })
     }
@@ -53,6 +56,17 @@ impl<'a> Command<'a> {
     /// Writes the queue's [`Counters`](crate::Counters) to the start of `target`.
     pub fn sample(target: impl Into<Operand<'a>>) -> Self {
         Self(Work::Sample { target: target.into() })
+    }
+
+    /// Starts a span of commands that a [trace](crate::Queue::set_tracing) shows under a `name` of
+    /// up to 255 bytes. Spans nest, and may end in a later submission to the same queue.
+    pub fn begin_marker(name: &'a str) -> Self {
+        Self(Work::BeginMarker(name))
+    }
+
+    /// Ends the queue's innermost span, if it has one.
+    pub fn end_marker() -> Self {
+        Self(Work::EndMarker)
     }
 }
 

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use zerocopy::IntoBytes;
 
 use crate::encoder::{Destination, Encoder, Resource, SlotUse};
+use crate::trace::Step;
 use crate::{Buffer, Command, Device, Result};
 
 /// Recorded commands in device memory, for [`Command::call`].
@@ -20,6 +21,7 @@ pub struct CommandBuffer {
 pub struct Recorded {
     pub packets: Buffer,
     pub slots: Vec<SlotUse>,
+    pub steps: Vec<Step>,
     _resources: Vec<Resource>,
 }
 
@@ -27,13 +29,15 @@ pub struct Recorded {
 pub struct Recorder {
     device: Device,
     encoder: Encoder,
+    steps: Vec<Step>,
 }
 
 /// Command buffers.
 impl Device {
     /// Starts recording.
     pub fn recorder(&self) -> Recorder {
-        Recorder { device: self.clone(), encoder: Encoder::new(Destination::CommandBuffer) }
+        let encoder = Encoder::new(Destination::CommandBuffer);
+        Recorder { device: self.clone(), encoder, steps: Vec::new() }
     }
 }
 
@@ -41,7 +45,9 @@ impl Recorder {
     /// Adds a command. After an error, the recording is as it was before.
     pub fn push(&mut self, command: Command) -> Result<()> {
         self.device.context.link.check()?;
-        self.encoder.command(&self.device.context, &command)
+        self.encoder.command(&self.device.context, &command)?;
+        Step::append(&mut self.steps, &command);
+        Ok(())
     }
 
     /// Puts the commands into device memory.
@@ -50,7 +56,9 @@ impl Recorder {
         let packets = self.device.allocate(encoded.as_bytes().len())?;
         packets.write(0, encoded.as_bytes())?;
         let _resources = resources.into_iter().map(|(_, resource)| resource).collect();
-        Ok(CommandBuffer { recorded: Arc::new(Recorded { packets, slots, _resources }) })
+        Ok(CommandBuffer {
+            recorded: Arc::new(Recorded { packets, slots, steps: self.steps, _resources }),
+        })
     }
 }
 

@@ -1,22 +1,34 @@
 //! What all the objects of one open device share.
 
 use std::collections::VecDeque;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockReadGuard, Weak};
 
 use uapi::hw::{self, FENCE_CAUSE_CANCELLED, FENCE_CAUSE_FAULT, FENCE_CAUSE_HOST};
 use uapi::ioctl::CONTEXT_SUSPENDED;
+use uapi::packet::MAX_FINDINGS;
+use zerocopy::IntoBytes;
 
 use crate::executable::Program;
 use crate::link::Link;
-use crate::memory::Allocator;
+use crate::memory::{Allocator, Storage};
+use crate::print::Console;
+use crate::profile::Profile;
 use crate::queue::QueueState;
-use crate::{Error, ErrorKind, Fault, Result, Status, lock};
+use crate::uri::Choice;
+use crate::{BufferOptions, Error, ErrorKind, Fault, Result, Status, lock};
 
 const REMEMBERED_FAULTS: usize = 64;
 
 pub struct Context {
     pub link: Arc<Link>,
     pub allocator: Allocator,
+    /// Where the checker lists what it finds, if dispatches are checked.
+    pub findings: Option<Storage>,
+    pub profile: Option<Profile>,
+    pub console: Console,
+    /// There is a profile, or something that prints.
+    pub has_output: AtomicBool,
     queues: RwLock<Vec<Arc<QueueState>>>,
     /// For the symbol in a fault report.
     programs: Mutex<Vec<Weak<Program>>>,
@@ -25,13 +37,37 @@ pub struct Context {
 }
 
 impl Context {
-    pub fn new(link: Link) -> Self {
-        Self {
+    pub fn open(choice: Choice) -> Result<Self> {
+        let (is_checked, link) = (choice.is_checked, Link::open(choice)?);
+        let profile = Profile::from_environment(&link)?;
+        let mut context = Self {
             link: Arc::new(link),
             allocator: Allocator::default(),
+            findings: None,
+            has_output: profile.is_some().into(),
+            profile,
+            console: Console::default(),
             queues: RwLock::default(),
             programs: Mutex::default(),
             faults: Mutex::default(),
+        };
+        if is_checked {
+            let size = size_of::<[hw::Fault; MAX_FINDINGS]>();
+            context.findings = Some(context.allocate(size, BufferOptions::unshared())?);
+        }
+        Ok(context)
+    }
+
+    /// Passes on what finished work has printed and recorded. A program may exit at any time after
+    /// it has seen the work end, so every call that can show that comes through here.
+    #[inline]
+    pub fn flush_output(&self) {
+        if self.has_output.load(Ordering::Relaxed) {
+            self.console.drain();
+            if let Some(profile) = &self.profile {
+                self.queues().iter().for_each(|queue| queue.collect_trace(self));
+                profile.flush();
+            }
         }
     }
 
@@ -79,10 +115,8 @@ impl Context {
         if record.kind != hw::FAULT_NONE {
             if faults.front().is_none_or(|(serial, _)| *serial != record.serial) {
                 faults.truncate(REMEMBERED_FAULTS - 1);
-                faults.push_front((
-                    record.serial,
-                    Fault::from_record(&record, self.describe(record.pc)),
-                ));
+                let fault = Fault { findings: self.read_findings()?, ..self.decode(&record) };
+                faults.push_front((record.serial, fault));
             }
             fault = faults.front().map(|(_, fault)| fault.clone());
         }
@@ -95,8 +129,21 @@ impl Context {
         })
     }
 
-    fn describe(&self, pc: u64) -> Option<String> {
-        lock(&self.programs).iter().find_map(|program| program.upgrade()?.describe(pc))
+    fn decode(&self, record: &hw::Fault) -> Fault {
+        let programs = lock(&self.programs);
+        Fault::from_record(record, |pc| {
+            programs.iter().find_map(|program| program.upgrade()?.describe(pc)).unwrap_or_default()
+        })
+    }
+
+    /// Empties the list, so that a later fault with no dispatch does not come with it.
+    fn read_findings(&self) -> Result<Vec<Fault>> {
+        let Some(list) = &self.findings else { return Ok(Vec::new()) };
+        let mut records = [hw::Fault::default(); MAX_FINDINGS];
+        list.read(0, records.as_mut_bytes())?;
+        list.write(0, hw::Fault::default().as_bytes())?;
+        let records = records.iter().take_while(|record| record.kind != hw::FAULT_NONE);
+        Ok(records.map(|record| self.decode(record)).collect())
     }
 
     pub fn restart(&self) -> Result<()> {

@@ -7,8 +7,7 @@ use nix::errno::Errno;
 use uapi::hw::WINDOW_SIZE;
 
 use crate::context::Context;
-use crate::link::Link;
-use crate::uri::Uri;
+use crate::uri::Choice;
 use crate::{Capabilities, Error, ErrorKind, Fault, Result};
 
 const DEFAULT_VARIABLE: &str = "NPU_DEVICE";
@@ -45,23 +44,26 @@ impl Device {
     /// | `radiance://rpc`, `radiance://rpc?socket=PATH` | The model that `npu sim` serves |
     /// | `radiance://direct` | A model in this process; takes `clusters`, `cores`, `watchdog_ms`, `threads`, `translate` |
     ///
+    /// Each also takes `check=1`, with which the model looks for what the chip gets wrong in
+    /// silence. A dispatch then faults if there are [findings](Fault::findings).
+    ///
     /// [`Self::uri`] says what `radiance://` chose. A device that exists but cannot be opened is an
     /// error, never a reason to use the model.
     pub fn open(uri: &str) -> Result<Self> {
-        Self::open_uri(Uri::parse(uri)?)
+        Self::open_uri(Choice::parse(uri)?)
     }
 
     /// Opens the device that `NPU_DEVICE` names, or `radiance://` if that is unset or empty.
     pub fn open_default() -> Result<Self> {
         let Some(text) = std::env::var_os(DEFAULT_VARIABLE).filter(|text| !text.is_empty()) else {
-            return Self::open_uri(Uri::Automatic);
+            return Self::open_uri(Choice::DEFAULT);
         };
-        let uri = Uri::parse(&text.to_string_lossy());
+        let uri = Choice::parse(&text.to_string_lossy());
         Self::open_uri(uri.map_err(|error| Error::invalid(format!("{DEFAULT_VARIABLE}: {error}")))?)
     }
 
-    fn open_uri(uri: Uri) -> Result<Self> {
-        Ok(Self { context: Arc::new(Context::new(Link::open(uri)?)) })
+    fn open_uri(choice: Choice) -> Result<Self> {
+        Ok(Self { context: Arc::new(Context::open(choice)?) })
     }
 
     /// The URI of exactly this device, such as `radiance://kmod/0`.
@@ -76,7 +78,9 @@ impl Device {
 
     /// Asks the driver how the context is.
     pub fn status(&self) -> Result<Status> {
-        self.context.status()
+        let status = self.context.status()?;
+        status.fault.iter().for_each(|_| self.context.flush_output());
+        Ok(status)
     }
 
     /// Lets the context run again after a fault, and otherwise does nothing.
@@ -102,6 +106,13 @@ impl Device {
             ),
             _ => Error::os("read a register", errno),
         })
+    }
+
+    /// The other contexts of an `npu sim`. Only for `npu top`.
+    #[doc(hidden)]
+    pub fn served_clients(&self) -> Result<Vec<uapi::rpc::Client>> {
+        let clients = self.context.link.transport()?.served_clients();
+        clients.map_err(|errno| Error::os("list the clients", errno))
     }
 }
 

@@ -10,10 +10,12 @@ use zerocopy::{IntoBytes, transmute};
 use crate::command::{Entry, Operand, Place, Word, Work};
 use crate::context::Context;
 use crate::error::check_limit;
+use crate::memory::Storage;
 use crate::{Buffer, Command, CommandBuffer, Dispatch, Error, Point, Result, Slot};
 
 pub const MAX_ARGUMENTS: usize = 256;
 pub const MAX_BINDINGS: usize = 255;
+const MAX_MARKER_BYTES: usize = 255;
 pub const MAX_RECORDED_PACKETS: usize = 1 << 20;
 
 /// A queue's scratch memory holds the arguments, then the binding table.
@@ -54,6 +56,8 @@ pub struct Encoder {
     /// Each with the number of packets after which the device is done with it.
     pub resources: Vec<(usize, Resource)>,
     pub slots: Vec<SlotUse>,
+    /// Markers become packets. A command buffer cannot know whether it will be traced.
+    keeps_markers: bool,
 }
 
 impl Encoder {
@@ -64,12 +68,32 @@ impl Encoder {
             packets: Vec::with_capacity(USUAL_SUBMISSION),
             resources: Vec::with_capacity(USUAL_SUBMISSION),
             slots: Vec::new(),
+            keeps_markers: matches!(destination, Destination::CommandBuffer),
         }
     }
 
     pub fn clear(&mut self) {
         self.packets.clear();
         self.resources.clear();
+        self.keeps_markers = false;
+    }
+
+    /// Has what follows in a ring write `count` records, of which this writes the first.
+    pub fn begin_trace(&mut self, target: u64, count: usize) -> Result<()> {
+        self.keeps_markers = true;
+        self.push(transmute!(init!(ReportPacket {
+            header: Header::new(OP_TRACE, count as u32),
+            target
+        })))
+    }
+
+    /// Adds an `OP_MARK`, unless nothing could be tracing it.
+    pub fn mark(&mut self) -> Result<()> {
+        if self.keeps_markers {
+            self.push(init!(Packet { header: Header::new(OP_MARK, 0) }))
+        } else {
+            Ok(())
+        }
     }
 
     pub fn end_submission(&mut self) -> &[Packet] {
@@ -120,6 +144,11 @@ impl Encoder {
             Work::Sample { target } => {
                 self.report(context, OP_SAMPLE, target, size_of::<Counters>())
             }
+            Work::BeginMarker(name) => {
+                check_limit("bytes in a marker's name", name.len(), MAX_MARKER_BYTES)?;
+                self.mark()
+            }
+            Work::EndMarker => self.mark(),
         }
     }
 
@@ -267,6 +296,10 @@ impl Encoder {
             self.push(transmute!(packet))?;
         }
 
+        if let Some(target) = program.print_memory {
+            let header = Header::new(OP_TIMESTAMP, 0);
+            self.push(transmute!(init!(ReportPacket { header, target })))?;
+        }
         let milliseconds = timeout.map(|timeout| timeout.as_nanos().div_ceil(1_000_000).max(1));
         self.push(transmute!(init!(DispatchPacket {
             header: Header::new(OP_DISPATCH, 0),
@@ -274,6 +307,7 @@ impl Encoder {
             argument: if count == 0 { 0 } else { block },
             flags: if program.race_free { DISPATCH_RACE_FREE } else { 0 },
             timeout_ms: milliseconds.and_then(|limit| limit.try_into().ok()).unwrap_or(0),
+            findings: context.findings.as_ref().map_or(0, Storage::address),
         })))
     }
 

@@ -13,6 +13,11 @@ pub struct Fault {
     pub kind: FaultKind,
     /// The warp that did it, unless it was a copy or a packet.
     pub location: Option<Location>,
+    /// For a [`FaultKind::Race`], the other access.
+    pub earlier: Option<Location>,
+    /// With `check=1`: what the checker had found in the dispatch until then. That is at most 64,
+    /// and one of a kind for each instruction.
+    pub findings: Vec<Fault>,
 }
 
 /// Where a warp stood.
@@ -23,11 +28,13 @@ pub struct Location {
     pub pc: u64,
     /// The same as `name+0x18`, if a loaded executable has a symbol there.
     pub symbol: Option<String>,
+    /// The same as `file.c:12`, if it has debug information.
+    pub source: Option<String>,
     /// Index among the cores of all clusters.
     pub core: u32,
     /// Index within the core.
     pub warp: u32,
-    /// Index within the warp, for a load or a store; otherwise 0.
+    /// Index within the warp, for a load, a store or a divergent branch; otherwise 0.
     pub lane: u32,
 }
 
@@ -69,14 +76,30 @@ pub enum FaultKind {
     Hung,
     /// A system suspend could not wait for the end of this dispatch.
     PoweredOff,
+    /// A checked dispatch ran to its end, with this many [`Fault::findings`].
+    Findings(u32),
+    /// A finding: the warps of a core have written more than the registers that it has, which are
+    /// this many.
+    TooManyRegisters(u32),
+    /// A finding: lanes disagree on a plain branch, or on the target of a jump.
+    DivergentBranch,
+    /// A finding: a warp ends between a `split` and its `join`.
+    Unjoined,
+    /// A finding: two cores share this address, and no fence and barrier lie between their accesses.
+    Race(u64),
     /// The code of a fault that is newer than this library.
     Unknown(u32),
 }
 
 impl Fault {
     /// Decodes the device's own record, as a crash dump holds it. Only for `npu dump`.
+    ///
+    /// `describe` gives the symbol and the source of an address.
     #[doc(hidden)]
-    pub fn from_record(record: &hw::Fault, symbol: Option<String>) -> Self {
+    pub fn from_record(
+        record: &hw::Fault,
+        describe: impl Fn(u64) -> (Option<String>, Option<String>),
+    ) -> Self {
         let hw::Fault { address, value, pc, .. } = *record;
         let kind = match record.kind {
             hw::FAULT_READ => FaultKind::BadRead(address),
@@ -96,11 +119,26 @@ impl Fault {
             hw::FAULT_OVERLAP => FaultKind::Overlap(address),
             hw::FAULT_HUNG => FaultKind::Hung,
             hw::FAULT_POWER_OFF => FaultKind::PoweredOff,
+            hw::FAULT_FINDINGS => FaultKind::Findings(value as u32),
+            hw::FAULT_REGISTERS => FaultKind::TooManyRegisters(value as u32),
+            hw::FAULT_BRANCH => FaultKind::DivergentBranch,
+            hw::FAULT_UNJOINED => FaultKind::Unjoined,
+            hw::FAULT_RACE => FaultKind::Race(address),
             other => FaultKind::Unknown(other),
         };
-        let [core, warp, lane] = [record.core, record.warp, record.lane].map(u32::from);
-        let location = Location { pc, symbol, core, warp, lane };
-        Self { kind, location: (record.core != hw::FAULT_NO_CORE).then_some(location) }
+        let locate = |pc, place: [u16; 3]| {
+            let ((symbol, source), [core, warp, lane]) = (describe(pc), place.map(u32::from));
+            Location { pc, symbol, source, core, warp, lane }
+        };
+        Self {
+            kind,
+            location: (record.core != hw::FAULT_NO_CORE)
+                .then(|| locate(pc, [record.core, record.warp, record.lane])),
+            earlier: (record.kind == hw::FAULT_RACE).then(|| {
+                locate((value as u32).into(), [(value >> 32) as u16, (value >> 48) as u16, 0])
+            }),
+            findings: Vec::new(),
+        }
     }
 }
 
@@ -126,21 +164,40 @@ impl fmt::Display for FaultKind {
             Self::Overlap(address) => write!(f, "a copy to {address:#x} overlaps its source"),
             Self::Hung => f.write_str("the device was stuck, and the driver aborted the work"),
             Self::PoweredOff => f.write_str("cut off by a system suspend"),
+            Self::Findings(1) => f.write_str("the checker has a finding"),
+            Self::Findings(count) => write!(f, "the checker has {count} findings"),
+            Self::TooManyRegisters(limit) => {
+                write!(f, "the warps of a core use more than its {limit} registers")
+            }
+            Self::DivergentBranch => f.write_str("lanes disagree on a plain branch"),
+            Self::Unjoined => f.write_str("a warp ends between a split and its join"),
+            Self::Race(address) => {
+                write!(f, "cores share address {address:#x} with no fence and barrier")
+            }
             Self::Unknown(code) => write!(f, "fault of unknown kind {code}"),
         }
     }
 }
 
+impl fmt::Display for Location {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let Self { pc, symbol, source, core, warp, .. } = self;
+        write!(f, "pc {pc:#x}")?;
+        symbol.iter().try_for_each(|symbol| write!(f, " <{symbol}>"))?;
+        source.iter().try_for_each(|source| write!(f, " ({source})"))?;
+        write!(f, " on core {core}, warp {warp}")
+    }
+}
+
+/// One line, with the first of the findings. The alternate form, `{:#}`, leaves that out.
 impl fmt::Display for Fault {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "{}", self.kind)?;
-        if let Some(Location { pc, symbol, core, warp, .. }) = &self.location {
-            write!(f, ", at pc {pc:#x}")?;
-            if let Some(symbol) = symbol {
-                write!(f, " <{symbol}>")?;
-            }
-            write!(f, " on core {core}, warp {warp}")?;
+        self.location.iter().try_for_each(|location| write!(f, ", at {location}"))?;
+        self.earlier.iter().try_for_each(|earlier| write!(f, ", after {earlier}"))?;
+        match self.findings.first().filter(|_| !f.alternate()) {
+            Some(first) => write!(f, "; first finding: {first}"),
+            None => Ok(()),
         }
-        Ok(())
     }
 }

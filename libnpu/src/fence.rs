@@ -1,6 +1,7 @@
 //! Timeline fences.
 
 use std::fmt;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -26,6 +27,8 @@ pub struct FenceState {
     pub storage: Storage,
     /// Keeps two host threads from lowering each other's value.
     signalling: Mutex<()>,
+    /// The value up to which output has been passed on.
+    reported: AtomicU64,
 }
 
 /// A value on a fence's timeline, from [`Fence::at`].
@@ -53,8 +56,11 @@ impl Point<'_> {
 impl Device {
     /// Makes a fence with the value 0.
     pub fn create_fence(&self) -> Result<Fence> {
-        let state =
-            FenceState { storage: self.context.allocate_fence()?, signalling: Mutex::new(()) };
+        let state = FenceState {
+            storage: self.context.allocate_fence()?,
+            signalling: Mutex::new(()),
+            reported: 0.into(),
+        };
         Ok(Fence { context: self.context.clone(), state: Arc::new(state) })
     }
 }
@@ -76,7 +82,12 @@ impl Fence {
     /// not notice a lost device; a wait does, even with a timeout of zero.
     pub fn value(&self) -> Result<u64> {
         self.context.link.check()?;
-        match self.timeline().value() {
+        let value = self.timeline().value();
+        if self.state.reported.load(Ordering::Relaxed) != value {
+            self.context.flush_output();
+            self.state.reported.store(value, Ordering::Relaxed);
+        }
+        match value {
             failed @ FENCE_FAILED.. => Err(self.context.failure(failed)),
             value => Ok(value),
         }

@@ -37,6 +37,7 @@ compile_error!("enable at least one of the features `direct`, `kmod` and `rpc`")
 
 mod barrier;
 mod capabilities;
+mod clock;
 mod command;
 mod command_buffer;
 mod context;
@@ -50,10 +51,13 @@ mod fault;
 mod fence;
 mod link;
 mod memory;
+mod print;
+mod profile;
 mod queue;
 mod ring;
 mod spin;
 mod timeline;
+mod trace;
 mod transport;
 mod uri;
 mod wait;
@@ -61,9 +65,10 @@ mod wait;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use capabilities::{Capabilities, DataTypes, Geometry, Limits};
+pub use clock::Clock;
 pub use command::{Argument, Command, Dispatch, Grid, Operand, Slot};
 pub use command_buffer::{CommandBuffer, Recorder};
-pub use counters::Counters;
+pub use counters::{Counters, Figure};
 pub use device::{Device, Status};
 pub use discovery::{DeviceEntry, default_socket_path, list_devices};
 pub use error::{Error, ErrorKind, Result};
@@ -75,6 +80,7 @@ pub use fault::{Fault, FaultKind, Location};
 pub use fence::{Fence, Point};
 pub use memory::{Buffer, BufferOptions, HostMemory, PinError};
 pub use queue::{Queue, QueueOptions};
+pub use trace::{Event, EventKind};
 pub use wait::Watch;
 
 /// No state of ours is left half-changed by a panic, so poisoning is ignored.

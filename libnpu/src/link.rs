@@ -8,7 +8,7 @@ use memmap2::{MmapMut, MmapRaw};
 use crate::error::errno_of;
 use crate::spin::Spin;
 use crate::transport::{self, Transport};
-use crate::uri::Uri;
+use crate::uri::{Choice, Uri};
 use crate::{Capabilities, Error, ErrorKind, Result, lock};
 
 const PROBE_PERIOD: Duration = Duration::from_millis(100);
@@ -45,17 +45,21 @@ pub struct Link {
 }
 
 impl Link {
-    pub fn open(uri: Uri) -> Result<Self> {
+    pub fn open(Choice { uri, is_checked }: Choice) -> Result<Self> {
         let witness =
             ForkWitness::new().map_err(|error| Error::os("open a device", errno_of(error)))?;
-        let (uri, transport) = transport::open(uri)?;
+        let (uri, transport) = transport::open(uri, is_checked)?;
         let capabilities = Capabilities::from_info(&transport.info());
+        if is_checked && !capabilities.checker {
+            let message = format!("{uri} has no checker; use radiance://direct?check=1");
+            return Err(Error::new(ErrorKind::Unsupported, message));
+        }
         Ok(Self {
             transport: Some(transport),
             witness,
             probed_at: Mutex::new(Instant::now()),
             spin: Spin::new(!matches!(uri, Uri::Kmod(_))),
-            uri: uri.to_string(),
+            uri: Choice { uri, is_checked }.to_string(),
             capabilities,
         })
     }

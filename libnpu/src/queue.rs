@@ -16,8 +16,9 @@ use crate::error::check_limit;
 use crate::memory::Storage;
 use crate::ring::Ring;
 use crate::timeline::Timeline;
+use crate::trace::{Prepared, Tracer};
 use crate::wait::{Condition, Mode};
-use crate::{BufferOptions, Command, Device, Error, ErrorKind, Point, Result, lock};
+use crate::{BufferOptions, Command, Device, Error, ErrorKind, Event, Point, Result, clock, lock};
 
 const WAIT_FOR_MORE_ROOM: Duration = Duration::from_millis(2);
 
@@ -63,12 +64,47 @@ pub struct QueueState {
     _scratch: Storage,
     /// Never held across a sleep.
     writer: Mutex<Writer>,
+    tracer: Tracer,
 }
 
 struct Writer {
     encoder: Encoder,
     /// What the device may still use, each with the head from which it no longer does.
     in_flight: VecDeque<(u64, Resource)>,
+    submissions: u64,
+}
+
+/// The arguments of [`Queue::submit`].
+#[derive(Clone, Copy)]
+struct Submission<'a> {
+    waits: &'a [Point<'a>],
+    commands: &'a [Command<'a>],
+    signals: &'a [Point<'a>],
+}
+
+impl Submission<'_> {
+    /// Says how many packets come before the signals.
+    fn encode(
+        self,
+        context: &Context,
+        encoder: &mut Encoder,
+        trace: Option<&Prepared>,
+    ) -> Result<usize> {
+        self.waits.iter().try_for_each(|point| encoder.fence(context, OP_WAIT, point))?;
+        trace.iter().try_for_each(|trace| encoder.begin_trace(trace.address(), trace.records()))?;
+        self.commands.iter().try_for_each(|command| encoder.command(context, command))?;
+        encoder.mark()?;
+        let work = encoder.packets.len();
+        self.signals.iter().try_for_each(|point| encoder.fence(context, OP_SIGNAL, point))?;
+        Ok(work)
+    }
+}
+
+enum Attempt {
+    /// With this number.
+    Submitted(u64),
+    /// Until the head is there.
+    Full(u64),
 }
 
 impl Writer {
@@ -80,6 +116,10 @@ impl Writer {
 impl QueueState {
     pub fn retire_finished(&self) {
         lock(&self.writer).retire(self.ring.head().value());
+    }
+
+    pub fn collect_trace(&self, context: &Context) {
+        self.tracer.collect(self.ring.head().value(), context.profile.as_ref());
     }
 }
 
@@ -112,9 +152,11 @@ impl Device {
             encoder: Encoder::new(Destination::Ring { scratch: scratch.address(), capacity }),
             // Enough for a ring full of copies, so that submitting need not allocate.
             in_flight: VecDeque::with_capacity(2 * capacity),
+            submissions: 0,
         };
         let ring = Ring::new(storage, entries, number);
-        let state = Arc::new(QueueState { ring, _scratch: scratch, writer: Mutex::new(writer) });
+        let (writer, tracer) = (Mutex::new(writer), Tracer::new(context.profile.as_ref()));
+        let state = Arc::new(QueueState { ring, _scratch: scratch, writer, tracer });
         context.change_queues(|queues| queues.push(state.clone()));
         Ok(Queue { context: context.clone(), state })
     }
@@ -139,8 +181,33 @@ impl Queue {
         signals: &[Point],
         timeout: Duration,
     ) -> Result<()> {
+        let submission = Submission { waits, commands, signals };
+        let (context, tracer) = (&*self.context, &self.state.tracer);
+        if !tracer.is_on() {
+            return self.submit_patiently(submission, &mut None, timeout).map(drop);
+        }
+        context.link.check()?;
+        let start = clock::now();
+        self.state.collect_trace(context);
+        let number =
+            self.submit_patiently(submission, &mut tracer.prepare(context, commands)?, timeout)?;
+        context.profile.iter().for_each(|profile| profile.submit(start, tracer.id, number));
+        Ok(())
+    }
+
+    /// Gives the submission's number.
+    fn submit_patiently(
+        &self,
+        submission: Submission,
+        trace: &mut Option<Prepared>,
+        timeout: Duration,
+    ) -> Result<u64> {
         let mut full_since = None;
-        while let Some(needed_head) = self.submit_if_room(waits, commands, signals)? {
+        loop {
+            let needed_head = match self.submit_if_room(submission, trace)? {
+                Attempt::Submitted(number) => return Ok(number),
+                Attempt::Full(needed_head) => needed_head,
+            };
             let remaining =
                 timeout.saturating_sub(full_since.get_or_insert_with(Instant::now).elapsed());
             if remaining.is_zero() {
@@ -149,7 +216,6 @@ impl Queue {
             }
             self.wait_for_room(needed_head, remaining)?;
         }
-        Ok(())
     }
 
     /// A thread that went on at the first free packet would wait again for each one after it, so
@@ -165,13 +231,11 @@ impl Queue {
         self.condition(needed_head).wait_since(start, timeout).map(drop)
     }
 
-    /// Submits, or else returns the head at which there will be room.
     fn submit_if_room(
         &self,
-        waits: &[Point],
-        commands: &[Command],
-        signals: &[Point],
-    ) -> Result<Option<u64>> {
+        submission: Submission,
+        trace: &mut Option<Prepared>,
+    ) -> Result<Attempt> {
         let (context, ring) = (&*self.context, &self.state.ring);
         let transport = context.link.transport()?;
         self.check_fault()?;
@@ -179,25 +243,53 @@ impl Queue {
         let writer = &mut *lock(&self.state.writer);
         let (head, tail) = (ring.head().value(), ring.tail());
         writer.retire(head);
-        let Writer { encoder, in_flight } = writer;
+        let Writer { encoder, in_flight, submissions } = writer;
         let outcome = (|| {
-            waits.iter().try_for_each(|point| encoder.fence(context, OP_WAIT, point))?;
-            commands.iter().try_for_each(|command| encoder.command(context, command))?;
-            signals.iter().try_for_each(|point| encoder.fence(context, OP_SIGNAL, point))?;
-
+            let work = submission.encode(context, encoder, trace.as_ref()).or_else(|error| {
+                // Tracing must not make a submission too long for its ring.
+                trace.take().ok_or(error)?;
+                encoder.clear();
+                submission.encode(context, encoder, None)
+            })?;
             let needed_head =
                 (tail + encoder.packets.len() as u64).saturating_sub(ring.entries.into());
             if head < needed_head {
-                return Ok(Some(needed_head));
+                return Ok(Attempt::Full(needed_head));
             }
             in_flight.extend(
                 encoder.resources.drain(..).map(|(packets, held)| (tail + packets as u64, held)),
             );
+            *submissions += 1;
+            if let Some(trace) = trace.take() {
+                self.state.tracer.expect(trace, *submissions, tail + work as u64);
+            }
             ring.push(encoder.end_submission(), transport);
-            Ok(None)
+            Ok(Attempt::Submitted(*submissions))
         })();
         encoder.clear();
         outcome
+    }
+
+    /// How many submissions it has taken, which is the number of the latest.
+    pub fn submissions(&self) -> Result<u64> {
+        self.context.link.check().map(|()| lock(&self.state.writer).submissions)
+    }
+
+    /// Starts or stops recording an [`Event`] for each later submission, and for each of its
+    /// dispatches, copies, fills and markers. They pile up until [`Self::take_trace`].
+    ///
+    /// A traced submission allocates, and takes two more packets and one for each marker command.
+    /// It runs untraced if only those keep it from fitting the ring, if it has over 65,534 steps,
+    /// or if the device has no memory for their records.
+    pub fn set_tracing(&self, is_on: bool) {
+        self.state.tracer.set_wanted(is_on, self.context.profile.as_ref());
+    }
+
+    /// Takes the events of the submissions that are over, in the order in which they ended.
+    pub fn take_trace(&self) -> Result<Vec<Event>> {
+        self.context.link.check()?;
+        self.state.collect_trace(&self.context);
+        Ok(self.state.tracer.take())
     }
 
     /// Waits until everything submitted so far is done, or gives the context's fault.
@@ -214,7 +306,9 @@ impl Queue {
     }
 
     fn check_fault(&self) -> Result<()> {
-        self.state.ring.failure().map_or(Ok(()), |failure| Err(self.context.failure(failure)))
+        let Some(failure) = self.state.ring.failure() else { return Ok(()) };
+        self.context.flush_output();
+        Err(self.context.failure(failure))
     }
 }
 
@@ -223,6 +317,8 @@ impl Drop for Queue {
         if let Ok(transport) = self.context.link.transport() {
             // It fails only if the device is gone, and then the work has stopped anyway.
             let _ = transport.destroy_queue(self.state.ring.queue);
+            self.state.tracer.collect(u64::MAX, self.context.profile.as_ref());
+            self.context.flush_output();
             self.context
                 .change_queues(|queues| queues.retain(|queue| !Arc::ptr_eq(queue, &self.state)));
         }

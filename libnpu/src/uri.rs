@@ -10,6 +10,7 @@ use crate::{Error, Result};
 const SCHEME: &str = "radiance://";
 const FORMS: &str = "use radiance://, radiance://kmod[/N], radiance://rpc[?socket=PATH] or \
                      radiance://direct";
+const CHECK: &str = "check";
 /// The parameters of `radiance://direct`, in the order of [`Uri::Direct`]'s values.
 const MODEL_PARAMETERS: [&str; 5] = ["clusters", "cores", "watchdog_ms", "threads", "translate"];
 
@@ -21,7 +22,16 @@ pub enum Uri {
     Direct([Option<u32>; MODEL_PARAMETERS.len()]),
 }
 
-impl Uri {
+/// A device, with what any kind of device can be asked for.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Choice {
+    pub uri: Uri,
+    pub is_checked: bool,
+}
+
+impl Choice {
+    pub const DEFAULT: Self = Self { uri: Uri::Automatic, is_checked: false };
+
     pub fn parse(text: &str) -> Result<Self> {
         Self::parse_parts(text)
             .map_err(|problem| Error::invalid(format!("bad device URI {text:?}: {problem}")))
@@ -30,6 +40,27 @@ impl Uri {
     fn parse_parts(text: &str) -> Result<Self, String> {
         let rest = text.strip_prefix(SCHEME).ok_or(FORMS)?;
         let (path, query) = rest.split_once('?').unwrap_or((rest, ""));
+        let (common, own): (Vec<_>, Vec<_>) =
+            query.split('&').partition(|pair| pair.split('=').next() == Some(CHECK));
+        let is_checked = match parameters(&common.join("&"), [CHECK])? {
+            [None | Some("0")] => false,
+            [Some("1")] => true,
+            [Some(other)] => return Err(format!("{CHECK} must be 0 or 1, not {other:?}")),
+        };
+        Ok(Self { uri: Uri::parse(path, &own.join("&"))?, is_checked })
+    }
+}
+
+impl fmt::Display for Choice {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let uri = self.uri.to_string();
+        let separator = if uri.contains('?') { '&' } else { '?' };
+        if self.is_checked { write!(f, "{uri}{separator}{CHECK}=1") } else { f.write_str(&uri) }
+    }
+}
+
+impl Uri {
+    fn parse(path: &str, query: &str) -> Result<Self, String> {
         let path = path.strip_suffix('/').unwrap_or(path);
         match path.split_once('/').unwrap_or((path, "")) {
             ("", "") => parameters(query, []).map(|[]| Self::Automatic),
@@ -62,7 +93,7 @@ fn parameters<'a, const N: usize>(
     for pair in query.split('&').filter(|pair| !pair.is_empty()) {
         let (name, value) = pair.split_once('=').unwrap_or((pair, ""));
         let Some(index) = names.iter().position(|known| *known == name) else {
-            let known = if N == 0 { "none".to_owned() } else { names.join(", ") };
+            let known = [&names[..], &[CHECK]].concat().join(", ");
             return Err(format!("unknown parameter {name:?}; this device takes {known}"));
         };
         if value.is_empty() || values[index].replace(value).is_some() {
@@ -137,8 +168,11 @@ mod tests {
                 Uri::Direct([Some(2), None, Some(0), None, None]),
             ),
         ] {
-            assert_eq!(Uri::parse(text).unwrap(), uri);
             assert_eq!(uri.to_string(), text);
+            for is_checked in [false, true] {
+                let choice = Choice { uri: uri.clone(), is_checked };
+                assert_eq!(Choice::parse(&choice.to_string()).unwrap(), choice);
+            }
         }
     }
 
@@ -150,14 +184,16 @@ mod tests {
             ("radiance://gpu", "use radiance://"),
             ("radiance://direct/1", "use radiance://"),
             ("radiance://kmod/one", "\"one\" is not a whole number"),
-            ("radiance://kmod?socket=x", "unknown parameter \"socket\"; this device takes none"),
+            ("radiance://kmod?socket=x", "unknown parameter \"socket\"; this device takes check"),
+            ("radiance://?check=yes", "check must be 0 or 1, not \"yes\""),
+            ("radiance://direct?check", "give check exactly one value"),
             ("radiance://rpc?path=x", "this device takes socket"),
             ("radiance://rpc?socket=", "give socket exactly one value"),
             ("radiance://rpc?socket=a&socket=b", "give socket exactly one value"),
             ("radiance://rpc?socket=100%", "write it as %25"),
             ("radiance://rpc?socket=%é", "write it as %25"),
         ] {
-            let message = Uri::parse(text).unwrap_err().to_string();
+            let message = Choice::parse(text).unwrap_err().to_string();
             assert!(message.contains(cause), "{message}");
         }
     }

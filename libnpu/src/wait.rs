@@ -12,7 +12,7 @@ use crate::context::Context;
 use crate::error::check_limit;
 use crate::timeline::Timeline;
 use crate::transport::poll_readable;
-use crate::{Device, Error, ErrorKind, Fence, Point, Result};
+use crate::{Device, Error, ErrorKind, Fence, Point, Result, clock};
 
 const NAP: Duration = Duration::from_millis(5);
 const BETWEEN_FEW_LOOKS: Duration = Duration::from_micros(10);
@@ -55,6 +55,17 @@ impl<'a, T: Iterator<Item = (Timeline<'a>, u64)> + Clone> Condition<'a, T> {
 
     pub fn wait(&self, timeout: Duration) -> Result<usize> {
         self.context.link.check()?;
+        let profile = self.context.profile.as_ref().filter(|_| !timeout.is_zero());
+        let start = profile.map(|profile| (profile, clock::now()));
+        let outcome = self.wait_unobserved(timeout);
+        start.into_iter().for_each(|(profile, start)| profile.wait(start));
+        if !outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Timeout) {
+            self.context.flush_output();
+        }
+        outcome
+    }
+
+    fn wait_unobserved(&self, timeout: Duration) -> Result<usize> {
         if let Some(index) = self.evaluate()? {
             return Ok(index);
         }
@@ -206,7 +217,11 @@ impl Watch {
         let context = &*self.device.context;
         context.link.check()?;
         let targets = self.points.iter().map(|(fence, value)| (fence.timeline(), *value));
-        let is_reached = Condition { context, targets, mode: self.mode }.evaluate()?.is_some();
+        let outcome = Condition { context, targets, mode: self.mode }.evaluate();
+        if !matches!(outcome, Ok(None)) {
+            context.flush_output();
+        }
+        let is_reached = outcome?.is_some();
         if !is_reached && poll_readable(&self.descriptor, Some(Instant::now())).is_ok() {
             // A lost device ends a watch too.
             context.status()?;

@@ -11,7 +11,8 @@
 #include <stdint.h>
 
 /* Names that end in an underscore are this file's own. */
-#define MUON_INLINE_ static inline __attribute__((always_inline, unused))
+/* With `nodebug`, a fault names the caller's line. */
+#define MUON_INLINE_ static inline __attribute__((always_inline, nodebug, unused))
 #define MUON_QUOTE_(text) #text
 #define MUON_TEXT_(text) MUON_QUOTE_(text)
 #define MUON_PASTE_(a, b) a##b
@@ -124,15 +125,14 @@ MUON_INLINE_ void muon_fence_shared_(void) {
     __asm__ volatile(".insn r 0x5b, 2, 0, zero, zero, zero" : : : "memory");
 }
 
+MUON_INLINE_ void muon_barrier_(uint32_t barrier, uint32_t warps) {
+    muon_fence_shared_();
+    __asm__ volatile(".insn r 0x5b, 1, 0, zero, %0, %1" : : "r"(barrier), "r"(warps) : "memory");
+}
+
 /* Waits for the workgroup's other warps, and for what they wrote to shared memory. All lanes of a
  * warp must reach it together. */
-MUON_INLINE_ void muon_barrier(void) {
-    muon_fence_shared_();
-    __asm__ volatile(".insn r 0x5b, 1, 0, zero, %0, %1"
-                     :
-                     : "r"(MUON_GROUP_->barrier), "r"(MUON_GROUP_->warps)
-                     : "memory");
-}
+MUON_INLINE_ void muon_barrier(void) { muon_barrier_(MUON_GROUP_->barrier, MUON_GROUP_->warps); }
 
 /* Flushes the core's data cache. Warps that share global memory need it on both sides of a barrier. */
 MUON_INLINE_ void muon_fence(void) { __asm__ volatile("fence" : : : "memory"); }
@@ -231,6 +231,11 @@ void *memmove(void *target, const void *source, size_t size);
 void *memset(void *target, int byte, size_t size);
 int memcmp(const void *a, const void *b, size_t size);
 size_t strlen(const char *text);
+/* Each active lane prints, and the host shows it. They give a negative number if the message is lost,
+ * but never its length. */
+int printf(const char *restrict format, ...) __attribute__((format(printf, 1, 2)));
+int puts(const char *text);
+int putchar(int letter);
 /* Stops the dispatch with a failing verdict. */
 _Noreturn void abort(void);
 

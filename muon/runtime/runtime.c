@@ -47,6 +47,7 @@
 #include "start.c"
 
 #include "mmt4d.c"
+#include "print.c"
 
 /* Lets a test tell whether the object was built from these files. */
 const uint32_t muon_source_digest = SOURCE_DIGEST;

@@ -15,6 +15,7 @@ struct launch {
     uint32_t grid[3], arguments[];
 };
 
+#define BARRIERS 16
 #define MAX_WORKGROUPS INT32_MAX
 #define MAX_GRID_DEPTH UINT16_MAX
 /* A grid with no side this long is within both. */
@@ -178,9 +179,10 @@ __attribute__((noinline)) static void muon_run_groups(const struct launch *launc
             call_iree(launch, &group, slot, stack_top);
         else
             muon_call(plan->function, launch->arguments, plan->bindings + plan->constants);
-        /* The next workgroup gets the same shared memory. */
+        /* The next workgroup gets the same shared memory. A barrier that the kernel has left open must
+         * not pair with this one, and a cluster holds few enough of such groups for each to have two. */
         if (plan->group_warps > 1)
-            muon_barrier();
+            muon_barrier_(place + BARRIERS / 2, plan->group_warps);
     }
 }
 

@@ -14,9 +14,11 @@ mod encoding;
 mod image;
 mod instruction;
 pub mod launch;
+mod lines;
 #[cfg(feature = "link")]
 pub mod link;
 mod note;
+pub mod print;
 mod text;
 
 #[cfg(feature = "write")]
@@ -24,4 +26,5 @@ pub use assembler::{AssemblyError, assemble};
 pub use elf::{ElfError, MAX_FILE_SIZE, file_size};
 pub use image::{Image, ImageKind, Segment, Symbol, SymbolKind, Symbols, rebase};
 pub use instruction::*;
+pub use lines::Lines;
 pub use note::{Convention, Export, FORMAT, Note, Parameter, isa_name};

@@ -6,18 +6,19 @@
 use crate::elf::{ElfError, printable};
 use crate::image::Segment;
 use crate::launch::{MAX_BINDINGS, MAX_CONSTANTS, MAX_STACK_BYTES};
+use crate::lines::{Lines, Row};
 
 /// The name of the executable format.
 pub const FORMAT: &str = "radiance-muon-elf";
 pub(crate) const OWNER: &[u8] = b"Muon";
 pub(crate) const TYPE: u32 = 0x4d55;
-/// It covers the note, and the start-up code's side of [`crate::launch`].
+/// It covers the note, and the runtime's side of [`crate::launch`] and [`crate::print`].
 pub(crate) const VERSION: u32 = 1;
 
 const RACE_FREE: u32 = 1 << 0;
 
 /// What our linker records about a program.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Note {
     /// As [`isa_name`] spells it, with only the extensions that the code uses.
     pub isa: String,
@@ -29,6 +30,10 @@ pub struct Note {
     pub pointers: Vec<u32>,
     /// Empty for a program with `main`.
     pub exports: Vec<Export>,
+    /// If it prints, the word in which the loader puts the address of the [rings](crate::print).
+    pub print_pointer: Option<u32>,
+    /// As far as its objects have debug information.
+    pub lines: Lines,
 }
 
 /// A function that runs once for each workgroup of a grid.
@@ -158,6 +163,12 @@ impl Note {
                 words(&mut body, &[parameter.is_binding.into()]);
             }
         }
+        words(&mut body, &[self.print_pointer.unwrap_or(0), self.lines.files.len() as u32]);
+        self.lines.files.iter().for_each(|file| text(&mut body, file));
+        words(&mut body, &[self.lines.rows.len() as u32]);
+        for &Row { address, file, line } in &self.lines.rows {
+            words(&mut body, &[address, file, line]);
+        }
         [&VERSION.to_le_bytes(), &checksum(&body, segments).to_le_bytes(), &body[..]].concat()
     }
 
@@ -192,6 +203,20 @@ impl Note {
             exports: reader.list(|reader| {
                 Export::decode(reader).filter(|export| has_data(export.address, 8))
             })?,
+            print_pointer: match reader.word()? {
+                0 => None,
+                at => Some(has_data(at, 4).then_some(at)?),
+            },
+            lines: Lines {
+                files: reader.list(Reader::text)?,
+                rows: reader.list(|reader| {
+                    Some(Row {
+                        address: reader.word()?,
+                        file: reader.word()?,
+                        line: reader.word()?,
+                    })
+                })?,
+            },
         })
     }
 }

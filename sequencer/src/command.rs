@@ -5,7 +5,8 @@ use uapi::init;
 use uapi::packet::*;
 use zerocopy::transmute;
 
-use crate::hardware::{AccessError, ContextId, Launch, Memory, Source, Transfer};
+use crate::hardware::{AccessError, ContextId, Cores, Launch, Memory, Source, Transfer};
+use crate::trace::Trace;
 
 const INLINE_BYTES: usize = 48;
 const ADDRESS_BYTES: usize = size_of::<u32>();
@@ -20,6 +21,8 @@ pub enum Command {
     Timestamp { target: u64 },
     Sample { target: u64 },
     Call(Call),
+    Trace(Trace),
+    Mark,
 }
 
 /// A command that needs an engine.
@@ -40,7 +43,7 @@ pub struct Call {
 
 /// Reads the packet at `address`, which lies in a ring or in the buffer of `call`.
 pub fn decode(
-    memory: &mut impl Memory,
+    memory: &mut (impl Memory + Cores),
     context: ContextId,
     call: Option<Call>,
     address: u64,
@@ -61,14 +64,16 @@ struct Decoder<'a, M> {
     packet: Packet,
 }
 
-impl<M: Memory> Decoder<'_, M> {
+impl<M: Memory + Cores> Decoder<'_, M> {
     fn decode(&mut self) -> Result<Command, Fault> {
         let Header { opcode, flags, count, .. } = self.packet.header;
         let in_ring = self.call.is_none();
         self.require(flags == 0 || (flags == PACKET_END && in_ring))?;
-        self.require(count == 0 || matches!(opcode, OP_WRITE | OP_WRITE_ADDRESSES | OP_CALL))?;
+        let counts = matches!(opcode, OP_WRITE | OP_WRITE_ADDRESSES | OP_CALL | OP_TRACE);
+        self.require(count == 0 || counts)?;
         match opcode {
             OP_NOP => self.zero(&self.packet.body).map(|()| Command::Nop),
+            OP_MARK => self.zero(&self.packet.body).map(|()| Command::Mark),
             OP_COPY => self.copy(transmute!(self.packet)),
             OP_FILL => self.fill(transmute!(self.packet)),
             OP_WRITE => self.write(transmute!(self.packet)),
@@ -77,6 +82,7 @@ impl<M: Memory> Decoder<'_, M> {
             OP_TIMESTAMP | OP_SAMPLE => self.report(transmute!(self.packet)),
             // Kept out of called buffers, so that a queue's pending signals are all in its ring.
             OP_SIGNAL | OP_WAIT if in_ring => self.fence(transmute!(self.packet)),
+            OP_TRACE if in_ring => self.report(transmute!(self.packet)),
             OP_CALL if in_ring => self.call(transmute!(self.packet)),
             _ => Err(self.malformed()),
         }
@@ -117,10 +123,12 @@ impl<M: Memory> Decoder<'_, M> {
     fn dispatch(&mut self, packet: DispatchPacket) -> Result<Command, Fault> {
         self.zero(&packet.reserved)?;
         self.require(packet.flags & !DISPATCH_RACE_FREE == 0)?;
+        self.require(packet.findings == 0 || M::CAN_CHECK)?;
         let launch = Launch {
             entry: self.resolve_narrow(packet.entry)?,
             argument: self.resolve_narrow(packet.argument)?,
             race_free: packet.flags & DISPATCH_RACE_FREE != 0,
+            findings: (packet.findings != 0).then(|| self.resolve(packet.findings)).transpose()?,
         };
         Ok(Command::Job(Job::Dispatch { launch, timeout_ms: packet.timeout_ms }))
     }
@@ -130,7 +138,8 @@ impl<M: Memory> Decoder<'_, M> {
         let target = self.resolve(packet.target)?;
         Ok(match packet.header.opcode {
             OP_TIMESTAMP => Command::Timestamp { target },
-            _ => Command::Sample { target },
+            OP_SAMPLE => Command::Sample { target },
+            _ => Command::Trace(Trace { next: target, left: packet.header.count.into() }),
         })
     }
 

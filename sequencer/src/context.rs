@@ -18,6 +18,10 @@ pub struct Context {
     pub queues: Vec<Queue>,
     /// Each engine's clock as of this context's last use of it.
     pub used: [u64; 2],
+    /// How long it has had each engine.
+    pub engine_ns: [u64; 2],
+    /// As last published.
+    published_ns: [u64; 2],
     faults: u32,
     /// While it is faulted, the value that its signals write.
     failure: Option<u64>,
@@ -26,10 +30,19 @@ pub struct Context {
 impl Context {
     /// Takes up the context where its descriptor says that it stands.
     pub fn new(id: ContextId, descriptor: &ContextDescriptor) -> Self {
-        let ContextDescriptor { watchdog_ms, fault: Fault { kind, serial: faults, .. }, .. } =
-            *descriptor;
+        let ContextDescriptor { watchdog_ms, engine_ns, fault, .. } = *descriptor;
+        let Fault { kind, serial: faults, .. } = fault;
         let failure = (kind != FAULT_NONE).then(|| failed_value(FENCE_CAUSE_FAULT, faults));
-        Self { id, watchdog_ms, queues: Vec::new(), used: [0; 2], faults, failure }
+        let (queues, published_ns) = (Vec::new(), engine_ns);
+        Self { id, watchdog_ms, queues, used: [0; 2], engine_ns, published_ns, faults, failure }
+    }
+
+    /// `running_ns` is for the jobs that have not been charged yet.
+    pub fn publish_usage(&mut self, hw: &mut impl Hardware, running_ns: [u64; 2]) {
+        let total = [0, 1].map(|engine| self.engine_ns[engine].wrapping_add(running_ns[engine]));
+        if core::mem::replace(&mut self.published_ns, total) != total {
+            hw.record_usage(self.id, total);
+        }
     }
 
     pub fn queue(&mut self, id: u8) -> Option<&mut Queue> {

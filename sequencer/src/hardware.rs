@@ -48,7 +48,7 @@ pub trait Memory {
 }
 
 /// Where and how the cores start.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Launch {
     /// Address of the first instruction.
     pub entry: u32,
@@ -56,6 +56,8 @@ pub struct Launch {
     pub argument: u32,
     /// The result does not depend on the order in which warps run.
     pub race_free: bool,
+    /// Where the checker's findings go, if it is to be checked.
+    pub findings: Option<u64>,
 }
 
 /// What a finished dispatch did.
@@ -67,6 +69,35 @@ pub struct Tally {
     pub lane_instructions: u64,
     /// Verdicts of zero.
     pub passes: u64,
+    /// The device's warp slots, times the instructions of its busiest warp.
+    pub warp_slots: u64,
+    /// Loads and stores of global memory.
+    pub global: Traffic,
+    /// Those of shared memory.
+    pub shared: Traffic,
+    /// Walks of the page tables that they caused.
+    pub tlb_misses: u64,
+}
+
+/// Loads and stores, counted once for each active lane.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Traffic {
+    /// How many there were.
+    pub accesses: u64,
+    /// Bytes loaded.
+    pub read: u64,
+    /// Bytes stored.
+    pub written: u64,
+}
+
+impl Traffic {
+    /// Adds what each of that many lanes has done.
+    #[inline]
+    pub fn add(&mut self, each: Self, lanes: u32) {
+        self.accesses += each.accesses * u64::from(lanes);
+        self.read += each.read * u64::from(lanes);
+        self.written += each.written * u64::from(lanes);
+    }
 }
 
 /// Where a warp stood.
@@ -91,6 +122,8 @@ impl Position {
 pub trait Cores {
     /// Whether a [`Tally`] means anything. If not, its counters are absent.
     const KEEPS_TALLY: bool = true;
+    /// Whether they can check a dispatch. If not, a packet that asks for that is malformed.
+    const CAN_CHECK: bool = false;
 
     /// Releases them from soft reset.
     fn start_dispatch(&mut self, context: ContextId, launch: Launch);
@@ -138,4 +171,6 @@ pub trait Host {
     fn record_fault(&mut self, context: ContextId, fault: &Fault);
     /// Tells the driver that the context has news.
     fn interrupt(&mut self, context: ContextId);
+    /// Publishes how long a context has had the cores and the copy engine, if anybody listens.
+    fn record_usage(&mut self, _context: ContextId, _engine_ns: [u64; 2]) {}
 }

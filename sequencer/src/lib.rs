@@ -13,11 +13,13 @@ extern crate alloc;
 
 mod command;
 mod context;
+mod counters;
 mod fence;
 mod hardware;
 mod placement;
 mod queue;
 mod scheduler;
+mod trace;
 
 pub use fence::value as fence_value;
 pub use hardware::*;

@@ -8,20 +8,19 @@ use uapi::packet::*;
 use zerocopy::IntoBytes;
 
 use crate::command::{self, Call, Command, Job};
-use crate::fence;
 use crate::hardware::{AccessError, ContextId, Hardware};
+use crate::trace::Trace;
+use crate::{counters, fence};
 
 const HEAD: u64 = offset_of!(Ring, head) as u64;
 const SLEEP: u64 = offset_of!(Ring, sleep) as u64;
 const FAILURE: u64 = offset_of!(Ring, failure) as u64;
 const CALLED: u64 = offset_of!(Ring, called) as u64;
 const SKIPPING: u64 = offset_of!(Ring, skipping) as u64;
+const NEXT_RECORD: u64 = offset_of!(Ring, next_record) as u64;
+const RECORDS_LEFT: u64 = offset_of!(Ring, records_left) as u64;
 const COUNTERS: u64 = offset_of!(Ring, counters.values) as u64;
 const TAIL: u64 = offset_of!(Ring, tail) as u64;
-
-const OWN_COUNTERS: u64 = 1 << COUNTER_DISPATCHES | 1 << COUNTER_TRANSFER_BYTES;
-const TALLY_COUNTERS: u64 =
-    1 << COUNTER_WARP_INSTRUCTIONS | 1 << COUNTER_LANE_INSTRUCTIONS | 1 << COUNTER_PASSES;
 
 /// What came of looking at a queue's next packet.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -55,6 +54,9 @@ pub struct Queue {
     /// Finished packets of the call at `head`.
     called: u64,
     pub job: Option<Job>,
+    /// An engine has begun that job.
+    has_begun: bool,
+    trace: Trace,
     /// When it last advanced or woke.
     pub active_at: u64,
     counters: Counters,
@@ -73,7 +75,6 @@ impl Queue {
             return None;
         }
         let head = hw.load(context, ring + HEAD).ok()?;
-        let present = OWN_COUNTERS | if H::KEEPS_TALLY { TALLY_COUNTERS } else { 0 };
         let mut queue = Self {
             id,
             context,
@@ -89,10 +90,17 @@ impl Queue {
             call: None,
             called: hw.load(context, ring + CALLED).ok()?,
             job: None,
+            has_begun: false,
+            trace: Trace {
+                next: hw.load(context, ring + NEXT_RECORD).ok()?,
+                left: hw.load(context, ring + RECORDS_LEFT).ok()?,
+            },
             active_at: 0,
-            counters: init!(Counters { present }),
+            counters: counters::new(H::KEEPS_TALLY),
         };
         hw.read(context, ring + COUNTERS, queue.counters.values.as_mut_bytes()).ok()?;
+        // Only a power-off may leave a trace for a queue to take up.
+        queue.tell_host(hw, RECORDS_LEFT, 0);
         queue.wake(hw);
         Some(queue)
     }
@@ -101,6 +109,8 @@ impl Queue {
     pub fn save(&self, hw: &mut impl Hardware) {
         self.tell_host(hw, CALLED, self.called);
         self.tell_host(hw, SKIPPING, self.skipping.unwrap_or(0));
+        self.tell_host(hw, NEXT_RECORD, self.trace.next);
+        self.tell_host(hw, RECORDS_LEFT, self.trace.left);
         for (&value, field) in
             self.counters.values.iter().zip((COUNTERS..).step_by(size_of::<u64>()))
         {
@@ -156,6 +166,27 @@ impl Queue {
     /// Gives up the packet under way, which the next step will find again and skip.
     pub fn abandon(&mut self) {
         (self.job, self.call, self.called) = (None, None, 0);
+        (self.has_begun, self.trace) = Default::default();
+    }
+
+    /// An engine is about to take the job, or its next piece.
+    pub fn begin_job(&mut self, hw: &mut impl Hardware) {
+        if !core::mem::replace(&mut self.has_begun, true) {
+            // The job runs even if its record is out of reach. Writing the end finds that out.
+            let _ = self.trace.begin(hw, self.context);
+        }
+    }
+
+    /// The engine has done all of it.
+    pub fn finish_job(&mut self, hw: &mut impl Hardware) -> Result<(), Fault> {
+        (self.job, self.has_begun) = (None, false);
+        self.trace.end(hw, self.context, &self.counters)?;
+        self.finish_packet(hw)
+    }
+
+    fn mark(&mut self, hw: &mut impl Hardware) -> Result<(), AccessError> {
+        self.trace.begin(hw, self.context)?;
+        self.trace.end(hw, self.context, &self.counters)
     }
 
     /// Skips everything submitted so far, and fails its signals with `failure`.
@@ -233,6 +264,11 @@ impl Queue {
         let mut step = Step::Advanced;
         match command {
             Command::Nop => {}
+            Command::Mark => self.mark(hw)?,
+            Command::Trace(trace) => {
+                self.trace = trace;
+                self.mark(hw)?;
+            }
             Command::Write { target, data, size } => hw.write(context, target, &data[..size])?,
             Command::Timestamp { target } => {
                 let now = hw.now();
@@ -266,8 +302,7 @@ impl Queue {
     }
 
     /// Moves past the current packet, and past the call if that was its last.
-    pub fn finish_packet(&mut self, hw: &mut impl Hardware) -> Result<(), Fault> {
-        self.job = None;
+    fn finish_packet(&mut self, hw: &mut impl Hardware) -> Result<(), Fault> {
         if let Some(call) = self.call.as_mut().filter(|call| call.remaining > 1) {
             call.remaining -= 1;
             call.next += PACKET_SIZE;
@@ -276,7 +311,7 @@ impl Queue {
         }
         (self.call, self.called) = (None, 0);
         if self.ends_submission {
-            self.skipping = None;
+            (self.skipping, self.trace) = Default::default();
         }
         self.head = self.head.wrapping_add(1);
         fence::publish(hw, self.context, self.ring + HEAD, self.head).map_err(|e| self.halt(e))

@@ -13,6 +13,7 @@ use uapi::packet::*;
 
 use crate::command::Job;
 use crate::context::Context;
+use crate::counters;
 use crate::hardware::{ContextId, Hardware, Source, Transfer};
 use crate::queue::Queue;
 
@@ -20,6 +21,8 @@ use crate::queue::Queue;
 pub const TRANSFER_CHUNK: u64 = 1 << 20;
 
 const NANOSECONDS_PER_MS: u64 = 1_000_000;
+/// How far a busy context's published engine times may lag.
+const USAGE_PERIOD_NS: u64 = 10 * NANOSECONDS_PER_MS;
 
 /// How soon [`Sequencer::step`] needs another call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -51,6 +54,13 @@ impl Engine {
             Job::Transfer(_) => Self::Copy,
         }
     }
+
+    fn time_counter(self) -> usize {
+        match self {
+            Self::Cores => COUNTER_CORES_NS,
+            Self::Copy => COUNTER_COPY_NS,
+        }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -70,13 +80,20 @@ pub struct Sequencer {
     /// starts from here, so it cannot save up a claim.
     clocks: [u64; 2],
     linger: u64,
+    usage_published_at: u64,
 }
 
 impl Sequencer {
     /// A sequencer that polls a stalled queue for `linger` before it asks for doorbells.
     pub fn new(linger: Duration) -> Self {
         let linger = u64::try_from(linger.as_nanos()).unwrap_or(u64::MAX);
-        Self { contexts: Vec::new(), running: [None; 2], clocks: [0; 2], linger }
+        Self {
+            contexts: Vec::new(),
+            running: [None; 2],
+            clocks: [0; 2],
+            linger,
+            usage_published_at: 0,
+        }
     }
 
     /// Starts a context, with its descriptor's watchdog and fault.
@@ -191,6 +208,7 @@ impl Sequencer {
     pub fn power_off(&mut self, hw: &mut impl Hardware) {
         self.cut_off(hw, Engine::Cores, FAULT_POWER_OFF);
         self.abort(hw, |_| true);
+        self.publish_usage(hw);
         self.contexts.drain(..).flat_map(|context| context.queues).for_each(|queue| queue.save(hw));
     }
 
@@ -225,11 +243,31 @@ impl Sequencer {
                 self.drive(hw, engine);
             }
         }
+        let is_due = now.saturating_sub(self.usage_published_at) >= USAGE_PERIOD_NS;
+        if is_due || activity == Activity::Asleep {
+            self.publish_usage(hw);
+        }
         activity
+    }
+
+    fn publish_usage(&mut self, hw: &mut impl Hardware) {
+        let now = hw.now();
+        for context in &mut self.contexts {
+            let running_ns = self.running.map(|running| {
+                let own = running.filter(|running| running.context == context.id);
+                own.map_or(0, |running| now.saturating_sub(running.started_at))
+            });
+            context.publish_usage(hw, running_ns);
+        }
+        self.usage_published_at = now;
     }
 
     fn context(&mut self, id: ContextId) -> Result<&mut Context, Refused> {
         self.contexts.iter_mut().find(|context| context.id == id).ok_or(Refused)
+    }
+
+    fn queue_of(&mut self, running: Running) -> Option<&mut Queue> {
+        self.context(running.context).ok()?.queue(running.queue)
     }
 
     fn drive(&mut self, hw: &mut impl Hardware, engine: Engine) {
@@ -237,22 +275,25 @@ impl Sequencer {
         else {
             return;
         };
-        let Some(queue) = self.context(running.context).ok().and_then(|c| c.queue(running.queue))
-        else {
-            return;
-        };
+        let Some(queue) = self.queue_of(running) else { return };
         let polled = match engine {
             Engine::Cores => poll_cores(hw, queue, running),
             Engine::Copy => poll_copy_engine(hw, queue),
         };
-        let (Poll::Ready(result), has_more) = (polled, queue.job.is_some()) else { return };
-        self.release(hw, engine);
-        match result {
-            Err(fault) => self.fail(hw, running.context, running.queue, fault),
+        let Poll::Ready(result) = polled else { return };
+        let queue = self.release(hw, engine);
+        let result = match (result, queue) {
+            (Ok(Progress::Finished), Some(queue)) => queue.finish_job(hw),
             // Otherwise the engine would stand idle while the cores are polled. A queue that has
             // finished its packet needs its turn first, or its next job could not compete.
-            Ok(()) if has_more => _ = self.start_next(hw, engine),
-            Ok(()) => {}
+            (Ok(_), _) => {
+                self.start_next(hw, engine);
+                return;
+            }
+            (Err(fault), _) => Err(fault),
+        };
+        if let Err(fault) = result {
+            self.fail(hw, running.context, running.queue, fault);
         }
     }
 
@@ -268,13 +309,15 @@ impl Sequencer {
         });
         let ((used, _), context, queue, job) = candidates.min_by_key(|candidate| candidate.0)?;
 
-        let mut running = Running { context: context.id, queue, started_at: hw.now(), limit_ms: 0 };
+        let (context, watchdog_ms) = (context.id, context.watchdog_ms);
+        let mut running = Running { context, queue, started_at: hw.now(), limit_ms: 0 };
+        self.queue_of(running)?.begin_job(hw);
         match job {
-            Job::Transfer(transfer) => hw.start_transfer(context.id, first_chunk(transfer)),
+            Job::Transfer(transfer) => hw.start_transfer(context, first_chunk(transfer)),
             Job::Dispatch { launch, timeout_ms } => {
-                let limits = [timeout_ms, context.watchdog_ms].into_iter();
+                let limits = [timeout_ms, watchdog_ms].into_iter();
                 running.limit_ms = limits.filter(|&limit| limit != 0).min().unwrap_or(0);
-                hw.start_dispatch(context.id, launch);
+                hw.start_dispatch(context, launch);
             }
         }
         self.clocks[engine as usize] = used;
@@ -282,17 +325,18 @@ impl Sequencer {
         Some(running)
     }
 
-    /// Frees an engine, and charges the context that had it.
-    fn release(&mut self, hw: &mut impl Hardware, engine: Engine) {
-        let (now, clock) = (hw.now(), self.clocks[engine as usize]);
-        if let Some(running) = self.running[engine as usize].take()
-            && let Ok(context) = self.context(running.context)
-        {
-            context.used[engine as usize] = clock + now.saturating_sub(running.started_at).max(1);
-            if let Some(queue) = context.queue(running.queue) {
-                queue.active_at = now;
-            }
-        }
+    /// Frees an engine, and charges the context and the queue that had it.
+    fn release(&mut self, hw: &mut impl Hardware, engine: Engine) -> Option<&mut Queue> {
+        let (now, index) = (hw.now(), engine as usize);
+        let (running, clock) = (self.running[index].take()?, self.clocks[index]);
+        let (context, held) =
+            (self.context(running.context).ok()?, now.saturating_sub(running.started_at));
+        context.used[index] = clock + held.max(1);
+        context.engine_ns[index] = context.engine_ns[index].wrapping_add(held);
+        let queue = context.queue(running.queue)?;
+        queue.active_at = now;
+        queue.count(engine.time_counter(), held);
+        Some(queue)
     }
 
     fn abort(&mut self, hw: &mut impl Hardware, is_doomed: impl Fn(&Running) -> bool) {
@@ -315,6 +359,12 @@ impl Sequencer {
     }
 }
 
+/// How a job stands when its engine is free again.
+enum Progress {
+    Finished,
+    HasMore,
+}
+
 fn first_chunk(transfer: Transfer) -> Transfer {
     Transfer { size: transfer.size.min(TRANSFER_CHUNK), ..transfer }
 }
@@ -323,7 +373,7 @@ fn poll_cores(
     hw: &mut impl Hardware,
     queue: &mut Queue,
     Running { started_at, limit_ms, .. }: Running,
-) -> Poll<Result<(), Fault>> {
+) -> Poll<Result<Progress, Fault>> {
     let Poll::Ready(tally) = hw.poll_dispatch()? else {
         let limit = u64::from(limit_ms) * NANOSECONDS_PER_MS;
         if limit == 0 || hw.now().saturating_sub(started_at) < limit {
@@ -332,13 +382,13 @@ fn poll_cores(
         return Poll::Ready(Err(hw.abort_dispatch().fault(FAULT_WATCHDOG, limit_ms.into())));
     };
     queue.count(COUNTER_DISPATCHES, 1);
-    queue.count(COUNTER_WARP_INSTRUCTIONS, tally.warp_instructions);
-    queue.count(COUNTER_LANE_INSTRUCTIONS, tally.lane_instructions);
-    queue.count(COUNTER_PASSES, tally.passes);
-    Poll::Ready(queue.finish_packet(hw))
+    for (counter, increase) in counters::of_tally(&tally) {
+        queue.count(counter, increase);
+    }
+    Poll::Ready(Ok(Progress::Finished))
 }
 
-fn poll_copy_engine(hw: &mut impl Hardware, queue: &mut Queue) -> Poll<Result<(), Fault>> {
+fn poll_copy_engine(hw: &mut impl Hardware, queue: &mut Queue) -> Poll<Result<Progress, Fault>> {
     core::task::ready!(hw.poll_transfer())?;
     if let Some(Job::Transfer(rest)) = &mut queue.job {
         let done = first_chunk(*rest).size;
@@ -350,8 +400,8 @@ fn poll_copy_engine(hw: &mut impl Hardware, queue: &mut Queue) -> Poll<Result<()
         let is_finished = rest.size == 0;
         queue.count(COUNTER_TRANSFER_BYTES, done);
         if !is_finished {
-            return Poll::Ready(Ok(()));
+            return Poll::Ready(Ok(Progress::HasMore));
         }
     }
-    Poll::Ready(queue.finish_packet(hw))
+    Poll::Ready(Ok(Progress::Finished))
 }

@@ -4,7 +4,6 @@ use std::mem::offset_of;
 use std::sync::Arc;
 use std::sync::atomic::{self, Ordering};
 use std::task::Poll;
-use std::time::Instant;
 
 use sequencer::{AccessError, ContextId, Launch, Position, Tally, Transfer};
 use uapi::hw::{ContextDescriptor, FAULT_NONE, Fault, JOB_RUNNING, JOB_SERIAL_SHIFT};
@@ -37,7 +36,6 @@ pub struct Machine {
     /// Whose data the registers and the shared memory hold, unless that context has stopped.
     last_dispatcher: Option<ContextId>,
     copy_engine: CopyEngine,
-    epoch: Instant,
 }
 
 impl Machine {
@@ -55,7 +53,6 @@ impl Machine {
             dispatching: None,
             last_dispatcher: None,
             copy_engine,
-            epoch: Instant::now(),
         }
     }
 
@@ -144,6 +141,8 @@ impl sequencer::Memory for Machine {
 }
 
 impl sequencer::Cores for Machine {
+    const CAN_CHECK: bool = true;
+
     fn start_dispatch(&mut self, id: ContextId, launch: Launch) {
         if self.last_dispatcher.replace(id) != Some(id) {
             self.gpu.scrub();
@@ -203,7 +202,7 @@ impl sequencer::CopyEngine for Machine {
 
 impl sequencer::Host for Machine {
     fn now(&mut self) -> u64 {
-        self.epoch.elapsed().as_nanos() as u64
+        self.registers.now()
     }
 
     fn record_fault(&mut self, id: ContextId, fault: &Fault) {
@@ -232,5 +231,14 @@ impl sequencer::Host for Machine {
             descriptor.store(EVENTS, self.registers.injections.garble(events));
         }
         self.registers.interrupt();
+    }
+
+    fn record_usage(&mut self, id: ContextId, engine_ns: [u64; 2]) {
+        let fields = (offset_of!(ContextDescriptor, engine_ns)..).step_by(size_of::<u64>());
+        if let Some(descriptor) = self.descriptor(id) {
+            for (field, time) in fields.zip(engine_ns) {
+                descriptor.store(field, self.registers.injections.garble(time));
+            }
+        }
     }
 }

@@ -96,6 +96,8 @@ pub struct AddressSpace {
     watched: BTreeSet<u64>,
     /// Goes up whenever such code may have changed.
     pub code_generation: u64,
+    /// Misses of loads and stores, until somebody takes the count.
+    pub data_walks: u64,
 }
 
 impl AddressSpace {
@@ -115,6 +117,7 @@ impl AddressSpace {
             tlb: Box::new([const { None }; TLB_ENTRIES]),
             watched: BTreeSet::new(),
             code_generation: 0,
+            data_walks: 0,
         }
     }
 
@@ -143,6 +146,7 @@ impl AddressSpace {
         let number = address >> PAGE_SHIFT;
         let slot = &mut self.tlb[tlb_index(number)];
         if slot.as_ref().is_none_or(|page| page.number != number) {
+            self.data_walks += u64::from(access != Access::Fetch);
             *slot = self
                 .backing
                 .find(number, 1)

@@ -2,6 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::Instant;
 
 use muon::chip;
 use uapi::hw::*;
@@ -10,6 +11,20 @@ use crate::injection::Injections;
 use crate::{Config, Injection, lock};
 
 pub const CONTEXTS: usize = 64;
+
+const FEATURES: u32 = FEATURE_F32
+    | FEATURE_BF16
+    | FEATURE_EMULATED
+    | FEATURE_THERMOMETER
+    | FEATURE_POWER_METER
+    | FEATURE_CHECKER;
+
+/// The sensors' readings are made up, so that what reads them can be tested.
+const IDLE_MILLIWATTS: u32 = 500;
+/// For the cores and for the copy engine, while they work.
+const ENGINE_MILLIWATTS: [u32; 2] = [2000, 500];
+const AMBIENT_MILLICELSIUS: u32 = 30_000;
+const CELSIUS_PER_WATT: u32 = 10;
 
 /// Called with each change of the interrupt's level. It must not touch the registers.
 pub type InterruptLine = Box<dyn Fn(bool) + Send + Sync>;
@@ -83,6 +98,7 @@ impl State {
 
 pub struct Registers {
     config: Config,
+    epoch: Instant,
     line: InterruptLine,
     state: Mutex<State>,
     /// Lets the device's thread check for mail without the lock.
@@ -109,6 +125,7 @@ impl Registers {
         };
         Self {
             config,
+            epoch: Instant::now(),
             line,
             state: Mutex::new(state),
             has_mail: AtomicBool::new(false),
@@ -127,7 +144,7 @@ impl Registers {
         match offset {
             REG_IDENTITY => IDENTITY,
             REG_VERSION => HW_VERSION_MAJOR << 16 | HW_VERSION_MINOR,
-            REG_FEATURES => FEATURE_F32 | FEATURE_BF16 | FEATURE_EMULATED,
+            REG_FEATURES => FEATURES,
             REG_DMA_BITS => self.config.dma_bits,
             REG_CONTEXTS => CONTEXTS as u32,
             REG_QUEUES => MAX_QUEUES as u32,
@@ -147,12 +164,27 @@ impl Registers {
             REG_POWER => self.power.load(Ordering::Relaxed),
             REG_JOB_CORES => self.jobs[0].load(Ordering::Relaxed),
             REG_JOB_COPY => self.jobs[1].load(Ordering::Relaxed),
+            REG_TIME_LO => self.now() as u32,
+            REG_TIME_HI => (self.now() >> 32) as u32,
+            REG_MILLICELSIUS => AMBIENT_MILLICELSIUS + CELSIUS_PER_WATT * self.milliwatts(),
+            REG_MILLIWATTS => self.milliwatts(),
             REG_COUNT_DOORBELLS => state.values.doorbells,
             REG_COUNT_INTERRUPTS => state.values.interrupts,
             REG_COUNT_DISPATCHES => self.dispatches.load(Ordering::Relaxed),
             REG_COUNT_FAULTS => self.faults.load(Ordering::Relaxed),
             _ => 0,
         }
+    }
+
+    /// Nanoseconds on the device's clock.
+    pub fn now(&self) -> u64 {
+        self.epoch.elapsed().as_nanos() as u64
+    }
+
+    fn milliwatts(&self) -> u32 {
+        let engines = self.jobs.iter().zip(ENGINE_MILLIWATTS);
+        let busy = engines.filter(|(job, _)| job.load(Ordering::Relaxed) & JOB_RUNNING != 0);
+        IDLE_MILLIWATTS + busy.map(|(_, milliwatts)| milliwatts).sum::<u32>()
     }
 
     /// Writes a register or a doorbell. It never waits for the device's thread.

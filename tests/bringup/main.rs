@@ -1,6 +1,7 @@
 //! The bring-up suite: the same tests for every transport, on the device that `NPU_DEVICE` names.
 
 mod command_buffers;
+mod counters;
 mod executables;
 mod faults;
 mod fences;
@@ -9,6 +10,7 @@ mod kernels;
 mod memory;
 mod queues;
 mod race_free;
+mod traces;
 mod transfers;
 mod warps;
 mod wild;

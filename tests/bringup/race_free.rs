@@ -14,7 +14,7 @@ const REGISTERS: std::ops::Range<u8> = 8..16;
 const STATE_WORDS: usize = 32;
 
 fn race_free() -> Note {
-    Note { isa: "muon".into(), race_free: true, constants: 0, pointers: vec![], exports: vec![] }
+    Note { isa: "muon".into(), race_free: true, ..Note::default() }
 }
 
 fn load(rig: &Rig, source: &str) -> Executable {

@@ -1,6 +1,6 @@
-//! Copies, fills, inline writes, timestamps and counters.
+//! Copies, fills and inline writes.
 
-use libnpu::{Command, Counters, ErrorKind::*, Slot};
+use libnpu::{Command, ErrorKind::*, Slot};
 use npu_tests::*;
 use proptest::prelude::*;
 use proptest::test_runner::{RngSeed, TestRunner};
@@ -81,34 +81,4 @@ fn a_bad_command_refuses_its_whole_submission() {
     }
     rig.run(&[]).unwrap();
     assert_eq!(buffer.to_vec().unwrap(), [0; 16]);
-}
-
-#[test]
-fn timestamps_count_nanoseconds() {
-    let rig = Rig::open();
-    let stamp = || {
-        let target = rig.allocate(8).unwrap();
-        rig.run(&[Command::timestamp(&target)]).unwrap();
-        u64::from_le_bytes(target.to_vec().unwrap().try_into().unwrap())
-    };
-    let earlier = stamp();
-    std::thread::sleep(MOMENT);
-    let elapsed = u128::from(stamp() - earlier);
-    assert!((MOMENT.as_nanos() / 2..PATIENCE.as_nanos()).contains(&elapsed), "{elapsed}");
-}
-
-#[test]
-fn counters_are_exact_and_belong_to_their_queue() {
-    let rig = Rig::open();
-    let program = rig.program("li t0, 3; tmc t0; nop; tohost zero");
-    let (data, sample) = (rig.allocate(1000).unwrap(), rig.allocate(Counters::SIZE).unwrap());
-    Rig::on(rig.device.clone()).run(&[Command::dispatch(&program)]).unwrap();
-    rig.run(&[Command::dispatch(&program), Command::fill(&data, &[1]), Command::sample(&sample)])
-        .unwrap();
-
-    let (counters, geometry) = (Counters::read(&sample).unwrap(), rig.capabilities().geometry);
-    let cores = u64::from(geometry.clusters * geometry.cores);
-    assert_eq!((counters.dispatches(), counters.transfer_bytes()), (Some(1), Some(1000)));
-    assert_eq!((counters.warp_instructions(), counters.passes()), (Some(4 * cores), Some(cores)));
-    assert_eq!(counters.lane_instructions(), Some((16 + 16 + 2 + 2) * cores));
 }

@@ -11,8 +11,8 @@ use crate::{build, try_build};
 
 #[test]
 fn what_nothing_reaches_is_dropped_unseen() {
-    let source = "int puts(const char *); int unused[1000] = {1};
-        void dead(void) { __asm__(\"ecall\"); puts(\"\"); }
+    let source = "int remove(const char *); int unused[1000] = {1};
+        void dead(void) { __asm__(\"ecall\"); remove(\"\"); }
         volatile float half = 0.5; int main(void) { return (int64_t)half; }";
     let image = Image::parse(&build(source, "")).unwrap();
     let has = |name| image.symbols.all().iter().any(|symbol| symbol.name == name);
@@ -44,9 +44,9 @@ fn what_the_device_cannot_run_is_refused_by_name() {
         (&[main, main], "", "1.c: `main` is defined twice"),
         (&["int main = 1;"], "-w", "`main` is not a function"),
         (
-            &["int puts(const char *); int main(void) { return puts(\"\"); }"],
+            &["int remove(const char *); int main(void) { return remove(\"\"); }"],
             "",
-            "in `main`: `puts` is not defined",
+            "in `main`: `remove` is not defined",
         ),
         (&["_Atomic int n; int main(void) { return n++; }"], "-w", "no atomics"),
         (&["_Atomic int n; int main(void) { return n++; }"], "-march=rv32ima_zfinx", "no atomics"),

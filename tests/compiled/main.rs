@@ -1,11 +1,13 @@
 //! C code through clang and our linker, on the device that `NPU_DEVICE` names.
 
+mod checker;
 mod helpers;
 mod kernels;
 mod language;
 mod linking;
 mod metadata;
 mod mmt4d;
+mod print;
 mod runtime;
 
 use compile::cc::Job;

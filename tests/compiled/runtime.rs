@@ -39,6 +39,7 @@ fn the_runtime_is_built_from_its_sources_with_no_warning() {
             "math.c",
             "memory.c",
             "mmt4d.c",
+            "print.c",
             "start.c",
         ],
         &[],

@@ -47,9 +47,10 @@ fn for_every_call(check: impl Fn(&Node, u32, &[u8])) {
             (IOCTL_CONTEXT_STATUS, bytes(ContextStatus::default().as_bytes())),
             (IOCTL_CONTEXT_RESTART, bytes(Action::default().as_bytes())),
             (IOCTL_BUFFER_IMPORT, bytes(init!(BufferImport { fd: shared.as_raw_fd() }).as_bytes())),
+            (IOCTL_CLOCK, bytes(Clock::default().as_bytes())),
         ];
         let Some((request, argument)) = calls.get(number) else {
-            let next = IOCTL_BUFFER_IMPORT + 1;
+            let next = (IOCTL_CLOCK + 1) | READS;
             return assert_eq!(
                 node.call_at(next, [0; 64].as_mut_ptr()),
                 Err(Errno::ENOTTY),

@@ -11,4 +11,5 @@ mod pins;
 mod power;
 mod recovery;
 mod submission;
+mod telemetry;
 mod waits;

@@ -18,6 +18,7 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::mman::{MapFlags, ProtFlags, mmap_anonymous};
 use nix::sys::signal::Signal;
 use nix::sys::wait::{WaitStatus, waitpid};
+use nix::time::{ClockId, clock_gettime};
 use nix::unistd::{ForkResult, Pid, fork};
 
 /// Only a failing test waits this long.
@@ -129,6 +130,11 @@ pub fn assert_refused<T>(outcome: libnpu::Result<T>, kind: ErrorKind, cause: &st
         error.kind() == kind && message.contains(cause) && !message.contains('\n'),
         "{error:?}"
     );
+}
+
+/// The clock of a trace.
+pub fn monotonic_ns() -> u64 {
+    Duration::from(clock_gettime(ClockId::CLOCK_MONOTONIC).unwrap()).as_nanos() as u64
 }
 
 /// Whether a descriptor becomes readable in time.

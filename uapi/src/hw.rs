@@ -56,6 +56,14 @@ constants! {
     REG_JOB_CORES: u32 = 0x150;
     /// The same for the copy engine.
     REG_JOB_COPY: u32 = 0x154;
+    /// Low half of the nanoseconds that a timestamp counts.
+    REG_TIME_LO: u32 = 0x160;
+    /// Their high half.
+    REG_TIME_HI: u32 = 0x164;
+    /// With [`FEATURE_THERMOMETER`]: the temperature, which is signed.
+    REG_MILLICELSIUS: u32 = 0x170;
+    /// With [`FEATURE_POWER_METER`]: the power drawn.
+    REG_MILLIWATTS: u32 = 0x174;
     /// Doorbell writes since reset.
     REG_COUNT_DOORBELLS: u32 = 0x200;
     /// Interrupts since reset.
@@ -80,6 +88,12 @@ constants! {
     FEATURE_GEMMINI: u32 = 0x4;
     /// The device is a software model.
     FEATURE_EMULATED: u32 = 0x8;
+    /// It has [`REG_MILLICELSIUS`].
+    FEATURE_THERMOMETER: u32 = 0x10;
+    /// It has [`REG_MILLIWATTS`].
+    FEATURE_POWER_METER: u32 = 0x20;
+    /// It can check a dispatch for what the chip gets wrong in silence.
+    FEATURE_CHECKER: u32 = 0x40;
 
     /// Resets the whole device.
     RESET_DEVICE: u32 = 0x1;
@@ -191,6 +205,17 @@ constants! {
     FAULT_HUNG: u32 = 16;
     /// The device was powered off during a dispatch.
     FAULT_POWER_OFF: u32 = 17;
+    /// A checked dispatch ran to its end, with as many findings as the value says.
+    FAULT_FINDINGS: u32 = 18;
+    /// A finding: the warps of a core have written more registers than it has.
+    FAULT_REGISTERS: u32 = 19;
+    /// A finding: lanes disagree on a branch or a jump.
+    FAULT_BRANCH: u32 = 20;
+    /// A finding: a warp ends between a `split` and its `join`.
+    FAULT_UNJOINED: u32 = 21;
+    /// A finding: two cores share an address with no fence. The value has the earlier access's PC
+    /// in bits 31:0, its core in 47:32 and its warp in 63:48.
+    FAULT_RACE: u32 = 22;
     /// In [`Fault::core`]: the fault did not come from a core.
     FAULT_NO_CORE: u16 = 0xffff;
 
@@ -267,8 +292,10 @@ structs! {
         reserved0: u32,
         /// The device changes it before each interrupt for this context.
         events: u64,
+        /// How long the context has had the cores, and the copy engine.
+        engine_ns: [u64; 2],
         /// Zero.
-        reserved1: [u64; 5],
+        reserved1: [u64; 3],
         /// Written by the device.
         fault: Fault,
         /// Read by [`COMMAND_QUEUE_START`].
@@ -301,8 +328,12 @@ structs! {
         called: u64,
         /// Across a power-off: the failed value that the submission at the head has met.
         skipping: u64,
+        /// Across a power-off: where that submission's trace goes on.
+        next_record: u64,
+        /// Across a power-off: how much room it has.
+        records_left: u64,
         /// Zero.
-        reserved1: [u64; 4],
+        reserved1: [u64; 2],
         /// The number of packets submitted.
         tail: u64,
         /// Zero.

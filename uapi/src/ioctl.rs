@@ -242,6 +242,12 @@ structs! {
         resumes: u32,
     }
 
+    /// A reading of the device's clock.
+    Clock = npu_clock {
+        /// What a timestamp would be.
+        time_ns: u64,
+    }
+
     /// The argument of the calls that have no parameter yet.
     Action = npu_action {
         /// None so far.

@@ -28,6 +28,11 @@ constants! {
     OP_SAMPLE: u16 = 10;
     /// A [`CallPacket`].
     OP_CALL: u16 = 11;
+    /// A [`ReportPacket`] that counts the [`Record`]s for which there is room. Until its submission
+    /// ends, it and each copy, fill, dispatch and mark write one.
+    OP_TRACE: u16 = 12;
+    /// Does nothing but write a [`Record`], if its submission is traced.
+    OP_MARK: u16 = 13;
 
     /// Marks the last packet of a submission.
     PACKET_END: u16 = 0x1;
@@ -35,6 +40,8 @@ constants! {
     SLOT_SHIFT: u32 = 48;
     /// The program's result does not depend on the order in which its warps run.
     DISPATCH_RACE_FREE: u32 = 0x1;
+    /// The most that a checked dispatch reports.
+    MAX_FINDINGS: usize = 64;
 
     /// Dispatches that ran to their end.
     COUNTER_DISPATCHES: usize = 0;
@@ -46,6 +53,24 @@ constants! {
     COUNTER_PASSES: usize = 3;
     /// Bytes that copies and fills have written.
     COUNTER_TRANSFER_BYTES: usize = 4;
+    /// Nanoseconds for which the queue had the cores.
+    COUNTER_CORES_NS: usize = 5;
+    /// The same for the copy engine.
+    COUNTER_COPY_NS: usize = 6;
+    /// The warp instructions that there would have been with every warp slot busy throughout.
+    COUNTER_WARP_SLOTS: usize = 7;
+    /// Bytes that lanes have loaded from global memory.
+    COUNTER_GLOBAL_READ: usize = 8;
+    /// Bytes that they have stored there.
+    COUNTER_GLOBAL_WRITTEN: usize = 9;
+    /// Bytes that they have loaded from shared memory.
+    COUNTER_SHARED_READ: usize = 10;
+    /// Bytes that they have stored there.
+    COUNTER_SHARED_WRITTEN: usize = 11;
+    /// Their global accesses that needed no walk of the page tables.
+    COUNTER_TLB_HITS: usize = 12;
+    /// Walks for the others.
+    COUNTER_TLB_MISSES: usize = 13;
 }
 
 structs! {
@@ -63,7 +88,7 @@ structs! {
     Packet = npu_packet {
         /// Says what the body is.
         header: Header,
-        /// All zero for [`OP_NOP`].
+        /// All zero for [`OP_NOP`] and [`OP_MARK`].
         body: [u64; 7],
     }
 
@@ -127,8 +152,10 @@ structs! {
         flags: u32,
         /// Shortens the watchdog, unless it is 0.
         timeout_ms: u32,
+        /// To have it checked, the address of [`MAX_FINDINGS`] of [`Fault`](crate::hw::Fault).
+        findings: u64,
         /// Zero.
-        reserved: [u64; 4],
+        reserved: [u64; 3],
     }
 
     /// Signals a fence or waits for it.
@@ -143,9 +170,9 @@ structs! {
         reserved: [u64; 5],
     }
 
-    /// Writes the time or the counters.
+    /// Writes the time, the counters or a trace.
     ReportPacket = npu_packet_report {
-        /// [`OP_TIMESTAMP`] or [`OP_SAMPLE`].
+        /// [`OP_TIMESTAMP`], [`OP_SAMPLE`] or [`OP_TRACE`].
         header: Header,
         /// First byte written.
         target: u64,
@@ -169,10 +196,22 @@ structs! {
 
     /// What one queue has done since it started.
     Counters = npu_counters {
-        /// Bit n is set if the device counts `values[n]`.
-        present: u64,
+        /// Bit n is set if the device has `values[n]`.
+        present: u32,
+        /// Bit n is set if it works that one out, and does not count it.
+        estimated: u32,
         /// Indexed by `COUNTER_*`.
         values: [u64; 31],
+    }
+
+    /// One step of a traced submission.
+    Record = npu_record {
+        /// The device's time when it began.
+        start: u64,
+        /// When it was finished. It is not written if that never happens.
+        end: u64,
+        /// The queue's, at the end.
+        counters: Counters,
     }
 }
 

@@ -31,4 +31,6 @@ constants! {
     IOCTL_CONTEXT_RESTART: u32 = iow!(TYPE, 11, size_of::<args::Action>());
     /// Takes [`args::BufferImport`].
     IOCTL_BUFFER_IMPORT: u32 = iorw!(TYPE, 12, size_of::<args::BufferImport>());
+    /// Takes [`args::Clock`].
+    IOCTL_CLOCK: u32 = ior!(TYPE, 13, size_of::<args::Clock>());
 }

@@ -36,6 +36,27 @@ pub const OP_CONTEXT_RESTART: u16 = 8;
 pub const OP_DOORBELL: u16 = 9;
 /// Takes a 32-bit register offset, and replies with the 32-bit value.
 pub const OP_READ_REGISTER: u16 = 10;
+/// Replies with [`Clock`](crate::ioctl::Clock).
+pub const OP_CLOCK: u16 = 11;
+/// Replies with the 64-bit size of a [`Client`], and then one for each of the other contexts.
+pub const OP_CLIENTS: u16 = 12;
+
+/// What one context uses: the figures that the kernel module shows in `fdinfo`.
+#[repr(C)]
+#[non_exhaustive]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable, KnownLayout,
+)]
+pub struct Client {
+    /// The server never gives it to another.
+    pub id: u64,
+    /// The process, as the server sees it.
+    pub pid: u64,
+    /// How long it has had the cores, and the copy engine.
+    pub engine_ns: [u64; 2],
+    /// Bytes in its buffers.
+    pub memory: u64,
+}
 
 /// The start of every message, in every version of the format.
 #[repr(C)]

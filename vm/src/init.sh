@@ -45,6 +45,7 @@ ln -s fd/2 /dev/stderr
 mkdir /new/run/npu/bin /new/run/npu/control
 mount -o bind /control /new/run/npu/control
 mount -t debugfs debug /new/sys/kernel/debug 2>/dev/null || :
+mount -t tracefs trace /new/sys/kernel/tracing 2>/dev/null || :
 mount -t cgroup2 cgroup /new/sys/fs/cgroup 2>/dev/null || :
 cp /npu-host /new/run/npu/bin
 cp /bin/busybox /npu.ko /command /new/run/npu

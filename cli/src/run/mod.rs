@@ -24,8 +24,8 @@ SYMBOL is a variable's name, or ADDRESS+BYTES for a file without symbols. After 
 one of u8, i8, u16, i16, u32, i32, u64, i64, f16, bf16, f32 and f64. FILE is raw bytes or .npy.
 NumPy has no bfloat16, so :bf16 converts from and to float32.
 
-Exit status: 0 for a pass or a finish with no verdict, 1 for a failing verdict, a fault or a
-timeout, 2 for bad input.")]
+Exit status: 0 for a pass or a finish with no verdict, 1 for a failing verdict, a fault, a
+timeout or a finding, 2 for bad input.")]
 pub struct Arguments {
     /// An ELF file from `npu cc`, with a `main`, or from Radiance's toolchain
     file: PathBuf,
@@ -41,20 +41,26 @@ pub struct Arguments {
     /// Stop the program after this long [default: the device's watchdog]
     #[arg(long, value_name = "SECONDS", allow_negative_numbers = true)]
     timeout: Option<String>,
+    /// Report what the chip would get wrong in silence, such as a race or a divergent branch
+    #[arg(long)]
+    check: bool,
 }
 
 pub fn main(common: &Common, arguments: &Arguments) -> Result<ExitCode> {
-    let timeout = arguments.timeout.as_deref().map(parse_timeout).transpose()?;
+    let timeout =
+        arguments.timeout.as_deref().map(|text| input::seconds("--timeout", text)).transpose()?;
     let inputs = Variable::parse_all("--set", &arguments.set)?;
     let outputs = Variable::parse_all("--get", &arguments.get)?;
     let (file, image) = input::read_program(&arguments.file)?;
     ensure!(
         image.kind != ImageKind::Kernels,
-        "{:?} has kernels and no `main`; launch them through libnpu",
-        arguments.file
+        "{:?} has kernels and no `main`; launch them through libnpu{}",
+        arguments.file,
+        if arguments.check { ", with NPU_DEVICE='radiance://direct?check=1'" } else { "" }
     );
 
-    let device = open_for(common, timeout)?;
+    let device = allow_for(open(common, arguments.check)?, timeout)?;
+    let printed = report::Printed::capture(common, &device)?;
     let program = device.load(&file)?;
     let extras = arguments
         .map
@@ -78,24 +84,27 @@ pub fn main(common: &Common, arguments: &Arguments) -> Result<ExitCode> {
     check_writable(&outputs, &arguments.file)?;
 
     let outcome = execute(&device, &program, timeout)?;
-    let status = report::print(common, &device, &outcome, image.note.is_none())?;
+    let status = report::print(common, &device, &outcome, &printed, image.note.is_none())?;
     for (output, layout, memory) in saves {
         save(output, layout.as_ref(), &memory)?;
     }
     Ok(status)
 }
 
-fn parse_timeout(text: &str) -> Result<Duration> {
-    const LONGEST: f64 = (u32::MAX / 1000) as f64;
-    let seconds = text.parse().ok().filter(|seconds| (0.001..=LONGEST).contains(seconds));
-    let seconds = seconds
-        .with_context(|| format!("--timeout {text:?}: give seconds, from 0.001 to {LONGEST}"))?;
-    Ok(Duration::from_millis((seconds * 1000.0).round() as u64))
+fn with_parameter(uri: &str, parameter: &str) -> String {
+    format!("{uri}{}{parameter}", if uri.contains('?') { '&' } else { '?' })
 }
 
-/// Opens a device whose watchdog allows for `timeout`.
-fn open_for(common: &Common, timeout: Option<Duration>) -> Result<Device> {
-    let device = common.open()?;
+fn open(common: &Common, is_checked: bool) -> libnpu::Result<Device> {
+    let uri = common.uri().unwrap_or("radiance://".to_owned());
+    if !is_checked || uri.split(['?', '&']).any(|part| part == "check=1") {
+        return common.open();
+    }
+    Device::open(&with_parameter(&uri, "check=1"))
+}
+
+/// The same device, or one like it, with a watchdog that allows for `timeout`.
+fn allow_for(device: Device, timeout: Option<Duration>) -> Result<Device> {
     let Some((timeout, watchdog)) =
         timeout.zip(device.capabilities().watchdog).filter(|(t, w)| t > w)
     else {
@@ -112,8 +121,7 @@ fn open_for(common: &Common, timeout: Option<Duration>) -> Result<Device> {
         _ if uri.contains("watchdog_ms=") => "drop watchdog_ms from the URI".to_owned(),
         // Nobody shares an embedded model, so there is nobody for its watchdog to protect.
         _ => {
-            let separator = if uri.contains('?') { '&' } else { '?' };
-            return Ok(Device::open(&format!("{uri}{separator}watchdog_ms={milliseconds}"))?);
+            return Ok(Device::open(&with_parameter(uri, &format!("watchdog_ms={milliseconds}")))?);
         }
     };
     bail!("a timeout of {timeout:?} is longer than the device's watchdog of {watchdog:?}; {remedy}")
@@ -149,7 +157,7 @@ fn execute(device: &Device, program: &Executable, timeout: Option<Duration>) -> 
     // The device times the program, so waiting behind another client does not count.
     match queue.wait_idle(Duration::MAX) {
         Ok(()) => Ok(Outcome::Finished(Box::new(Counters::read(&sample)?))),
-        Err(error) => Ok(Outcome::Stopped(error.fault().cloned().ok_or(error)?)),
+        Err(error) => Ok(Outcome::Stopped(Box::new(error.fault().cloned().ok_or(error)?))),
     }
 }
 

@@ -1,28 +1,77 @@
 //! Says how a run ended.
 
 use std::process::ExitCode;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::Result;
-use libnpu::{Counters, Device, Fault, FaultKind, Geometry};
+use libnpu::{Counters, Device, Fault, FaultKind, Geometry, Location};
 use serde_json::{Value, json};
 
 use crate::{Common, FAILED, output};
 
+/// What the program prints, if that has to go into a JSON report.
+#[derive(Default)]
+pub struct Printed(Arc<Mutex<Vec<u8>>>);
+
+impl Printed {
+    pub fn capture(common: &Common, device: &Device) -> Result<Self> {
+        let printed = Self::default();
+        if common.json {
+            let all = printed.0.clone();
+            device.set_printer(move |text| {
+                all.lock().unwrap_or_else(PoisonError::into_inner).extend(text)
+            })?;
+        }
+        Ok(printed)
+    }
+
+    fn text(&self) -> String {
+        String::from_utf8_lossy(&self.0.lock().unwrap_or_else(PoisonError::into_inner)).into_owned()
+    }
+}
+
 pub enum Outcome {
     Finished(Box<Counters>),
-    Stopped(Fault),
+    Stopped(Box<Fault>),
+}
+
+/// Its name in JSON, if it is something that the chip would let pass.
+fn finding_name(kind: FaultKind) -> Option<&'static str> {
+    Some(match kind {
+        FaultKind::TooManyRegisters(_) => "registers",
+        FaultKind::DivergentBranch => "branch",
+        FaultKind::Unjoined => "unjoined",
+        FaultKind::Race(_) => "race",
+        FaultKind::Divergence => "divergence",
+        FaultKind::Deadlock => "deadlock",
+        FaultKind::Misaligned(_) => "misaligned",
+        _ => return None,
+    })
+}
+
+fn location_as_json(location: Option<&Location>) -> Option<Value> {
+    location.map(|Location { pc, symbol, source, core, warp, lane, .. }| {
+        json!({ "pc": pc, "symbol": symbol, "source": source, "core": core, "warp": warp, "lane": lane })
+    })
 }
 
 impl Outcome {
+    fn fault(&self) -> Option<&Fault> {
+        if let Self::Stopped(fault) = self { Some(fault) } else { None }
+    }
+
     fn result(&self) -> &'static str {
         match self {
             Self::Finished(counters) if counters.passes().is_some_and(|passes| passes > 0) => {
                 "pass"
             }
             Self::Finished(_) => "no verdict",
-            Self::Stopped(Fault { kind: FaultKind::Verdict(_), .. }) => "fail",
-            Self::Stopped(Fault { kind: FaultKind::Watchdog(_), .. }) => "timeout",
-            Self::Stopped(_) => "fault",
+            Self::Stopped(fault) => match fault.kind {
+                FaultKind::Verdict(_) => "fail",
+                FaultKind::Watchdog(_) => "timeout",
+                FaultKind::Findings(_) => "findings",
+                _ => "fault",
+            },
         }
     }
 
@@ -37,24 +86,32 @@ impl Outcome {
                 }
                 None => "finished".to_owned(),
             },
-            // Radiance's tests report a case or a count of errors above a set low bit.
-            Self::Stopped(fault @ Fault { kind: FaultKind::Verdict(verdict), .. })
-                if is_radiances && verdict % 2 == 1 =>
-            {
-                format!("{fault} (case or error count {})", verdict >> 1)
-            }
-            Self::Stopped(fault) => fault.to_string(),
+            Self::Stopped(fault) => match fault.kind {
+                // Radiance's tests report a case or a count of errors above a set low bit.
+                FaultKind::Verdict(verdict) if is_radiances && verdict % 2 == 1 => {
+                    format!("{fault:#} (case or error count {})", verdict >> 1)
+                }
+                _ => format!("{fault:#}"),
+            },
         }
     }
 
-    fn as_json(&self, device: &Device, detail: &str) -> Value {
-        let (counters, fault) = match self {
-            Self::Finished(counters) => (Some(counters), None),
-            Self::Stopped(fault) => (None, Some(fault)),
-        };
-        let verdict = fault.and_then(|fault| match fault.kind {
+    fn as_json(&self, device: &Device, detail: &str, printed: &Printed) -> Value {
+        let counters = if let Self::Finished(counters) = self { Some(counters) } else { None };
+        let verdict = self.fault().and_then(|fault| match fault.kind {
             FaultKind::Verdict(verdict) => Some(verdict),
             _ => None,
+        });
+        // The model stops at some of them, so those come as the fault itself.
+        let findings =
+            self.fault().into_iter().flat_map(|fault| fault.findings.iter().chain([fault]));
+        let findings = findings.filter_map(|finding| {
+            Some(json!({
+                "kind": finding_name(finding.kind)?,
+                "detail": format!("{finding:#}"),
+                "location": location_as_json(finding.location.as_ref()),
+                "earlier": location_as_json(finding.earlier.as_ref()),
+            }))
         });
         json!({
             "device": device.uri(),
@@ -62,9 +119,9 @@ impl Outcome {
             "result": self.result(),
             "detail": detail,
             "verdict": verdict.or((self.result() == "pass").then_some(0)),
-            "location": fault.and_then(|fault| fault.location.as_ref()).map(|at| {
-                json!({ "pc": at.pc, "symbol": at.symbol, "core": at.core, "warp": at.warp, "lane": at.lane })
-            }),
+            "location": location_as_json(self.fault().and_then(|fault| fault.location.as_ref())),
+            "findings": Value::from_iter(findings),
+            "printed": printed.text(),
             "warp_instructions": counters.and_then(|counters| counters.warp_instructions()),
             "lane_instructions": counters.and_then(|counters| counters.lane_instructions()),
         })
@@ -76,21 +133,20 @@ pub fn print(
     common: &Common,
     device: &Device,
     outcome: &Outcome,
+    printed: &Printed,
     is_radiances: bool,
 ) -> Result<ExitCode> {
     let detail = outcome.detail(is_radiances);
     if common.json {
-        output::json(&outcome.as_json(device, &detail))?;
+        output::json(&outcome.as_json(device, &detail, printed))?;
     } else {
-        output::lines([format!(
-            "{} on {}: {detail}",
-            outcome.result(),
-            output::device_name(device)
-        )])?;
+        let summary = format!("{} on {}: {detail}", outcome.result(), output::device_name(device));
+        let findings = outcome.fault().into_iter().flat_map(|fault| &fault.findings);
+        output::lines([summary].into_iter().chain(findings.map(|finding| format!("  {finding}"))))?;
     }
     let Geometry { clusters, cores, .. } = device.capabilities().geometry;
-    if is_radiances && matches!(outcome, Outcome::Stopped(_)) && (clusters, cores) != (1, 2) {
+    if is_radiances && outcome.fault().is_some() && (clusters, cores) != (1, 2) {
         eprintln!("npu: note: Radiance's runtime assumes 1 cluster of 2 cores, unlike this device");
     }
-    Ok(if matches!(outcome, Outcome::Finished(_)) { ExitCode::SUCCESS } else { FAILED.into() })
+    Ok(if outcome.fault().is_none() { ExitCode::SUCCESS } else { FAILED.into() })
 }

@@ -53,8 +53,8 @@ fn a_failed_build_names_its_cause_and_harms_no_file() {
     desk.assert_refuses("cc out -o other", &["not a .c"]);
     desk.assert_refuses("cc k.c -o nowhere/out", &["cannot write \"nowhere/out\""]);
     desk.assert_refuses("cc empty.c -o k.c", &["would replace a source"]);
-    desk.write("print.c", "#include <stdio.h>");
-    assert!(desk.npu("cc print.c -o out").errors.contains("the device has no stdio"));
+    desk.write("sine.c", "#include <math.h>");
+    assert!(desk.npu("cc sine.c -o out").errors.contains("the device has no math.h"));
     let ran = desk.npu("cc bad.c -o out");
     assert!(ran.status == 2 && ran.errors.contains("bad.c:1:"), "{ran:?}");
     assert_eq!((desk.read("out"), desk.read("k.c")), (b"old".into(), KERNEL.into()));

@@ -6,12 +6,15 @@ mod compile;
 mod data;
 mod dump;
 mod manual;
+mod profile;
 mod reports;
 mod run;
 mod targets;
+mod top;
 
+use std::io::{BufRead, BufReader};
 use std::path::PathBuf;
-use std::process::Command;
+use std::process::{Child, Command, Stdio};
 
 use serde_json::Value;
 
@@ -23,6 +26,14 @@ struct Ran {
     status: i32,
     output: String,
     errors: String,
+}
+
+struct Server(Child);
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        let _ = self.0.kill().and_then(|()| self.0.wait());
+    }
 }
 
 impl Desk {
@@ -62,6 +73,18 @@ impl Desk {
 
     fn npu(&self, words: &str) -> Ran {
         Ran::from(&mut self.command(words))
+    }
+
+    /// Returns once it listens.
+    fn serve(&self, words: &str) -> Server {
+        let mut server = Server(self.command(words).stdout(Stdio::piped()).spawn().unwrap());
+        BufReader::new(server.0.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+        server
+    }
+
+    fn connect(&self) -> libnpu::Device {
+        let socket = self.path("npu.sock");
+        libnpu::Device::open(&format!("radiance://rpc?socket={}", socket.display())).unwrap()
     }
 
     /// Checks for status 2 and for one line, which has all the `parts`.

@@ -1,8 +1,5 @@
 //! `info`, `regs`, `selftest`, `disasm` and `sim`.
 
-use std::io::{BufRead, BufReader};
-use std::process::{Child, Stdio};
-
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde_json::json;
@@ -106,31 +103,17 @@ fn disasm_prints_labels_targets_and_illegal_words() {
     );
 }
 
-struct Server(Child);
-
-impl Drop for Server {
-    fn drop(&mut self) {
-        let _ = self.0.kill().and_then(|()| self.0.wait());
-    }
-}
-
 #[test]
 fn sim_serves_plain_rpc_until_a_signal_and_then_tidies_up() {
     let desk = Desk::with_program("tohost zero");
-    let mut server = Server(
-        desk.command("sim --clusters 2 --watchdog-ms 500").stdout(Stdio::piped()).spawn().unwrap(),
-    );
-    BufReader::new(server.0.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+    let mut server = desk.serve("sim --clusters 2 --watchdog-ms 500");
 
     assert!(desk.npu("selftest --device radiance://rpc").succeeded().output.contains("512 lanes"));
     assert!(desk.npu("info").output.contains("radiance://rpc: device model served at"));
     desk.assert_refuses("run program --device radiance://rpc --timeout 1", &["--watchdog-ms 1000"]);
     desk.assert_refuses("sim", &["another server is listening"]);
 
-    let client =
-        libnpu::Device::open(&format!("radiance://rpc?socket={}", desk.path("npu.sock").display()))
-            .unwrap();
-    let fence = client.create_fence().unwrap();
+    let fence = desk.connect().create_fence().unwrap();
     let waiter = std::thread::spawn(move || fence.wait(1, std::time::Duration::from_secs(60)));
     kill(Pid::from_raw(server.0.id() as i32), Signal::SIGTERM).unwrap();
     assert!(server.0.wait().unwrap().success() && !desk.path("npu.sock").exists());

@@ -52,6 +52,35 @@ fn each_ending_has_its_words_and_its_status() {
 }
 
 #[test]
+fn a_finding_fails_only_a_checked_run() {
+    let desk = Desk::with_program("csrr t0, lane; main: bnez t0, .end; .end: tohost zero");
+    desk.npu("run program").succeeded();
+    let ran = desk.npu("run program --check");
+    let finding = "lanes disagree on a plain branch, at pc 0x10000008 <main> on core 0, warp 0";
+    let summary = "findings on radiance://direct?check=1 (emulated): the checker has a finding";
+    assert_eq!((ran.status, ran.output), (1, format!("{summary}\n  {finding}\n")));
+    let findings = &desk.npu("run program --check --json").json()["findings"];
+    assert_eq!((&findings[0]["kind"], &findings[0]["detail"]), (&json!("branch"), &json!(finding)));
+
+    let report = Desk::with_program("lw t0, 1(zero)").npu("run program --check --json").json();
+    assert_eq!(report["findings"][0]["kind"], "misaligned");
+    Desk::with_program("tohost zero").npu("run program --check").succeeded();
+}
+
+#[test]
+fn what_a_program_prints_comes_first_or_goes_into_the_report() {
+    let desk = Desk::new();
+    desk.write("p.c", "#include <stdio.h>\nint main(void) {\nprintf(\"\\\"%d\\n\", 42);\nreturn *(volatile int *)8; }");
+    desk.npu("cc p.c").succeeded();
+    assert!(desk.npu("run p.elf").output.starts_with("\"42\nfault on"));
+    let report = desk.npu("run p.elf --json").json();
+    assert_eq!(
+        (&report["printed"], &report["location"]["source"]),
+        (&json!("\"42\n"), &json!("p.c:4"))
+    );
+}
+
+#[test]
 fn a_failure_on_another_geometry_comes_with_a_hint() {
     let desk = Desk::with_program("join");
     assert_eq!(desk.npu("run program").errors, "");

@@ -3,6 +3,7 @@
 //!
 //! [`Plan::new`] checks the request and writes nothing; [`Plan::run`] carries it out.
 
+mod attribute;
 mod benchmarks;
 mod diagnose;
 mod plan;
@@ -17,6 +18,7 @@ use std::path::{Path, PathBuf};
 pub use plan::Plan;
 pub use run::{Event, Report};
 pub use signature::Function;
+pub use target::tuned::TunedTarget;
 
 /// What to compile, and how. Relative paths start from the current folder.
 #[derive(Clone, Debug, Default)]

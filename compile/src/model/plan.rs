@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::source::Source;
 use super::step::{Step, quote};
 use super::target::Target;
-use super::{Error, Options, Result, absolute};
+use super::{Error, Options, Result, absolute, attribute};
 use crate::linker::HOST_LINKER;
 use crate::tools;
 
@@ -80,6 +80,7 @@ impl Plan {
 
         let mut flags = target.flags(hw.as_deref(), &source)?;
         flags.extend(TRACY_FLAGS.iter().filter(|_| options.tracy).map(|flag| flag.to_string()));
+        attribute::fold_settings(FORMAT, &mut flags, &options.extra_flags);
         let mention = |text| flags.iter().chain(&options.extra_flags).any(|f| f.contains(text));
         let mut variable = None;
         if mention(FORMAT) && !mention(LINKER_FLAG) {

@@ -41,6 +41,10 @@
 #define NPU_REG_POWER			0x140
 #define NPU_REG_JOB_CORES		0x150
 #define NPU_REG_JOB_COPY		0x154
+#define NPU_REG_TIME_LO			0x160
+#define NPU_REG_TIME_HI			0x164
+#define NPU_REG_MILLICELSIUS		0x170
+#define NPU_REG_MILLIWATTS		0x174
 #define NPU_REG_COUNT_DOORBELLS		0x200
 #define NPU_REG_COUNT_INTERRUPTS	0x204
 #define NPU_REG_COUNT_DISPATCHES	0x208
@@ -58,6 +62,9 @@
 #define NPU_FEATURE_BF16		0x2
 #define NPU_FEATURE_GEMMINI		0x4
 #define NPU_FEATURE_EMULATED		0x8
+#define NPU_FEATURE_THERMOMETER		0x10
+#define NPU_FEATURE_POWER_METER		0x20
+#define NPU_FEATURE_CHECKER		0x40
 
 /* NPU_REG_RESET */
 #define NPU_RESET_DEVICE		0x1
@@ -127,6 +134,13 @@
 #define NPU_FAULT_OVERLAP		15
 #define NPU_FAULT_HUNG			16
 #define NPU_FAULT_POWER_OFF		17
+#define NPU_FAULT_FINDINGS		18
+
+/* Only a checked dispatch finds these, and they do not stop it. */
+#define NPU_FAULT_REGISTERS		19
+#define NPU_FAULT_BRANCH		20
+#define NPU_FAULT_UNJOINED		21
+#define NPU_FAULT_RACE			22
 
 /* In npu_fault.core: the fault did not come from a core. */
 #define NPU_FAULT_NO_CORE		0xffff
@@ -176,6 +190,8 @@ struct npu_ring_descriptor {
  * @watchdog_ms: driver writes: longest run of one dispatch, or 0 for no limit
  * @reserved0: zero
  * @events: device writes: changes before each interrupt for this context
+ * @engine_ns: device keeps: how long the context has had the cores, and the
+ *	copy engine. NPU_COMMAND_CONTEXT_START takes them up.
  * @reserved1: zero
  * @fault: device writes: @fault.kind last, and NPU_FAULT_NONE on a restart.
  *	NPU_COMMAND_CONTEXT_START takes up its kind and its serial.
@@ -186,7 +202,8 @@ struct npu_context_descriptor {
 	__le32 watchdog_ms;
 	__le32 reserved0;
 	__le64 events;
-	__le64 reserved1[5];
+	__le64 engine_ns[2];
+	__le64 reserved1[3];
 	struct npu_fault fault;
 	struct npu_ring_descriptor rings[NPU_MAX_QUEUES];
 };
@@ -220,15 +237,38 @@ struct npu_fence {
 #define NPU_COUNTER_LANE_INSTRUCTIONS	2
 #define NPU_COUNTER_PASSES		3
 #define NPU_COUNTER_TRANSFER_BYTES	4
+#define NPU_COUNTER_CORES_NS		5
+#define NPU_COUNTER_COPY_NS		6
+#define NPU_COUNTER_WARP_SLOTS		7
+#define NPU_COUNTER_GLOBAL_READ		8
+#define NPU_COUNTER_GLOBAL_WRITTEN	9
+#define NPU_COUNTER_SHARED_READ		10
+#define NPU_COUNTER_SHARED_WRITTEN	11
+#define NPU_COUNTER_TLB_HITS		12
+#define NPU_COUNTER_TLB_MISSES		13
 
 /**
  * struct npu_counters - what one queue has done since it started
- * @present: bit n is set if the device counts @values[n]
+ * @present: bit n is set if the device has @values[n]
+ * @estimated: bit n is set if it works that one out, and does not count it
  * @values: indexed by NPU_COUNTER_*
  */
 struct npu_counters {
-	__le64 present;
+	__le32 present;
+	__le32 estimated;
 	__le64 values[31];
+};
+
+/**
+ * struct npu_record - one step of a traced submission
+ * @start: the device's time when it began
+ * @end: when it was finished; not written if it never is
+ * @counters: the queue's, at @end
+ */
+struct npu_record {
+	__le64 start;
+	__le64 end;
+	struct npu_counters counters;
 };
 
 /**
@@ -239,6 +279,8 @@ struct npu_counters {
  * @failure: device writes: a failed fence value while the context is faulted
  * @called: device keeps: finished packets of the call at @head
  * @skipping: device keeps: the failed value that the submission at @head has met
+ * @next_record: device keeps: where that submission's trace goes on
+ * @records_left: device keeps: how much room it has
  * @reserved1: zero
  * @tail: host writes: the number of packets submitted
  * @reserved2: zero
@@ -253,7 +295,9 @@ struct npu_ring {
 	__le64 failure;
 	__le64 called;
 	__le64 skipping;
-	__le64 reserved1[4];
+	__le64 next_record;
+	__le64 records_left;
+	__le64 reserved1[2];
 	__le64 tail;
 	__le64 reserved2[15];
 	struct npu_counters counters;
@@ -272,6 +316,8 @@ struct npu_ring {
 #define NPU_OP_TIMESTAMP		9
 #define NPU_OP_SAMPLE			10
 #define NPU_OP_CALL			11
+#define NPU_OP_TRACE			12
+#define NPU_OP_MARK			13
 
 /* The last packet of a submission. */
 #define NPU_PACKET_END			0x1
@@ -294,7 +340,7 @@ struct npu_packet_header {
 	__le32 count;
 };
 
-/* NPU_OP_NOP, and the shape of any packet. */
+/* NPU_OP_NOP and NPU_OP_MARK, and the shape of any packet. */
 struct npu_packet {
 	struct npu_packet_header header;
 	__le64 body[7];
@@ -335,14 +381,21 @@ struct npu_packet_write_addresses {
 /* The program's result does not depend on the order in which its warps run. */
 #define NPU_DISPATCH_RACE_FREE		0x1
 
-/* NPU_OP_DISPATCH: a timeout_ms other than 0 shortens the watchdog. */
+#define NPU_MAX_FINDINGS		64
+
+/*
+ * NPU_OP_DISPATCH: a timeout_ms other than 0 shortens the watchdog. With
+ * NPU_FEATURE_CHECKER, findings may be the address of NPU_MAX_FINDINGS of
+ * struct npu_fault, and the dispatch is then checked.
+ */
 struct npu_packet_dispatch {
 	struct npu_packet_header header;
 	__le64 entry;
 	__le64 argument;
 	__le32 flags;
 	__le32 timeout_ms;
-	__le64 reserved[4];
+	__le64 findings;
+	__le64 reserved[3];
 };
 
 /* NPU_OP_SIGNAL and NPU_OP_WAIT */
@@ -353,7 +406,10 @@ struct npu_packet_fence {
 	__le64 reserved[5];
 };
 
-/* NPU_OP_TIMESTAMP writes 64 bits of nanoseconds, NPU_OP_SAMPLE npu_counters. */
+/*
+ * NPU_OP_TIMESTAMP writes 64 bits of nanoseconds, and NPU_OP_SAMPLE npu_counters.
+ * NPU_OP_TRACE gives room for header.count of struct npu_record.
+ */
 struct npu_packet_report {
 	struct npu_packet_header header;
 	__le64 target;

@@ -341,6 +341,16 @@ struct npu_action {
 	__u32 reserved;
 };
 
+/**
+ * struct npu_clock - read the device's clock, for which it is powered on
+ * @time_ns: output: what NPU_OP_TIMESTAMP would write
+ *
+ * It fails with EAGAIN while the system suspends.
+ */
+struct npu_clock {
+	__u64 time_ns;
+};
+
 #define NPU_IOCTL_TYPE			0xe9
 
 #define NPU_IOCTL_INFO			_IOR(NPU_IOCTL_TYPE, 0, struct npu_info)
@@ -356,5 +366,6 @@ struct npu_action {
 #define NPU_IOCTL_CONTEXT_STATUS	_IOR(NPU_IOCTL_TYPE, 10, struct npu_context_status)
 #define NPU_IOCTL_CONTEXT_RESTART	_IOW(NPU_IOCTL_TYPE, 11, struct npu_action)
 #define NPU_IOCTL_BUFFER_IMPORT		_IOWR(NPU_IOCTL_TYPE, 12, struct npu_buffer_import)
+#define NPU_IOCTL_CLOCK			_IOR(NPU_IOCTL_TYPE, 13, struct npu_clock)
 
 #endif /* _UAPI_NPU_IOCTL_H */

@@ -117,6 +117,13 @@ typedef uint32_t npu_status_t;
 #define NPU_FAULT_KIND_POWERED_OFF 17
 /* The device is newer than the library. `detail` is its code. */
 #define NPU_FAULT_KIND_UNKNOWN 18
+/* With check=1: the dispatch ran to its end, and `detail` counts its findings. */
+#define NPU_FAULT_KIND_FINDINGS 19
+/* The rest are findings. Here `detail` is how many registers a core has, and the next two have none. */
+#define NPU_FAULT_KIND_TOO_MANY_REGISTERS 20
+#define NPU_FAULT_KIND_DIVERGENT_BRANCH 21
+#define NPU_FAULT_KIND_UNJOINED 22
+#define NPU_FAULT_KIND_RACE 23
 
 typedef struct npu_fault_info_t {
     size_t struct_size;
@@ -128,20 +135,26 @@ typedef struct npu_fault_info_t {
     /* Counted over all clusters. */
     uint32_t core;
     uint16_t warp, lane;
-    /* The `pc` as name+0x18, or empty. Both texts are cut to fit. */
+    /* The `pc` as name+0x18, or empty. All texts are cut to fit. */
     char symbol[128];
     char description[256];
+    /* The `pc` as file.c:12, or empty. */
+    char source[256];
+    /* For a race, the other access in words. */
+    char earlier[256];
 } npu_fault_info_t;
 
 /* Such as "NPU_ERROR_TIMEOUT". Never NULL. */
 const char *npu_status_name(npu_status_t status);
 
-/* These three describe the calling thread's last error, and do not replace it. */
+/* These four describe the calling thread's last error, and do not replace it. */
 
 /* One line of UTF-8, valid until the thread's next error. Never NULL. */
 const char *npu_error_message(void);
 /* Returns false, and writes nothing, unless it was a fault with a record and `fault` can be filled. */
 bool npu_error_fault(npu_fault_info_t *fault);
+/* Likewise for each thing that the checker had found by then, counted from 0. */
+bool npu_error_finding(size_t index, npu_fault_info_t *fault);
 /* Likewise for the code that was given to npu_fence_fail(). */
 bool npu_error_failure_code(uint32_t *code);
 
@@ -157,6 +170,8 @@ bool npu_error_failure_code(uint32_t *code);
 #define NPU_HAS_FAULT_REPORTS 0x20
 #define NPU_HAS_VERDICTS 0x40
 #define NPU_HAS_INTERRUPTS 0x80
+/* It can be opened with check=1. */
+#define NPU_HAS_CHECKER 0x100
 
 /* Bits of `data_types`. */
 #define NPU_TYPE_I32 0x1
@@ -228,6 +243,13 @@ npu_status_t npu_device_health(const npu_device_t *device, npu_health_t *health,
 npu_status_t npu_device_restart(const npu_device_t *device);
 /* For bring-up. A kernel device needs CAP_SYS_RAWIO. */
 npu_status_t npu_device_read_register(const npu_device_t *device, uint32_t offset, uint32_t *value);
+/*
+ * Has what kernels print go to `print` in place of standard output. It gets whole messages, on any
+ * thread, until the device's last handle is destroyed. Calls that show work to be over wait for it,
+ * so it must not call this library, or take a lock that is held around such a call.
+ */
+npu_status_t npu_device_set_printer(const npu_device_t *device,
+                                    void (*print)(void *user, const char *text, size_t size), void *user);
 /* Whether npu_executable_load() reads the format of that name. */
 npu_status_t npu_device_supports_format(const npu_device_t *device, const char *format, bool *is_supported);
 /* NPU_ERROR_UNSUPPORTED unless all run the same executables. The name lives as long as devices[0]. */
@@ -454,6 +476,10 @@ npu_operand_t npu_operand_f32(float number);
 #define NPU_DO_TIMESTAMP 6
 /* Writes the queue's counters to the first NPU_SAMPLE_BYTES of `target`. */
 #define NPU_DO_SAMPLE 7
+/* Starts a span that a trace shows under the name in `data`: up to 255 bytes of UTF-8, with no zero. */
+#define NPU_DO_BEGIN_MARKER 8
+/* Ends the queue's innermost span, if it has one. */
+#define NPU_DO_END_MARKER 9
 
 /* The fields that its kind does not use must be zero. */
 typedef struct npu_command_t {
@@ -497,18 +523,29 @@ npu_status_t npu_recorder_push(npu_recorder_t *recorder, const npu_command_t *co
 npu_status_t npu_recorder_finish(npu_recorder_t *recorder, npu_command_buffer_t **commands);
 void npu_command_buffer_destroy(npu_command_buffer_t *commands);
 
-/* ---- Counters ---- */
+/* ---- Counters, time and traces ---- */
 
 #define NPU_SAMPLE_BYTES 256
 
-/* Bits of `present`. A device may lack any counter. */
+/* Bits of `present` and `estimated`. A device may lack any counter. */
 #define NPU_HAS_DISPATCHES 0x1
 #define NPU_HAS_WARP_INSTRUCTIONS 0x2
 #define NPU_HAS_LANE_INSTRUCTIONS 0x4
 #define NPU_HAS_PASSES 0x8
 #define NPU_HAS_TRANSFER_BYTES 0x10
+#define NPU_HAS_CORES_NS 0x20
+#define NPU_HAS_COPY_NS 0x40
+#define NPU_HAS_WARP_SLOTS 0x80
+#define NPU_HAS_GLOBAL_READ_BYTES 0x100
+#define NPU_HAS_GLOBAL_WRITTEN_BYTES 0x200
+#define NPU_HAS_SHARED_READ_BYTES 0x400
+#define NPU_HAS_SHARED_WRITTEN_BYTES 0x800
+#define NPU_HAS_TLB_HITS 0x1000
+#define NPU_HAS_TLB_MISSES 0x2000
+#define NPU_HAS_LANE_UTILISATION 0x4000
+#define NPU_HAS_OCCUPANCY 0x8000
 
-/* A queue's totals. A dispatch that faults adds nothing. */
+/* A queue's totals. A dispatch that faults adds only its time. */
 typedef struct npu_counters_t {
     size_t struct_size;
     uint64_t present;
@@ -518,10 +555,68 @@ typedef struct npu_counters_t {
     /* Warps that ended with a verdict of zero. */
     uint64_t passes;
     uint64_t transfer_bytes;
+    /* Those that the device works out, and does not count. docs/profiling.md has the formulas. */
+    uint64_t estimated;
+    /* How long the queue had each engine. */
+    uint64_t cores_ns, copy_ns;
+    /* The warp instructions that there would have been with every warp at work throughout. */
+    uint64_t warp_slots;
+    /* Loads and stores, each lane for itself. */
+    uint64_t global_read_bytes, global_written_bytes;
+    uint64_t shared_read_bytes, shared_written_bytes;
+    uint64_t tlb_hits, tlb_misses;
+    /* From 0 to 1: the share of a warp's lanes, and of the device's warps, that were at work. */
+    double lane_utilisation, occupancy;
 } npu_counters_t;
+
+/* One moment on two clocks. A timestamp's time on the host is itself - device_ns + host_ns. */
+typedef struct npu_clock_t {
+    size_t struct_size;
+    uint64_t device_ns;
+    /* On CLOCK_MONOTONIC, and how far off that may be. */
+    uint64_t host_ns, error_ns;
+} npu_clock_t;
+
+/* Later releases may add more. */
+#define NPU_EVENT_SUBMISSION 1
+#define NPU_EVENT_DISPATCH 2
+#define NPU_EVENT_COPY 3
+#define NPU_EVENT_FILL 4
+#define NPU_EVENT_MARKER 5
+
+typedef struct npu_event_t {
+    size_t struct_size;
+    uint32_t kind;
+    /* Otherwise it was cut short, ends when the host noticed that, and has no counters. */
+    uint32_t is_finished;
+    /* Of the kernel or the marker. */
+    const char *name;
+    /* The one in which it ended, as npu_queue_submissions() counts. */
+    uint64_t submission;
+    /* On the host's CLOCK_MONOTONIC. */
+    uint64_t start_ns, end_ns;
+    /* What the queue did in that time. */
+    const npu_counters_t *counters;
+} npu_event_t;
 
 /* Reads the sample at the start of a buffer. */
 npu_status_t npu_counters_read(const npu_buffer_t *buffer, npu_counters_t *counters);
+/* What a queue did between two samples. */
+npu_status_t npu_counters_between(const npu_buffer_t *earlier, const npu_buffer_t *later,
+                                  npu_counters_t *counters);
+/* It wakes a device that is powered off. */
+npu_status_t npu_device_clock(const npu_device_t *device, npu_clock_t *clock);
+
+/* How many the queue has taken, which is the number of the latest. */
+npu_status_t npu_queue_submissions(const npu_queue_t *queue, uint64_t *count);
+/* Starts or stops recording events for later submissions, which then allocate. */
+npu_status_t npu_queue_set_tracing(const npu_queue_t *queue, bool is_on);
+/*
+ * Takes the events of the submissions that are over, and calls `visit` for each in the order in which
+ * they ended. It must return, and the event lasts until then.
+ */
+npu_status_t npu_queue_take_trace(const npu_queue_t *queue, void (*visit)(void *user, const npu_event_t *event),
+                                  void *user);
 
 #ifdef __cplusplus
 }

@@ -22,6 +22,8 @@ constants! {
     DO_CALL: u32 = 5;
     DO_TIMESTAMP: u32 = 6;
     DO_SAMPLE: u32 = 7;
+    DO_BEGIN_MARKER: u32 = 8;
+    DO_END_MARKER: u32 = 9;
 }
 
 structs! {
@@ -142,6 +144,8 @@ impl<'a> Command<'a> {
             DO_CALL => ("a call", &["commands", "arguments"]),
             DO_TIMESTAMP => ("a timestamp", &["target"]),
             DO_SAMPLE => ("a sample", &["target"]),
+            DO_BEGIN_MARKER => ("a marker's beginning", &["data"]),
+            DO_END_MARKER => ("a marker's end", &[]),
             kind => return Err(error::invalid(format!("{kind} is no kind of command"))),
         };
         let fields = [
@@ -199,6 +203,10 @@ impl<'a> Command<'a> {
                 bindings.split_off(own).unwrap_or_default(),
             ),
             DO_TIMESTAMP => Command::timestamp(target()?),
+            DO_BEGIN_MARKER => Command::begin_marker(
+                str::from_utf8(data).map_err(|_| error::invalid("a marker's name is not UTF-8"))?,
+            ),
+            DO_END_MARKER => Command::end_marker(),
             _ => Command::sample(target()?),
         })
     }

@@ -2,6 +2,7 @@
 
 use std::ffi::{CString, c_char, c_void};
 use std::os::unix::ffi::OsStrExt;
+use std::sync::atomic::{AtomicPtr, Ordering};
 
 use libnpu::DataTypes;
 
@@ -19,6 +20,7 @@ constants! {
     HAS_FAULT_REPORTS: u64 = 0x20;
     HAS_VERDICTS: u64 = 0x40;
     HAS_INTERRUPTS: u64 = 0x80;
+    HAS_CHECKER: u64 = 0x100;
     TYPE_I32: u32 = DataTypes::I32.bits();
     TYPE_F32: u32 = DataTypes::F32.bits();
     TYPE_BF16: u32 = DataTypes::BF16.bits();
@@ -145,6 +147,7 @@ impl From<&Device> for Capabilities {
             (all.fault_reports, HAS_FAULT_REPORTS),
             (all.verdicts, HAS_VERDICTS),
             (all.interrupts, HAS_INTERRUPTS),
+            (all.checker, HAS_CHECKER),
         ];
         Self {
             struct_size: 0,
@@ -226,6 +229,25 @@ extern "C" fn npu_device_read_register(
     value: Out<u32>,
 ) -> Status {
     guard(|| value.set("value", device.device()?.read_register(offset)?))
+}
+
+type Printer = extern "C" fn(*mut c_void, *const c_char, usize);
+
+#[unsafe(no_mangle)]
+extern "C" fn npu_device_set_printer(
+    device: Shared<Device>,
+    print: Option<Printer>,
+    user: *mut c_void,
+) -> Status {
+    guard(|| {
+        let (device, print) =
+            (device.device()?, print.ok_or_else(|| error::invalid("`print` is null"))?);
+        // The caller knows that other threads will pass it back.
+        let user = AtomicPtr::new(user);
+        Ok(device.set_printer(move |text| {
+            print(user.load(Ordering::Relaxed), text.as_ptr().cast(), text.len())
+        })?)
+    })
 }
 
 #[unsafe(no_mangle)]

@@ -145,6 +145,12 @@ extern "C" fn npu_error_fault(fault: SizedOut<FaultInfo>) -> bool {
 }
 
 #[unsafe(no_mangle)]
+extern "C" fn npu_error_finding(index: usize, fault: SizedOut<FaultInfo>) -> bool {
+    last(|failure| failure.cause.as_ref()?.fault()?.findings.get(index).cloned())
+        .is_some_and(|found| guard_quietly(|| fault.set("fault", FaultInfo::from(&found))))
+}
+
+#[unsafe(no_mangle)]
 extern "C" fn npu_error_failure_code(code: Out<u32>) -> bool {
     last(|failure| failure.cause.as_ref()?.failure_code())
         .is_some_and(|found| code.set("code", found).is_ok())

@@ -23,6 +23,11 @@ constants! {
     FAULT_KIND_HUNG: u32 = 16;
     FAULT_KIND_POWERED_OFF: u32 = 17;
     FAULT_KIND_UNKNOWN: u32 = 18;
+    FAULT_KIND_FINDINGS: u32 = 19;
+    FAULT_KIND_TOO_MANY_REGISTERS: u32 = 20;
+    FAULT_KIND_DIVERGENT_BRANCH: u32 = 21;
+    FAULT_KIND_UNJOINED: u32 = 22;
+    FAULT_KIND_RACE: u32 = 23;
 }
 
 structs! {
@@ -37,6 +42,8 @@ structs! {
         lane: u16,
         symbol: [u8; 128],
         description: [u8; 256],
+        source: [u8; 256],
+        earlier: [u8; 256],
     }
 }
 
@@ -60,6 +67,11 @@ impl From<&Fault> for FaultInfo {
             FaultKind::Overlap(address) => (FAULT_KIND_OVERLAP, address),
             FaultKind::Hung => (FAULT_KIND_HUNG, 0),
             FaultKind::PoweredOff => (FAULT_KIND_POWERED_OFF, 0),
+            FaultKind::Findings(count) => (FAULT_KIND_FINDINGS, count.into()),
+            FaultKind::TooManyRegisters(limit) => (FAULT_KIND_TOO_MANY_REGISTERS, limit.into()),
+            FaultKind::DivergentBranch => (FAULT_KIND_DIVERGENT_BRANCH, 0),
+            FaultKind::Unjoined => (FAULT_KIND_UNJOINED, 0),
+            FaultKind::Race(address) => (FAULT_KIND_RACE, address),
             FaultKind::Unknown(code) => (FAULT_KIND_UNKNOWN, code.into()),
             _ => (FAULT_KIND_UNKNOWN, 0),
         };
@@ -72,6 +84,8 @@ impl From<&Fault> for FaultInfo {
             warp: location.warp as u16,
             lane: location.lane as u16,
             symbol: c_array(location.symbol.as_deref().unwrap_or_default()),
+            source: c_array(location.source.as_deref().unwrap_or_default()),
+            earlier: c_array(&fault.earlier.as_ref().map(ToString::to_string).unwrap_or_default()),
             ..info
         })
     }

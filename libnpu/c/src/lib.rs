@@ -18,6 +18,7 @@ mod handle;
 mod kernel;
 mod pointer;
 mod queue;
+mod trace;
 
 use std::ffi::c_char;
 use std::time::Duration;

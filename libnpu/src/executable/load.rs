@@ -37,17 +37,25 @@ impl Device {
                 "the executable takes {wanted} constants, not {given}"
             )));
         }
-        let program = Arc::new(match note {
+        let print_pointer = note.as_ref().and_then(|note| note.print_pointer);
+        let mut program = match note {
             Some(note) if image.kind == ImageKind::Kernels => {
                 self.load_kernels(image, note, constants)?
             }
-            note => self.load_program(image, note.is_some_and(|note| note.race_free))?,
-        });
+            note => self.load_program(image, note.unwrap_or_default())?,
+        };
+        if let Some(pointer) = print_pointer {
+            let rings = self.context.console.connect(&self.context)?;
+            let offset = u64::from(program.shift + pointer) - program.memory.address();
+            program.memory.write(offset as usize, &(rings as u32).to_le_bytes())?;
+            program.print_memory = Some(rings);
+        }
+        let program = Arc::new(program);
         self.context.add_program(&program);
         Ok(Executable { program })
     }
 
-    fn load_program(&self, image: Image, race_free: bool) -> Result<Program> {
+    fn load_program(&self, image: Image, note: Note) -> Result<Program> {
         // A fused file does not say where its zeroed variables are, so the gaps are mapped too.
         let memory = self.allocate_between(ARGUMENTS.start.into(), image.extent().end.into())?;
         for segment in &image.segments {
@@ -61,8 +69,10 @@ impl Device {
         Ok(Program {
             kind,
             symbols,
+            lines: note.lines,
             shift: 0,
-            race_free,
+            race_free: note.race_free,
+            print_memory: None,
             kernels: Vec::new(),
             memory,
             _stacks: stacks,
@@ -119,8 +129,10 @@ impl Device {
         Ok(Program {
             kind,
             symbols,
+            lines: note.lines,
             shift: base,
             race_free: note.race_free,
+            print_memory: None,
             kernels,
             memory,
             _stacks: stacks,

@@ -9,7 +9,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use muon::chip::RESET_PC;
-use muon::{ImageKind, Symbols};
+use muon::{ImageKind, Lines, Symbols};
 
 pub use self::format::{
     EXECUTABLE_FORMAT, ExecutableFile, KernelInfo, Parameter, ParameterKind, common_isa,
@@ -30,9 +30,12 @@ pub struct Executable {
 pub struct Program {
     kind: ImageKind,
     symbols: Symbols,
+    lines: Lines,
     /// From an address in the file to one on the device.
     shift: u32,
     pub race_free: bool,
+    /// If it prints, where a dispatch leaves its time for that.
+    pub print_memory: Option<u64>,
     kernels: Vec<kernel::Loaded>,
     /// The image with its gaps; for a program, behind Radiance's argument area.
     memory: Buffer,
@@ -40,11 +43,13 @@ pub struct Program {
 }
 
 impl Program {
-    pub fn describe(&self, address: u64) -> Option<String> {
+    /// The symbol and the source of an address within it.
+    pub fn describe(&self, address: u64) -> Option<(Option<String>, Option<String>)> {
         address
             .checked_sub(self.memory.address())
             .filter(|&offset| offset < self.memory.size() as u64)?;
-        self.symbols.describe(u32::try_from(address).ok()? - self.shift)
+        let in_file = u32::try_from(address).ok()? - self.shift;
+        Some((self.symbols.describe(in_file), self.lines.describe(in_file)))
     }
 
     pub fn context(&self) -> &Context {

@@ -51,6 +51,11 @@ impl BufferOptions {
         Self { address: Some(address), ..self }
     }
 
+    /// Whole pages, which share nothing and have unmapped pages on either side.
+    pub(crate) fn unshared() -> Self {
+        Self { unshared: true, ..Self::new() }
+    }
+
     pub(super) fn placement(self) -> Placement {
         let flag = |wanted, flag| if wanted { flag } else { 0 };
         let flags =
@@ -105,6 +110,11 @@ impl Context {
         self.new_block(size, CONTROL).map(Storage::whole)
     }
 
+    /// For what a program and the host exchange while it runs.
+    pub fn allocate_coherent(&self, size: usize) -> Result<Storage> {
+        self.new_block(size, Placement { flags: BUFFER_COHERENT, address: 0 }).map(Storage::whole)
+    }
+
     pub fn allocate_fence(&self) -> Result<Storage> {
         self.link.check()?;
         lock(&self.allocator.fences).take(FENCE_SLOT, || self.new_block(FENCE_BLOCK, CONTROL))
@@ -138,9 +148,8 @@ impl Device {
         Ok(Buffer::new(&self.context, self.context.allocate(size, options)?, size))
     }
 
-    /// Allocates whole pages, which share nothing and have unmapped pages on either side.
     pub(crate) fn allocate_pages(&self, size: usize) -> Result<Buffer> {
-        self.allocate_with(size, BufferOptions { unshared: true, ..BufferOptions::new() })
+        self.allocate_with(size, BufferOptions::unshared())
     }
 
     /// Hands `memory` to the device with no copy. [`Buffer::release`] gives it back.

@@ -39,6 +39,10 @@ impl Storage {
         if block.destroy() { Ok(block.view.take_host_memory()) } else { Err(self) }
     }
 
+    pub fn is_in_a_forked_child(&self) -> bool {
+        self.block().link.check().is_err()
+    }
+
     pub(super) fn block(&self) -> &Block {
         &self.slab.block
     }

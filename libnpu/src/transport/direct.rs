@@ -10,11 +10,15 @@ use super::{Placed, Placement, Transport};
 use crate::memory::View;
 use crate::{Error, Result};
 
+/// Checked code is interpreted, on one thread.
+const CHECKED_WATCHDOG_MS: u32 = 100_000;
+
 pub struct Direct(Session);
 
 impl Direct {
     pub fn open(
         [clusters, cores, watchdog_ms, threads, translate]: [Option<u32>; 5],
+        is_checked: bool,
     ) -> Result<Self> {
         if let Some(value @ 2..) = translate {
             return Err(Error::invalid(format!(
@@ -25,7 +29,11 @@ impl Direct {
         let config = Config {
             clusters: clusters.unwrap_or(default.clusters),
             cores: cores.unwrap_or(default.cores),
-            watchdog_ms: watchdog_ms.unwrap_or(default.watchdog_ms),
+            watchdog_ms: watchdog_ms.unwrap_or(if is_checked {
+                CHECKED_WATCHDOG_MS
+            } else {
+                default.watchdog_ms
+            }),
             threads: threads.unwrap_or(default.threads),
             translates: translate.map_or(default.translates, |value| value == 1),
             ..default
@@ -98,5 +106,9 @@ impl Transport for Direct {
 
     fn read_register(&self, offset: u32) -> Result<u32, Errno> {
         Ok(self.0.read_register(offset))
+    }
+
+    fn clock(&self) -> Result<u64, Errno> {
+        Ok(self.0.clock())
     }
 }

@@ -3,10 +3,9 @@
 use std::fs::File;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::path::Path;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use nix::errno::Errno;
-use nix::time::{ClockId, clock_gettime};
 use uapi::hw::WINDOW_SIZE;
 use uapi::init;
 use uapi::ioctl::*;
@@ -18,7 +17,7 @@ use super::window::Window;
 use super::{Placed, Placement, Transport, no_free_context};
 use crate::error::errno_of;
 use crate::memory::View;
-use crate::{Error, ErrorKind, Result, discovery};
+use crate::{Error, ErrorKind, Result, clock, discovery};
 
 /// The device with the `wanted` index, or else the first; or what to do about its absence.
 pub fn choose(wanted: Option<u32>) -> Result<u32> {
@@ -124,6 +123,7 @@ impl PlainArgument for BufferCreate {}
 impl PlainArgument for BufferDestroy {}
 impl PlainArgument for BufferImport {}
 impl PlainArgument for BufferSync {}
+impl PlainArgument for Clock {}
 impl PlainArgument for ContextStatus {}
 impl PlainArgument for Info {}
 impl PlainArgument for QueueCreate {}
@@ -176,10 +176,9 @@ fn placed(handle: u32, address: u64, properties: u32) -> Placed {
 }
 
 /// `Instant` reads the same clock, but does not show its value.
-fn monotonic_nanoseconds(deadline: Instant) -> Result<u64, Errno> {
+fn monotonic_nanoseconds(deadline: Instant) -> u64 {
     let remaining = deadline.saturating_duration_since(Instant::now());
-    let now = Duration::from(clock_gettime(ClockId::CLOCK_MONOTONIC)?);
-    Ok(now.saturating_add(remaining).as_nanos().min(NO_DEADLINE.into()) as u64)
+    (u128::from(clock::now()) + remaining.as_nanos()).min(NO_DEADLINE.into()) as u64
 }
 
 impl Transport for Kmod {
@@ -256,7 +255,7 @@ impl Transport for Kmod {
 
     fn sleep(&self, points: &[Point], flags: u32, deadline: Option<Instant>) -> Result<(), Errno> {
         let (points, count) = (points.as_ptr() as u64, points.len() as u32);
-        let deadline_ns = deadline.map_or(Ok(NO_DEADLINE), monotonic_nanoseconds)?;
+        let deadline_ns = deadline.map_or(NO_DEADLINE, monotonic_nanoseconds);
         let mut request = init!(FenceWait { points, count, flags, deadline_ns });
         // SAFETY: the kernel only reads `count` points, during the call.
         unsafe { ioctl(&self.file, IOCTL_FENCE_WAIT, &mut request) }.map(drop)
@@ -278,6 +277,10 @@ impl Transport for Kmod {
         Window::read_only(&self.file, MMAP_REGISTERS, WINDOW_SIZE)?
             .read(offset)
             .ok_or(Errno::EINVAL)
+    }
+
+    fn clock(&self) -> Result<u64, Errno> {
+        Ok(call::<IOCTL_CLOCK, _>(&self.file, Clock::default())?.time_ns)
     }
 }
 

@@ -114,6 +114,14 @@ pub trait Transport: Send + Sync {
     fn restart(&self) -> Result<(), Errno>;
 
     fn read_register(&self, offset: u32) -> Result<u32, Errno>;
+
+    /// What a timestamp would be.
+    fn clock(&self) -> Result<u64, Errno>;
+
+    /// The other contexts, where no kernel lists them.
+    fn served_clients(&self) -> Result<Vec<uapi::rpc::Client>, Errno> {
+        Ok(Vec::new())
+    }
 }
 
 /// Fails with `ETIMEDOUT` if the descriptor is not readable by the deadline.
@@ -130,14 +138,15 @@ pub fn poll_readable(descriptor: &OwnedFd, deadline: Option<Instant>) -> Result<
 }
 
 /// Opens a context, and says exactly which device it is on.
-pub fn open(uri: Uri) -> Result<(Uri, Box<dyn Transport>)> {
+#[cfg_attr(not(feature = "direct"), expect(clippy::only_used_in_recursion))]
+pub fn open(uri: Uri, is_checked: bool) -> Result<(Uri, Box<dyn Transport>)> {
     match uri {
         Uri::Automatic => {
             let has_hardware =
                 !discovery::kernel_devices().is_empty() || discovery::unbound_device().is_some();
             let use_kernel = has_hardware || !cfg!(feature = "direct");
-            let opened =
-                open(if use_kernel { Uri::Kmod(None) } else { Uri::Direct(Default::default()) })?;
+            let uri = if use_kernel { Uri::Kmod(None) } else { Uri::Direct(Default::default()) };
+            let opened = open(uri, is_checked)?;
             log::info!("radiance:// is {}", opened.0);
             Ok(opened)
         }
@@ -153,7 +162,7 @@ pub fn open(uri: Uri) -> Result<(Uri, Box<dyn Transport>)> {
             Ok((Uri::Rpc(Some(socket)), Box::new(transport)))
         }
         #[cfg(feature = "direct")]
-        Uri::Direct(settings) => Ok((uri, Box::new(direct::Direct::open(settings)?))),
+        Uri::Direct(settings) => Ok((uri, Box::new(direct::Direct::open(settings, is_checked)?))),
         #[allow(unreachable_patterns, reason = "only a build without some transport gets here")]
         _ => Err(Error::new(
             ErrorKind::Unsupported,

@@ -221,4 +221,14 @@ impl Transport for Rpc {
     fn read_register(&self, offset: u32) -> Result<u32, Errno> {
         self.call(rpc::OP_READ_REGISTER, offset)
     }
+
+    fn clock(&self) -> Result<u64, Errno> {
+        Ok(self.call::<Clock>(rpc::OP_CLOCK, ())?.time_ns)
+    }
+
+    fn served_clients(&self) -> Result<Vec<rpc::Client>, Errno> {
+        let reply = self.exchange(rpc::OP_CLIENTS, &[])?.accepted()?;
+        let (size, clients) = u64::read_from_prefix(&reply.body).map_err(|_| Errno::EPROTO)?;
+        Ok(clients.chunks(size.max(1) as usize).map(rpc::read_body).collect())
+    }
 }

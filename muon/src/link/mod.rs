@@ -5,17 +5,19 @@
 
 mod code;
 mod data;
+mod debug;
 mod graph;
 mod input;
 mod iree;
 mod kernel;
 mod layout;
+mod lines;
 mod parameters;
 mod rv32;
 mod usage;
 
 use self::graph::Graph;
-use self::input::{Inputs, SectionId, SymbolId};
+use self::input::{Inputs, Kind, SectionId, SymbolId};
 use self::layout::Layout;
 use self::usage::Usage;
 use crate::chip::RESET_PC;
@@ -145,7 +147,18 @@ pub fn link(objects: &[Object], options: Options) -> Result<Image> {
         pointers.clear();
     }
     let (f32, bf16) = usage.formats();
-    let note = Note { isa: isa_name(f32, bf16), race_free: true, constants, pointers, exports };
+    let print_pointer = inputs.global("muon_print_memory").filter(|&pointer| {
+        layout.sections(Kind::Data).any(|(live, _)| Some(live) == inputs.section_of(pointer))
+    });
+    let note = Note {
+        isa: isa_name(f32, bf16),
+        race_free: true,
+        constants,
+        pointers,
+        exports,
+        print_pointer: print_pointer.map(|pointer| layout.target(pointer, 0).value()),
+        lines: lines::collect(&inputs, &layout),
+    };
     let segments = [text, data].into_iter().filter(|segment| segment.memory_size > 0).collect();
     Ok(Image { kind, segments, symbols: layout.symbols(&code), note: Some(note) })
 }

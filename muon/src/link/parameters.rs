@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 
 use gimli::{AttributeValue, DebuggingInformationEntry, EndianSlice, LittleEndian, UnitRef};
-use object::elf;
 
-use super::input::{Inputs, Section};
+use super::debug;
+use super::input::Inputs;
 use crate::elf::printable;
 use crate::note::Parameter;
 
@@ -38,17 +38,7 @@ fn read(
     inputs: &Inputs,
     object: usize,
 ) -> gimli::Result<HashMap<String, Result<Vec<Parameter>, String>>> {
-    let sections = gimli::DwarfSections::load(|id| {
-        let is_it =
-            |section: &&Section| section.object == object && section.name == id.name().as_bytes();
-        gimli::Result::Ok(
-            inputs
-                .sections
-                .iter()
-                .find(is_it)
-                .map_or(Vec::new(), |section| relocated(inputs, section)),
-        )
-    })?;
+    let sections = debug::sections(inputs, object, |_| 0)?;
     let dwarf = sections.borrow(|bytes| EndianSlice::new(bytes, LittleEndian));
 
     let (mut signatures, mut headers) = (HashMap::new(), dwarf.units());
@@ -68,24 +58,6 @@ fn read(
         }
     }
     Ok(signatures)
-}
-
-/// With the offsets into other sections filled in.
-fn relocated(inputs: &Inputs, section: &Section) -> Vec<u8> {
-    let mut bytes = section.data.to_vec();
-    for relocation in
-        section.relocations.iter().filter(|relocation| relocation.kind == elf::R_RISCV_32)
-    {
-        if let Some(field) =
-            bytes.get_mut(relocation.offset as usize..).and_then(<[u8]>::first_chunk_mut)
-        {
-            *field = inputs.symbols[relocation.symbol]
-                .value
-                .wrapping_add(relocation.addend)
-                .to_le_bytes();
-        }
-    }
-    bytes
 }
 
 fn name<'a>(unit: UnitRef<Reader<'a>>, entry: &Entry<'a, '_>) -> gimli::Result<String> {

@@ -158,7 +158,7 @@ impl Runner {
             }
             Event::Release => {
                 self.finish_flush();
-                self.gpu.start(0, Launch { entry: RESET_PC, argument: !0, race_free: false });
+                self.gpu.start(0, Launch { entry: RESET_PC, argument: !0, ..Launch::default() });
                 (self.state, self.caches_flushed) = (State::Running, 0);
                 self.busy.store(self.gpu.busy_cores(), Ordering::Release);
             }

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use muon::Rounding;
 use muon::chip::{INSTRUCTION_BYTES, WARPS};
-use sequencer::{Launch, Position, Tally};
+use muon::{Op, Rounding, Space};
+use sequencer::{Launch, Position, Tally, Traffic};
 
 use super::cluster::Cluster;
 use super::csr::Csrs;
@@ -28,6 +28,19 @@ pub struct Core {
     turns: u32,
     pub csrs: Csrs,
     pub tally: Tally,
+    /// Each warp's share of the tally's instructions.
+    pub issued: [u64; WARPS],
+}
+
+/// What an instruction moves for each lane, if it is a load or a store.
+#[inline]
+pub fn traffic_of(op: Op) -> Option<(Space, Traffic)> {
+    let (space, read, written) = match op {
+        Op::Load(space, width, _) => (space, width as u64, 0),
+        Op::Store(space, width) => (space, 0, width as u64),
+        _ => return None,
+    };
+    Some((space, Traffic { accesses: 1, read, written }))
 }
 
 impl Core {
@@ -41,6 +54,7 @@ impl Core {
             turns: 0,
             csrs: Csrs::default(),
             tally: Tally::default(),
+            issued: [0; WARPS],
         }
     }
 
@@ -52,7 +66,7 @@ impl Core {
     /// Leaves soft reset: warp 0 starts with all lanes on.
     pub fn start(&mut self, launch: Launch) {
         (self.live, self.next, self.turns) = (0, 0, 0);
-        (self.csrs, self.tally) = Default::default();
+        (self.csrs, self.tally, self.issued) = Default::default();
         self.warps.iter_mut().for_each(Warp::soft_reset);
         self.spawn(1, launch.entry);
         self.warps[0].set_everywhere(ARGUMENT_REGISTER, launch.argument);
@@ -94,9 +108,18 @@ impl Core {
 
     /// Counts instructions that ran on that many lanes.
     #[inline]
-    pub fn count(&mut self, instructions: u64, lanes: u32) {
+    pub fn count(&mut self, warp: usize, instructions: u64, lanes: u32) {
+        self.issued[warp % WARPS] += instructions;
         self.tally.warp_instructions += instructions;
         self.tally.lane_instructions += instructions * u64::from(lanes);
+    }
+
+    #[inline]
+    pub fn traffic(&mut self, space: Space) -> &mut Traffic {
+        match space {
+            Space::Global => &mut self.tally.global,
+            Space::Shared => &mut self.tally.shared,
+        }
     }
 
     /// What `mcycle` reads next, where no lockstep gives the cores one clock.

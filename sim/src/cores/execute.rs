@@ -5,7 +5,7 @@ use muon::{CsrOp, FloatOp, Format, Instruction, Op, Rounding, Space, Width};
 use sequencer::{AccessError, Position};
 use uapi::hw::{FAULT_DIVERGENCE, FAULT_INSTRUCTION, FAULT_MISALIGNED, FAULT_VERDICT, Fault};
 
-use super::core::Core;
+use super::core::{Core, traffic_of};
 use super::decoder::Decoder;
 use super::warp::{Mask, Warp, lanes};
 use super::{csr, float, integer};
@@ -90,7 +90,7 @@ impl Execution<'_> {
     fn run(mut self) -> Result<(), Trap> {
         let Instruction { op, rd, rs1, rs2, imm, .. } = self.instruction;
         let (index, word) = (self.warp, self.word);
-        self.core.count(1, self.core.warps[index].mask.count_ones());
+        self.core.count(index, 1, self.core.warps[index].mask.count_ones());
         let warp = &mut self.core.warps[index];
         let (pc, next) = (warp.pc, warp.pc.wrapping_add(INSTRUCTION_BYTES));
         warp.pc = next;
@@ -179,8 +179,11 @@ impl Execution<'_> {
         width: Width,
         mut access: impl FnMut(&mut Self, usize, u32) -> Result<(), AccessError>,
     ) -> Result<(), Trap> {
-        let Instruction { rs1, imm, .. } = self.instruction;
-        lanes(self.warp().mask).try_for_each(|lane| {
+        let (Instruction { op, rs1, imm, .. }, mask) = (self.instruction, self.warp().mask);
+        if let Some((space, each)) = traffic_of(op) {
+            self.core.traffic(space).add(each, mask.count_ones());
+        }
+        lanes(mask).try_for_each(|lane| {
             let address = self.warp().get(rs1, lane).wrapping_add(imm);
             let outcome = if address & (width as u32 - 1) == 0 {
                 access(self, lane, address)

@@ -5,6 +5,7 @@
 //! warp get a long turn, its hot code a translation, and its core another thread. Every access is
 //! visible to all cores at once.
 
+mod checker;
 mod cluster;
 mod core;
 mod csr;
@@ -23,9 +24,11 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
+use muon::chip::WARPS;
 use sequencer::{ContextId, Launch, Position, Tally};
 use uapi::hw::{FAULT_DEADLOCK, Fault};
 
+use self::checker::Checker;
 use self::cluster::Cluster;
 use self::core::Core;
 pub use self::float::reset_float_environment;
@@ -67,7 +70,9 @@ struct Dispatch {
     slices: u32,
     /// Loans that ended at a barrier. Each makes the next less likely to pay.
     setbacks: u32,
+    tlb_misses: u64,
     fault: Option<Fault>,
+    checker: Option<Box<Checker>>,
 }
 
 impl Gpu {
@@ -124,7 +129,9 @@ impl Gpu {
             self.limit_idle_workspaces(context);
         }
         self.workspaces[context].iter_mut().flatten().for_each(|used| used.doubt_code());
-        self.dispatch = Dispatch { context, is_race_free: launch.race_free, ..Dispatch::default() };
+        let checker = launch.findings.map(|list| Box::new(Checker::new(list)));
+        let is_race_free = launch.race_free && checker.is_none();
+        self.dispatch = Dispatch { context, is_race_free, checker, ..Dispatch::default() };
     }
 
     pub fn run_slice(&mut self, space: &AddressSpace) -> Poll<Result<Tally, Fault>> {
@@ -132,14 +139,16 @@ impl Gpu {
         if let Some(fault) = self.dispatch.fault {
             return Poll::Ready(Err(fault));
         }
-        let Dispatch { context, is_race_free, rounds, .. } = &mut self.dispatch;
+        let Dispatch { context, is_race_free, rounds, tlb_misses, checker, .. } =
+            &mut self.dispatch;
         let workspace = slot(&mut self.workspaces[*context], 0).get_or_insert_default();
         workspace.attach(space);
         let outcome = if *is_race_free {
             self.runner.run_freely(&mut self.cores, workspace)
         } else {
-            self.runner.run_in_lockstep(&mut self.cores, workspace, rounds)
+            self.runner.run_in_lockstep(&mut self.cores, workspace, rounds, checker.as_deref_mut())
         };
+        *tlb_misses += workspace.take_tlb_misses();
 
         let were_together = self.helpers.lent == 0;
         match outcome {
@@ -150,26 +159,36 @@ impl Gpu {
         }
         if let Some(fault) = self.dispatch.fault {
             self.recall();
+            self.dispatch.checker = None;
             return Poll::Ready(Err(fault));
         }
         if !were_together || outcome == Ok(true) {
             return Poll::Pending;
         }
-        let stuck = self.cores.iter().find(|core| core.live != 0);
-        Poll::Ready(match stuck.and_then(|core| core.live_warps().next()) {
-            None => {
-                let tally = self.tally();
-                log::debug!("a dispatch has ended: {tally:?}");
-                Ok(tally)
-            }
-            Some((stuck, _)) => Err(stuck.fault(FAULT_DEADLOCK, 0)),
-        })
+        Poll::Ready(self.conclude())
+    }
+
+    /// No warp can run any more.
+    fn conclude(&mut self) -> Result<Tally, Fault> {
+        let alive = self.cores.iter().filter(|core| core.live != 0);
+        let mut stuck = alive.flat_map(Core::live_warps).map(|(at, _)| at.fault(FAULT_DEADLOCK, 0));
+        let deadlock = stuck.next();
+        let workspace = self.workspaces[self.dispatch.context].iter_mut().flatten().next();
+        let Some((checker, space)) =
+            self.dispatch.checker.take().zip(workspace.and_then(|first| first.space()))
+        else {
+            return deadlock.map_or_else(|| Ok(self.tally()), Err);
+        };
+        // Any of the other barriers may be the one that is wrong.
+        let others = stuck.filter(|other| deadlock.is_some_and(|first| first.pc != other.pc));
+        deadlock.or(checker.finish(others, space)?).map_or_else(|| Ok(self.tally()), Err)
     }
 
     /// Stops every access, and says where a live warp stands; by preference one that is running
     /// rather than waiting for it.
     pub fn abort(&mut self) -> Position {
         self.recall();
+        self.dispatch.checker = None;
         let warps = self.cores.iter().flat_map(Core::live_warps);
         warps.min_by_key(|(_, is_waiting)| *is_waiting).map(|(at, _)| at).unwrap_or_default()
     }
@@ -200,12 +219,18 @@ impl Gpu {
     }
 
     fn tally(&self) -> Tally {
-        let sum = |field: fn(&Tally) -> u64| self.cores.iter().map(|core| field(&core.tally)).sum();
-        Tally {
-            warp_instructions: sum(|tally| tally.warp_instructions),
-            lane_instructions: sum(|tally| tally.lane_instructions),
-            passes: sum(|tally| tally.passes),
+        let busiest = self.cores.iter().flat_map(|core| core.issued).max().unwrap_or(0);
+        let warp_slots = busiest * (self.cores.len() * WARPS) as u64;
+        let mut sum =
+            Tally { warp_slots, tlb_misses: self.dispatch.tlb_misses, ..Tally::default() };
+        for Core { tally, .. } in &self.cores {
+            sum.warp_instructions += tally.warp_instructions;
+            sum.lane_instructions += tally.lane_instructions;
+            sum.passes += tally.passes;
+            sum.global.add(tally.global, 1);
+            sum.shared.add(tally.shared, 1);
         }
+        sum
     }
 
     /// Deals the cores that have work among the threads, if the dispatch is long enough.
@@ -254,7 +279,8 @@ impl Gpu {
         }
     }
 
-    fn take_back(&mut self, Loan { helper, cores, workspace, fault }: Loan) {
+    fn take_back(&mut self, Loan { helper, cores, mut workspace, fault }: Loan) {
+        self.dispatch.tlb_misses += workspace.take_tlb_misses();
         self.cores.extend(cores);
         self.cores.sort_unstable_by_key(Core::id);
         let workspaces = &mut self.workspaces[self.dispatch.context];

@@ -4,6 +4,7 @@ use std::mem::take;
 
 use uapi::hw::Fault;
 
+use super::checker::Checker;
 use super::core::Core;
 use super::decoder::Decoder;
 use super::translator::{Compiler, Translations, Turn};
@@ -49,6 +50,15 @@ impl Workspace {
         }
     }
 
+    pub fn space(&mut self) -> Option<&mut AddressSpace> {
+        self.space.as_mut()
+    }
+
+    /// The misses since the last call.
+    pub fn take_tlb_misses(&mut self) -> u64 {
+        self.space.as_mut().map_or(0, |space| take(&mut space.data_walks))
+    }
+
     pub fn bytes(&self) -> usize {
         self.translations.bytes()
     }
@@ -77,6 +87,7 @@ impl Runner {
         cores: &mut [Core],
         workspace: &mut Workspace,
         rounds: &mut u64,
+        mut checker: Option<&mut Checker>,
     ) -> Result<bool, Fault> {
         let Some(space) = &mut workspace.space else { return Ok(false) };
         let mut done = 0;
@@ -85,7 +96,12 @@ impl Runner {
             *rounds += 1;
             for core in cores.iter_mut() {
                 if let Some(warp) = core.schedule() {
-                    execute::step(core, warp, &mut self.decoder, space, *rounds)?;
+                    match &mut checker {
+                        None => _ = execute::step(core, warp, &mut self.decoder, space, *rounds)?,
+                        Some(checker) => {
+                            checker.step(core, warp, &mut self.decoder, space, *rounds)?
+                        }
+                    }
                     done += 1;
                 }
             }

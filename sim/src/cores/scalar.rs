@@ -7,6 +7,7 @@ use muon::chip::INSTRUCTION_BYTES;
 use muon::{
     Condition, Extension, FloatOp, Format, Instruction, IntegerOp, Op, Rounding, Space, Width,
 };
+use sequencer::Traffic;
 use uapi::hw::PAGE_SIZE;
 
 use super::core::Core;
@@ -79,7 +80,7 @@ pub fn run(
     let Some(lane) = lanes(warp.mask).next().filter(|_| warp.mask.is_power_of_two()) else {
         return 0;
     };
-    let (mut pc, mut done) = (warp.pc, 0);
+    let (mut pc, mut done, traffic) = (warp.pc, 0, &mut core.tally.global);
     // Each operation replaces the flags, so only those of the last need working out.
     let mut last_float = None;
 
@@ -110,12 +111,14 @@ pub fn run(
                 (Quick::IntegerImmediate, &Op::IntegerImmediate(op)) => {
                     Some(integer::compute(op, a, imm))
                 }
-                (Quick::LoadWord, _) => load(space, address, Width::Word, Extension::Zero),
+                (Quick::LoadWord, _) => load(space, traffic, address, Width::Word, Extension::Zero),
                 (Quick::LoadNarrow, &Op::Load(_, width, extension)) => {
-                    load(space, address, width, extension)
+                    load(space, traffic, address, width, extension)
                 }
-                (Quick::StoreWord, _) => store(space, address, Width::Word, b),
-                (Quick::StoreNarrow, &Op::Store(_, width)) => store(space, address, width, b),
+                (Quick::StoreWord, _) => store(space, traffic, address, Width::Word, b),
+                (Quick::StoreNarrow, &Op::Store(_, width)) => {
+                    store(space, traffic, address, width, b)
+                }
                 (Quick::Jump, &op) => {
                     let target = if op == Op::Jal { pc.wrapping_add(imm) } else { address };
                     Some(std::mem::replace(&mut next, target))
@@ -141,7 +144,7 @@ pub fn run(
     }
 
     warp.pc = pc;
-    core.count(done, 1);
+    core.count(index, done, 1);
     if let Some((op, format, mode, operands)) = last_float {
         core.csrs.flags.set(float::compute(op, format, mode, operands).1);
     }
@@ -157,15 +160,30 @@ fn branch(condition: Condition, a: u32, b: u32, target: u32, next: &mut u32) -> 
 }
 
 #[inline]
-fn load(space: &mut AddressSpace, address: u32, width: Width, extension: Extension) -> Option<u32> {
+fn load(
+    space: &mut AddressSpace,
+    traffic: &mut Traffic,
+    address: u32,
+    width: Width,
+    extension: Extension,
+) -> Option<u32> {
     let value = space.access(address.into(), Access::Read, |page, at| page.load_narrow(at, width));
-    Some(integer::extend(value.ok()?, width, extension))
+    let value = integer::extend(value.ok()?, width, extension);
+    traffic.add(Traffic { accesses: 1, read: width as u64, written: 0 }, 1);
+    Some(value)
 }
 
 #[inline]
-fn store(space: &mut AddressSpace, address: u32, width: Width, value: u32) -> Option<u32> {
+fn store(
+    space: &mut AddressSpace,
+    traffic: &mut Traffic,
+    address: u32,
+    width: Width,
+    value: u32,
+) -> Option<u32> {
     space
         .access(address.into(), Access::Write, |page, at| page.store_narrow(at, width, value))
-        .ok()
-        .map(|()| 0)
+        .ok()?;
+    traffic.add(Traffic { accesses: 1, read: 0, written: width as u64 }, 1);
+    Some(0)
 }

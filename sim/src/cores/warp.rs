@@ -103,6 +103,11 @@ impl Warp {
         Some(())
     }
 
+    /// Whether a `split` has yet to meet its `join`.
+    pub fn is_split(&self) -> bool {
+        self.depth != 0
+    }
+
     /// `None` means that the stack is empty.
     pub fn join(&mut self) -> Option<()> {
         let top = &mut self.stack[self.depth.checked_sub(1)?];

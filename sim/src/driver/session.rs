@@ -43,6 +43,7 @@ struct State {
     page_table: PageTable,
     buffers: HashMap<u32, Buffer>,
     last_handle: u32,
+    bytes: u64,
     coherent_bytes: u64,
     /// The buffer that holds each queue's ring.
     rings: [Option<u32>; hw::MAX_QUEUES],
@@ -87,6 +88,7 @@ impl Session {
             page_table: PageTable::new(tables, root),
             buffers: HashMap::new(),
             last_handle: 0,
+            bytes: 0,
             coherent_bytes: 0,
             rings: [None; hw::MAX_QUEUES],
         };
@@ -109,6 +111,22 @@ impl Session {
     /// Reads a register.
     pub fn read_register(&self, offset: u32) -> u32 {
         self.driver.device.registers.read(offset)
+    }
+
+    /// Reads the device's clock.
+    pub fn clock(&self) -> u64 {
+        self.driver.device.registers.now()
+    }
+
+    /// How long the context has had the cores and the copy engine.
+    pub fn engine_ns(&self) -> [u64; 2] {
+        let field = |engine| offset_of!(ContextDescriptor, engine_ns) + engine * size_of::<u64>();
+        [0, 1].map(|engine| self.descriptor.load(field(engine)).unwrap_or(0))
+    }
+
+    /// Bytes in its buffers.
+    pub fn memory(&self) -> u64 {
+        lock(&self.state).bytes
     }
 
     /// Maps `memory` for the device, with the `BUFFER_*` flags and the address of a
@@ -137,6 +155,7 @@ impl Session {
         buffer.address = state.page_table.place(fixed, size)?;
         buffer.bus_address = self.driver.map_for_dma(&buffer.memory);
         state.page_table.map(buffer.address, size, buffer.bus_address, flags);
+        state.bytes += size;
         state.coherent_bytes = coherent_total;
 
         let placed = Placed { handle: state.new_handle(), address: buffer.address };
@@ -151,6 +170,7 @@ impl Session {
             return Err(Errno::EBUSY);
         }
         let buffer = state.buffers.remove(&handle).ok_or(Errno::ENOENT)?;
+        state.bytes -= buffer.memory.size() as u64;
         state.coherent_bytes -= buffer.coherent_bytes();
         state.page_table.unmap(buffer.address);
         self.watches.end_where(|awaited| awaited.handle == handle);

@@ -6,6 +6,7 @@ mod injector;
 mod interrupts;
 mod pci_config;
 mod quota;
+mod roster;
 mod rpc;
 mod socket;
 mod vfio;

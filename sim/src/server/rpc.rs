@@ -10,14 +10,16 @@ use std::time::Duration;
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, SealFlag, fcntl};
 use nix::sys::memfd::{MFdFlags, memfd_create};
-use nix::sys::socket::{self, ControlMessage, MsgFlags, SockFlag, SockType};
+use nix::sys::socket::{self, ControlMessage, MsgFlags, SockFlag, SockType, sockopt};
 use uapi::hw::ADDRESS_SPACE_SIZE;
+use uapi::init;
 use uapi::ioctl::*;
 use uapi::rpc::{self, Header};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::ServeError;
 use super::quota::Quota;
+use super::roster::Roster;
 use super::socket::{SocketFile, listen, peer_process, wait_while_alive};
 use crate::{Config, Driver, Region, Session};
 
@@ -41,7 +43,7 @@ impl RpcServer {
 
     /// Gives each client a thread. Returns only if the socket breaks.
     pub fn serve(&self) -> ServeError {
-        let (connections, shared_buffers) = (Arc::new(()), Arc::default());
+        let (connections, shared_buffers, roster) = (Arc::new(()), Arc::default(), Arc::default());
         loop {
             let socket = match socket::accept4(&self.listener, SockFlag::SOCK_CLOEXEC) {
                 Ok(socket) => socket,
@@ -58,10 +60,10 @@ impl RpcServer {
                 continue;
             }
             let (driver, counted) = (self.driver.clone(), connections.clone());
-            let quota = Quota::new(Arc::clone(&shared_buffers));
+            let (quota, roster) = (Quota::new(Arc::clone(&shared_buffers)), Arc::clone(&roster));
             let spawned = std::thread::Builder::new().name("npu-client".into()).spawn(move || {
                 let _counted = counted;
-                Connection { driver, session: None, quota, socket }.serve();
+                Connection { driver, roster, session: None, quota, socket }.serve();
             });
             if let Err(error) = spawned {
                 log::warn!("refused a client: {error}");
@@ -84,10 +86,17 @@ impl Reply {
 
 struct Connection {
     driver: Arc<Driver>,
+    roster: Arc<Roster>,
     /// Dropped before the socket, so a client that sees the end knows that its context is gone.
-    session: Option<Session>,
+    session: Option<Arc<Session>>,
     quota: Quota,
     socket: OwnedFd,
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        self.session.iter().for_each(|session| self.roster.remove(session));
+    }
 }
 
 impl Connection {
@@ -148,11 +157,20 @@ impl Connection {
         match (&self.session, header.operation) {
             (None, rpc::OP_OPEN) => {
                 argument::<[u8; 0]>(body)?;
-                let mut info = self.session.insert(self.driver.open()?).info();
+                let pid = socket::getsockopt(&self.socket, sockopt::PeerCredentials)?.pid();
+                let session = self.session.insert(Arc::new(self.driver.open()?));
+                self.roster.add(session, pid as u64);
+                let mut info = session.info();
                 info.max_buffers = super::quota::MOST_BUFFERS as u32;
                 Ok(Reply::of(info))
             }
             (None, _) | (_, rpc::OP_OPEN) => Err(Errno::EPROTO),
+            (Some(session), rpc::OP_CLIENTS) => {
+                argument::<[u8; 0]>(body)?;
+                let (size, clients) =
+                    (size_of::<rpc::Client>() as u64, self.roster.others(session));
+                Ok(Reply { body: [size.as_bytes(), clients.as_bytes()].concat(), descriptor: None })
+            }
             (Some(session), operation) => call(session, &mut self.quota, operation, body),
         }
     }
@@ -190,6 +208,10 @@ fn call(session: &Session, quota: &mut Quota, operation: u16, body: &[u8]) -> Re
         rpc::OP_CONTEXT_STATUS => {
             argument::<[u8; 0]>(body)?;
             return Ok(Reply::of(session.status()));
+        }
+        rpc::OP_CLOCK => {
+            argument::<[u8; 0]>(body)?;
+            return Ok(Reply::of(init!(Clock { time_ns: session.clock() })));
         }
         rpc::OP_DOORBELL => session.doorbell(argument(body)?),
         rpc::OP_READ_REGISTER => return Ok(Reply::of(session.read_register(argument(body)?))),

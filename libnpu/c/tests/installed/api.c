@@ -219,11 +219,11 @@ static void descriptions(void) {
     FAILS(npu_file_inspect("#!/bin/sh", 9, &bad), BAD_EXECUTABLE, "ELF");
     OK(npu_file_describe(file, &about));
     OK(npu_executable_kernel_count(executable, &count));
-    EXPECT(about.size == kernels_size && about.kernels == 2 && count == 2);
+    EXPECT(about.size == kernels_size && about.kernels == 3 && count == 3);
     EXPECT(strcmp(about.format, NPU_EXECUTABLE_FORMAT) == 0 && strcmp(about.isa, "muon+f32") == 0);
 
     OK(npu_kernel_describe(kernel, &info));
-    FAILS(npu_file_kernel_at(file, 2, &unloaded), NOT_FOUND, "has 2");
+    FAILS(npu_file_kernel_at(file, 3, &unloaded), NOT_FOUND, "has 3");
     FAILS(npu_executable_kernel(executable, "scald", &again), NOT_FOUND, "scale");
     OK(npu_file_kernel_at(file, info.ordinal, &unloaded));
     OK(npu_executable_kernel_at(executable, info.ordinal, &again));
@@ -341,6 +341,72 @@ static void faults(void) {
     npu_executable_destroy(returns_three);
 }
 
+static void note_event(void *names, const npu_event_t *event) {
+    EXPECT(event->is_finished && event->start_ns <= event->end_ns && event->submission > 0);
+    EXPECT(event->counters->dispatches == (event->kind != NPU_EVENT_FILL));
+    strcat(strcat(names, event->name), " ");
+}
+
+static void note_text(void *all, const char *text, size_t size) { strncat(all, text, size); }
+
+static void profiling(void) {
+    npu_buffer_t *earlier, *later;
+    OK(npu_buffer_allocate(device, NPU_SAMPLE_BYTES, NULL, &earlier));
+    OK(npu_buffer_allocate(device, NPU_SAMPLE_BYTES, NULL, &later));
+    npu_operand_t arguments[] = {OF(buffer), npu_operand_f32(1.5)};
+    npu_command_t all[] = {
+        COMMAND(SAMPLE, .target = OF(earlier)),
+        COMMAND(BEGIN_MARKER, .data = "span", .data_size = 4),
+        COMMAND(FILL, .target = OF(buffer), .data = "", .data_size = 1),
+        COMMAND(DISPATCH, .kernel = kernel, .grid = {1, 1, 1}, .arguments = arguments, .argument_count = 2),
+        COMMAND(END_MARKER),
+        COMMAND(SAMPLE, .target = OF(later)),
+        COMMAND(TIMESTAMP, .target = OF(buffer)),
+    };
+    char names[100] = "";
+    uint64_t before, after, time;
+    OK(npu_queue_submissions(queue, &before));
+    OK(npu_queue_set_tracing(queue, true));
+    OK(run(all, sizeof all / sizeof *all));
+    OK(npu_queue_set_tracing(queue, false));
+    OK(npu_queue_take_trace(queue, note_event, names));
+    OK(npu_queue_submissions(queue, &after));
+    EXPECT(strcmp(names, "fill scale span submission ") == 0 && after == before + 1);
+    FAILS(run(&COMMAND(BEGIN_MARKER, .data = "\xff", .data_size = 1), 1), INVALID_ARGUMENT, "UTF-8");
+
+    npu_counters_t span = SIZED(npu_counters_t);
+    npu_clock_t clock = SIZED(npu_clock_t);
+    OK(npu_counters_between(earlier, later, &span));
+    EXPECT(span.dispatches == 1 && span.transfer_bytes == NPU_SAMPLE_BYTES && span.global_written_bytes >= 64);
+    EXPECT(span.present == 0xffff && span.estimated & NPU_HAS_OCCUPANCY && span.lane_utilisation > 0.9);
+    OK(npu_buffer_read(buffer, 0, &time, sizeof time));
+    OK(npu_device_clock(device, &clock));
+    EXPECT(clock.device_ns - time < PATIENCE && clock.host_ns > 0);
+    npu_buffer_destroy(earlier);
+    npu_buffer_destroy(later);
+}
+
+static void a_checked_kernel_that_prints(void) {
+    npu_device_t *checked;
+    npu_executable_t *loaded;
+    npu_kernel_t *careless;
+    npu_queue_t *own;
+    npu_fault_info_t fault = SIZED(npu_fault_info_t);
+    char printed[100] = "";
+    OK(npu_device_open("radiance://direct?check=1", &checked));
+    OK(npu_device_set_printer(checked, note_text, printed));
+    OK(npu_executable_load(checked, kernels, kernels_size, NULL, 0, &loaded));
+    OK(npu_executable_kernel(loaded, "careless", &careless));
+    OK(npu_queue_create(checked, 0, &own));
+    OK(npu_queue_submit(own, NULL, 0, &COMMAND(DISPATCH, .kernel = careless, .grid = {1, 1, 1}), 1, NULL, 0, 0));
+    FAILS(npu_queue_wait_idle(own, PATIENCE), FAULT, "lanes disagree");
+    EXPECT(npu_error_fault(&fault) && fault.kind == NPU_FAULT_KIND_FINDINGS && fault.detail == 1);
+    EXPECT(npu_error_finding(0, &fault) && !npu_error_finding(1, &fault));
+    EXPECT(fault.kind == NPU_FAULT_KIND_DIVERGENT_BRANCH && strstr(fault.source, "kernels.c:"));
+    EXPECT(strcmp(printed, "lane 7\n") == 0);
+    npu_queue_destroy(own), npu_kernel_destroy(careless), npu_executable_destroy(loaded), npu_device_destroy(checked);
+}
+
 static void a_forked_child(void) {
     pid_t child = fork();
     if (child == 0) {
@@ -366,6 +432,8 @@ int main(int count, char **words) {
     descriptions();
     commands();
     faults();
+    profiling();
+    a_checked_kernel_that_prints();
     a_forked_child();
     tear_down();
     puts("passed");

@@ -127,7 +127,7 @@ impl Cores {
 
     fn drain(&self) -> Result<(), Unresponsive> {
         self.hold(true);
-        self.start(Launch { entry: ROUTINE, argument: 0, race_free: true })?;
+        self.start(Launch { entry: ROUTINE, race_free: true, ..Launch::default() })?;
         let ended = soon(|| self.have_finished());
         self.hold(true);
         ended

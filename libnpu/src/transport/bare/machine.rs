@@ -24,21 +24,18 @@ pub struct Machine {
     pub progressed_at: Instant,
     started: Result<(), Unresponsive>,
     transferred: Result<(), AccessError>,
-    epoch: Instant,
 }
 
 impl Machine {
     pub fn new(memory: Memory, cores: Cores) -> Self {
-        let now = Instant::now();
         Self {
             memory,
             cores,
             fault: Fault::default(),
             has_news: false,
-            progressed_at: now,
+            progressed_at: Instant::now(),
             started: Ok(()),
             transferred: Ok(()),
-            epoch: now,
         }
     }
 
@@ -116,7 +113,7 @@ impl sequencer::CopyEngine for Machine {
 
 impl sequencer::Host for Machine {
     fn now(&mut self) -> u64 {
-        self.epoch.elapsed().as_nanos() as u64
+        crate::clock::now()
     }
 
     fn record_fault(&mut self, _: ContextId, fault: &Fault) {

@@ -238,4 +238,8 @@ impl Transport for Bare {
     fn read_register(&self, offset: u32) -> Result<u32, Errno> {
         self.state().machine.cores.read_register(offset).ok_or(Errno::ENXIO)
     }
+
+    fn clock(&self) -> Result<u64, Errno> {
+        Ok(crate::clock::now())
+    }
 }

@@ -119,7 +119,8 @@ impl Rig {
 
     fn start(&mut self) {
         self.gpu.scrub();
-        self.gpu.start(0, Launch { entry: RESET_PC, argument: DATA, race_free: self.is_race_free });
+        let race_free = self.is_race_free;
+        self.gpu.start(0, Launch { entry: RESET_PC, argument: DATA, race_free, findings: None });
     }
 
     fn finish(&mut self) -> Result<Tally, Fault> {
@@ -127,7 +128,8 @@ impl Rig {
             Poll::Ready(outcome) => Some(outcome),
             Poll::Pending => None,
         });
-        ended.expect("the dispatch does not end")
+        // Each way caches translations differently.
+        ended.expect("the dispatch does not end").map(|tally| Tally { tlb_misses: 0, ..tally })
     }
 
     fn run(&mut self, source: &str) -> State {

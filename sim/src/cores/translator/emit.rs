@@ -17,7 +17,7 @@ use super::memory::{self, Access};
 use super::native::{Exit, Frame, STEADY_CSRS};
 use super::plan::{Group, Plan, Step};
 use super::registers::{Outcome, REGISTER_BYTES, Registers, certain};
-use super::{float, integer};
+use super::{float, integer, traffic};
 
 /// That of [`super::native`]'s `Function`.
 pub fn signature(call_conv: CallConv) -> Signature {
@@ -66,12 +66,12 @@ pub fn region(
 }
 
 /// A way out of the region, which is written after all that usually runs.
-struct Detour {
+struct Detour<'a> {
     label: ir::Block,
     exit: Exit,
     pc: u32,
     /// Instructions of the block that have been counted but have not run.
-    unspent: usize,
+    unspent: &'a [Instruction],
     address: Option<Value>,
 }
 
@@ -85,15 +85,15 @@ struct Emitter<'a, 'b> {
     labels: FxHashMap<Key, ir::Block>,
     /// Returns, given the PC and the [`Exit`].
     out: ir::Block,
-    detours: Vec<Detour>,
+    detours: Vec<Detour<'a>>,
     floats: Vec<(FloatOp, Rounding)>,
 }
 
-impl Emitter<'_, '_> {
-    fn block(&mut self, block: &Block, plan: &Plan) {
+impl<'a> Emitter<'a, '_> {
+    fn block(&mut self, block: &'a Block, plan: &Plan) {
         self.code.switch_to_block(self.labels[&block.key]);
         self.registers.start_block();
-        self.adjust_budget(-(block.words.len() as i64));
+        self.count(&block.instructions, 1);
         let mut hosts = Vec::new();
         for (index, (&instruction, &step)) in block.instructions.iter().zip(&plan.steps).enumerate()
         {
@@ -102,7 +102,12 @@ impl Emitter<'_, '_> {
                 Op::Load(..) | Op::Store(..) => {
                     let group = &plan.groups[step.group];
                     if step.checks {
-                        hosts.push(self.check(group, instruction, pc, block.words.len() - index));
+                        hosts.push(self.check(
+                            group,
+                            instruction,
+                            pc,
+                            &block.instructions[index..],
+                        ));
                     }
                     let offsets = group.offsets(step.distance);
                     self.access(
@@ -209,7 +214,13 @@ impl Emitter<'_, '_> {
     }
 
     /// The host's address of a group's memory.
-    fn check(&mut self, group: &Group, first: Instruction, pc: u32, unspent: usize) -> Value {
+    fn check(
+        &mut self,
+        group: &Group,
+        first: Instruction,
+        pc: u32,
+        unspent: &'a [Instruction],
+    ) -> Value {
         let base = self.registers.bits(self.code, first.rs1);
         let refused = self.detour(Exit::Refused, pc, unspent, None);
         let address = memory::lowest_address(self.code, group, base, first.imm, refused);
@@ -288,7 +299,7 @@ impl Emitter<'_, '_> {
             // Every loop has a jump that does not go forward.
             Some(&label) => {
                 let (spent, budget) =
-                    (self.detour(Exit::Jump, to.pc, 0, None), self.code.use_var(self.budget));
+                    (self.detour(Exit::Jump, to.pc, &[], None), self.code.use_var(self.budget));
                 let has_more = self.code.ins().icmp_imm_s(IntCC::SignedGreaterThan, budget, 0);
                 self.code.ins().brif(has_more, label, &[], spent, &[]);
             }
@@ -299,15 +310,29 @@ impl Emitter<'_, '_> {
         }
     }
 
-    fn adjust_budget(&mut self, change: i64) {
-        if change != 0 {
+    /// Counts instructions as run or, with a `sign` of -1, takes that back.
+    fn count(&mut self, instructions: &[Instruction], sign: i64) {
+        if !instructions.is_empty() {
             let budget = self.code.use_var(self.budget);
-            let budget = self.code.ins().iadd_imm_s(budget, change);
+            let budget = self.code.ins().iadd_imm_s(budget, -sign * instructions.len() as i64);
             self.code.def_var(self.budget, budget);
+        }
+        let fields = (offset_of!(Frame, traffic) as i32..).step_by(size_of::<i64>());
+        for (field, word) in fields.zip(traffic::pack(instructions)).filter(|(_, word)| *word != 0)
+        {
+            let total = self.code.ins().load(I64, certain(), self.frame, field);
+            let total = self.code.ins().iadd_imm_s(total, sign * word);
+            self.code.ins().store(certain(), total, self.frame, field);
         }
     }
 
-    fn detour(&mut self, exit: Exit, pc: u32, unspent: usize, address: Option<Value>) -> ir::Block {
+    fn detour(
+        &mut self,
+        exit: Exit,
+        pc: u32,
+        unspent: &'a [Instruction],
+        address: Option<Value>,
+    ) -> ir::Block {
         let label = self.code.create_block();
         self.code.set_cold_block(label);
         self.detours.push(Detour { label, exit, pc, unspent, address });
@@ -323,7 +348,7 @@ impl Emitter<'_, '_> {
         let [pc, exit] = [I32; 2].map(|kind| self.code.append_block_param(self.out, kind));
         for Detour { label, exit, pc, unspent, address } in std::mem::take(&mut self.detours) {
             self.code.switch_to_block(label);
-            self.adjust_budget(unspent as i64);
+            self.count(unspent, -1);
             if let Some(address) = address {
                 self.code.ins().store(
                     certain(),

@@ -15,6 +15,7 @@ mod native;
 mod patterns;
 mod plan;
 mod registers;
+mod traffic;
 mod windows;
 
 use muon::Instruction;
@@ -64,7 +65,10 @@ impl Turn<'_> {
                 Some(Exit::Interpret | Exit::Refused) => _ = self.step()?,
                 Some(Exit::NoWindow) => {
                     self.translations.windows.open(self.space, frame.address);
+                    // One miss, whether or not the interpreter's own cache has the page.
+                    let walks = self.space.data_walks + 1;
                     self.step()?;
+                    self.space.data_walks = self.space.data_walks.max(walks);
                 }
             }
         }
@@ -81,7 +85,10 @@ impl Turn<'_> {
 
         warp.pc = frame.pc;
         let done = budget - frame.budget;
-        self.core.count(done as u64, mask.count_ones());
+        self.core.count(self.warp, done as u64, mask.count_ones());
+        for (space, word) in traffic::SPACES.into_iter().zip(std::mem::take(&mut frame.traffic)) {
+            self.core.traffic(space).add(traffic::unpack(word), mask.count_ones());
+        }
         self.left -= done << class.effort_shift();
         if let Some(&(op, mode)) = region.floats.get(frame.float as usize) {
             // Scalar code leaves its operands in lane 0.

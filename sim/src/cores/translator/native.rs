@@ -12,6 +12,7 @@ use muon::{FloatOp, Rounding, csr};
 use super::block::{Block, Class};
 use super::emit;
 use super::patterns::Patterns;
+use super::traffic::Packed;
 use super::windows::{Window, Windows};
 use crate::cores::core::Core;
 use crate::cores::csr::{Operands, read};
@@ -41,6 +42,7 @@ pub enum Exit {
 pub struct Frame {
     /// Instructions. The code counts them all, but looks only when it jumps back.
     pub budget: i64,
+    pub traffic: Packed,
     /// Where the warp stands afterwards.
     pub pc: u32,
     pub address: u32,

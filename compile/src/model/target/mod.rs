@@ -1,5 +1,7 @@
 //! Target files: named lists of flags for `iree-compile`.
 
+pub mod tuned;
+
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Read;
@@ -12,7 +14,7 @@ use super::source::Source;
 use super::{Error, Result, cannot};
 
 const BUILT_IN_NAME: &str = "radiance";
-const BUILT_IN: &str = include_str!("../../targets/radiance.yaml");
+const BUILT_IN: &str = include_str!("../../../targets/radiance.yaml");
 const VERSION: &str = "1";
 const MAX_FILE_SIZE: u64 = 1 << 20;
 const KEYS: [&str; 7] =

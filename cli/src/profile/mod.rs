@@ -1,0 +1,107 @@
+//! `npu profile`.
+
+mod log;
+mod summary;
+mod trace;
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{BufWriter, Write};
+use std::os::unix::process::ExitStatusExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode};
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail, ensure};
+use signal_hook::consts::{SIGINT, SIGQUIT};
+use tempfile::TempPath;
+
+use self::summary::Summary;
+use self::trace::Trace;
+use crate::{Common, output};
+
+#[derive(clap::Args)]
+#[command(after_help = "\
+It covers every program that the command starts and that uses libnpu. Open the trace in Perfetto
+(ui.perfetto.dev). With --json, the command's own output goes to standard error.
+
+Exit status: the command's, or 2 if it could not be run or did not open a device.")]
+pub struct Arguments {
+    /// Where to write the trace, as Trace Event JSON
+    #[arg(short, long, value_name = "FILE", default_value = "npu-trace.json")]
+    output: PathBuf,
+    /// How many kernels and markers to list
+    #[arg(long, value_name = "N", default_value_t = 10)]
+    top: usize,
+    /// A program and its arguments
+    #[arg(required = true, trailing_var_arg = true)]
+    command: Vec<OsString>,
+}
+
+pub fn main(common: &Common, arguments: &Arguments) -> Result<ExitCode> {
+    let path = &arguments.output;
+    let cannot_write = || format!("cannot write {path:?}");
+    let staged = stage(path).with_context(cannot_write)?;
+    let logs = tempfile::Builder::new()
+        .prefix("npu-profile-")
+        .tempdir()
+        .context("cannot make a temporary folder")?;
+    let status = run(common, &arguments.command, logs.path())?;
+
+    let (mut summary, mut trace) = (Summary::default(), Trace::default());
+    let contexts = log::read_all(logs.path(), |context, entry| {
+        summary.add(&entry);
+        trace.add(context, entry);
+    })?;
+    if contexts.is_empty() {
+        let problem = format!(
+            "{:?} opened no device through libnpu, so there is no trace",
+            arguments.command[0]
+        );
+        if status == 0 {
+            bail!(problem);
+        }
+        eprintln!("npu: {problem}");
+        return Ok(status.into());
+    }
+
+    let write = || -> Result<()> {
+        let mut file = BufWriter::new(File::create(staged.as_deref().unwrap_or(path))?);
+        trace.write(&contexts, &mut file)?;
+        file.flush()?;
+        Ok(staged.map_or(Ok(()), |staged| staged.persist(path))?)
+    };
+    write().with_context(cannot_write)?;
+    if common.json {
+        let mut report = summary.as_json(&contexts);
+        (report["trace"], report["status"]) = (path.to_string_lossy().into(), status.into());
+        output::json(&report)?;
+    } else {
+        let lines = summary.lines(&contexts, arguments.top).into_iter();
+        output::lines(lines.chain([format!("wrote {}", path.display())]))?;
+    }
+    Ok(status.into())
+}
+
+/// Finds out before the run whether the trace can be written. A pipe or a device is written in place.
+fn stage(path: &Path) -> Result<Option<TempPath>> {
+    ensure!(!path.is_dir(), "it is a folder");
+    let is_replaceable = path.symlink_metadata().ok().is_none_or(|file| file.is_file());
+    Ok(is_replaceable.then(|| compile::staging::beside(path)).transpose()?)
+}
+
+/// Gives the status as a shell would.
+fn run(common: &Common, words: &[OsString], logs: &Path) -> Result<u8> {
+    let mut command = Command::new(&words[0]);
+    command.args(&words[1..]).env("NPU_PROFILE", std::path::absolute(logs)?);
+    command.envs(common.device.iter().map(|uri| ("NPU_DEVICE", uri)));
+    if common.json {
+        command.stdout(std::io::stderr());
+    }
+    // The terminal sends these to the command too, and what it has done by then is worth a report.
+    for signal in [SIGINT, SIGQUIT] {
+        signal_hook::flag::register(signal, Arc::default())?;
+    }
+    let status = command.status().with_context(|| format!("cannot run {:?}", words[0]))?;
+    Ok(status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or(0)) as u8)
+}

@@ -1,0 +1,141 @@
+//! Tries each choice on top of the best so far, and keeps it if it is quicker and right.
+
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+
+use super::choices::{self, Choice};
+use super::tensors;
+use super::trial::{Bench, Measurement, OutOfTime};
+
+/// A smaller gain is not told apart from chance.
+const LEAST_GAIN: f64 = 0.03;
+/// Runs of each of two modules, in turn: to keep a choice, and for the figures at the end.
+const TURNS_TO_KEEP: u32 = 2;
+const TURNS_TO_CONFIRM: u32 = 5;
+/// A candidate that takes this many times as long as the target as it is cannot win.
+const HOPELESS: u32 = 3;
+const GRACE: Duration = Duration::from_secs(2);
+
+pub enum Verdict {
+    /// With its time as a share of the best before it.
+    Kept(f64),
+    NoGain(f64),
+    TooSlow,
+    Differs,
+    Failed(String),
+}
+
+pub struct Search<'a> {
+    bench: &'a Bench,
+    deadline: Instant,
+    tolerance: f64,
+    expected: Vec<Vec<u8>>,
+    /// Of a whole run, with its start.
+    run_time: Duration,
+    original: PathBuf,
+    best: PathBuf,
+    best_seconds: f64,
+    pub flags: Vec<String>,
+}
+
+impl<'a> Search<'a> {
+    /// `original` is the module of the target as it is.
+    pub fn start(
+        bench: &'a Bench,
+        original: PathBuf,
+        deadline: Instant,
+        tolerance: f64,
+    ) -> Result<Self> {
+        let start = Instant::now();
+        let Measurement { seconds, outputs } = bench.measure(&original, deadline)?;
+        let (run_time, best, flags) = (start.elapsed(), original.clone(), Vec::new());
+        Ok(Self {
+            bench,
+            deadline,
+            tolerance,
+            expected: outputs,
+            run_time,
+            original,
+            best,
+            best_seconds: seconds,
+            flags,
+        })
+    }
+
+    /// `None` if there is no time left for it.
+    pub fn attempt(&mut self, choice: &Choice) -> Option<Verdict> {
+        // A little more than the last comparison needs.
+        let deadline = self.deadline.checked_sub(self.run_time * (2 * TURNS_TO_CONFIRM + 2))?;
+        match self.judge(choices::apply(&self.flags, choice), deadline) {
+            Ok(verdict) => Some(verdict),
+            Err(error) if !error.is::<OutOfTime>() => Some(Verdict::Failed(error.to_string())),
+            Err(_) => self.bench.may_go_on(deadline).then_some(Verdict::TooSlow),
+        }
+    }
+
+    fn judge(&mut self, flags: Vec<String>, deadline: Instant) -> Result<Verdict> {
+        let module = self.bench.folder.join("candidate.vmfb");
+        self.bench.compile(&flags, &module, deadline)?;
+        let first = self
+            .bench
+            .measure(&module, deadline.min(Instant::now() + self.run_time * HOPELESS + GRACE))?;
+        if !self.is_right(&first) {
+            return Ok(Verdict::Differs);
+        }
+        // The machine may have been quieter or busier before, so a promising one is run beside the best.
+        let mut share = first.seconds / self.best_seconds;
+        if share < 1.0 + LEAST_GAIN {
+            let [best, candidate] = self.compare([&self.best, &module], TURNS_TO_KEEP, deadline)?;
+            (self.best_seconds, share) = (best, candidate / best);
+        }
+        if share > 1.0 - LEAST_GAIN {
+            return Ok(Verdict::NoGain(share));
+        }
+        self.best = self.bench.folder.join("best.vmfb");
+        std::fs::rename(module, &self.best)?;
+        (self.best_seconds, self.flags) = (self.best_seconds * share, flags);
+        Ok(Verdict::Kept(share))
+    }
+
+    fn is_right(&self, Measurement { outputs, .. }: &Measurement) -> bool {
+        let mut all = self.bench.function.outputs.iter().zip(&self.expected).zip(outputs);
+        all.all(|((tensor, expected), found)| {
+            tensors::agree(tensor, expected, found, self.tolerance)
+        })
+    }
+
+    /// The median time of each.
+    fn compare(&self, modules: [&PathBuf; 2], turns: u32, deadline: Instant) -> Result<[f64; 2]> {
+        let mut times = [Vec::new(), Vec::new()];
+        for _ in 0..turns {
+            for (module, times) in modules.iter().zip(&mut times) {
+                let measurement = self.bench.measure(module, deadline)?;
+                ensure!(self.is_right(&measurement), "the output changes from one run to the next");
+                times.push(measurement.seconds);
+            }
+        }
+        Ok(times.map(|mut times| {
+            times.sort_by(f64::total_cmp);
+            times[(times.len() - 1) / 2]
+        }))
+    }
+
+    /// Measures afresh, since the winner of many comparisons has had luck too. Gives the seconds
+    /// before and after, and drops the flags if they gain nothing.
+    pub fn confirm(&mut self) -> Result<[f64; 2]> {
+        if self.flags.is_empty() {
+            return Ok([self.best_seconds; 2]);
+        }
+        // Its time was set aside, and to stop now would waste the search.
+        let deadline = Instant::now() + (self.run_time * HOPELESS + GRACE) * 2 * TURNS_TO_CONFIRM;
+        let [before, after] =
+            self.compare([&self.original, &self.best], TURNS_TO_CONFIRM, deadline)?;
+        if after / before > 1.0 - LEAST_GAIN {
+            self.flags.clear();
+            return Ok([before; 2]);
+        }
+        Ok([before, after])
+    }
+}

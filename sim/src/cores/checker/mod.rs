@@ -1,0 +1,167 @@
+//! Watches a dispatch in lockstep for what the chip would get wrong in silence.
+
+mod order;
+mod shadow;
+
+use muon::chip::{PHYSICAL_REGISTERS, WARPS};
+use muon::{Instruction, Op, Space, Width};
+use sequencer::Position;
+use uapi::hw::*;
+use uapi::init;
+use uapi::packet::MAX_FINDINGS;
+use zerocopy::IntoBytes;
+
+use self::order::{CORES, Order};
+use self::shadow::{Shadow, Touch};
+use super::core::Core;
+use super::decoder::Decoder;
+use super::warp::{Warp, lanes};
+use super::{execute, integer};
+use crate::mmu::AddressSpace;
+
+/// A core's allocator keeps two back.
+const USABLE_REGISTERS: u32 = PHYSICAL_REGISTERS - 2;
+
+pub struct Checker {
+    /// Where the findings go. They are written as they come, since a fault may follow.
+    list: u64,
+    /// One of a kind for each instruction.
+    findings: Vec<Fault>,
+    /// How many of them the list has, once it has been emptied.
+    published: Option<usize>,
+    /// For each core and warp, a bit for each register that it has written.
+    registers: [[u128; WARPS]; CORES],
+    order: Order,
+    shadow: Shadow,
+}
+
+impl Checker {
+    pub fn new(list: u64) -> Self {
+        let (registers, order, shadow) = Default::default();
+        Self { list, findings: Vec::new(), published: None, registers, order, shadow }
+    }
+
+    /// Adds the `last` findings, and gives the fault for a dispatch that has no other.
+    pub fn finish(
+        mut self,
+        last: impl Iterator<Item = Fault>,
+        space: &mut AddressSpace,
+    ) -> Result<Option<Fault>, Fault> {
+        last.for_each(|finding| self.report(finding));
+        self.publish(space)?;
+        let value = self.findings.len() as u64;
+        Ok((value != 0).then(|| init!(Fault { kind: FAULT_FINDINGS, value, core: FAULT_NO_CORE })))
+    }
+
+    /// In place of [`execute::step`].
+    pub fn step(
+        &mut self,
+        core: &mut Core,
+        warp: usize,
+        decoder: &mut Decoder,
+        space: &mut AddressSpace,
+        cycle: u64,
+    ) -> Result<(), Fault> {
+        let at = Position { pc: core.warps[warp].pc, core: core.id(), warp: warp as u16 };
+        if let Some(instruction) = execute::peek(decoder, space, at.pc) {
+            self.inspect(core, at, instruction);
+        }
+        let outcome = execute::step(core, warp, decoder, space, cycle);
+        if let Ok(Instruction { op: Op::Barrier, rs1, .. }) = outcome {
+            let (barrier, is_last) = (core.warps[warp].leader(rs1), core.is_runnable(warp));
+            self.order.arrive(at.core.into(), (core.cluster.id, barrier), is_last);
+        }
+        if core.warps[warp].mask == 0 && core.warps[warp].is_split() {
+            self.report(at.fault(FAULT_UNJOINED, 0));
+        }
+        self.publish(space)?;
+        outcome.map(drop)
+    }
+
+    fn inspect(&mut self, core: &Core, at: Position, instruction: Instruction) {
+        let Instruction { op, rd, rs1, rs2, .. } = instruction;
+        let warp = &core.warps[usize::from(at.warp)];
+        self.take_register(at, rd);
+        match op {
+            Op::Branch(condition) => self.compare_lanes(at, warp, |lane| {
+                integer::holds(condition, warp.get(rs1, lane), warp.get(rs2, lane)).into()
+            }),
+            Op::Jalr => self.compare_lanes(at, warp, |lane| warp.get(rs1, lane)),
+            Op::Fence => self.order.fence(at.core.into()),
+            Op::Load(Space::Global, width, _) => self.touch(at, warp, instruction, width, false),
+            Op::Store(Space::Global, width) => self.touch(at, warp, instruction, width, true),
+            Op::Load(Space::Shared, ..) | Op::Store(Space::Shared, _) => {
+                let words = addresses(warp, instruction).map(|(_, at)| (core.cluster.id, at / 4));
+                if matches!(op, Op::Load(..)) {
+                    self.order.load_shared(at.core.into(), words);
+                } else {
+                    self.order.store_shared(at.core.into(), words);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn take_register(&mut self, at: Position, register: u8) {
+        let (warps, bit) = (&mut self.registers[usize::from(at.core)], 1 << register);
+        if register != 0 && warps[usize::from(at.warp)] & bit == 0 {
+            warps[usize::from(at.warp)] |= bit;
+            if warps.iter().map(|written| written.count_ones()).sum::<u32>() == USABLE_REGISTERS + 1
+            {
+                self.report(at.fault(FAULT_REGISTERS, USABLE_REGISTERS.into()));
+            }
+        }
+    }
+
+    fn compare_lanes(&mut self, at: Position, warp: &Warp, way: impl Fn(usize) -> u32) {
+        let leaders = lanes(warp.mask).next().map(&way);
+        if let Some(lane) = lanes(warp.mask).find(|&lane| Some(way(lane)) != leaders) {
+            let mut finding = at.fault(FAULT_BRANCH, 0);
+            finding.lane = lane as u16;
+            self.report(finding);
+        }
+    }
+
+    fn touch(
+        &mut self,
+        at: Position,
+        warp: &Warp,
+        instruction: Instruction,
+        width: Width,
+        is_write: bool,
+    ) {
+        for (lane, address) in addresses(warp, instruction) {
+            let touch = Touch { at, address, width, is_write };
+            if let Some(Position { pc, core, warp }) = self.shadow.touch(touch, &self.order) {
+                let earlier = u64::from(pc) | u64::from(core) << 32 | u64::from(warp) << 48;
+                let mut finding = at.fault(FAULT_RACE, earlier);
+                (finding.lane, finding.address) = (lane as u16, address.into());
+                self.report(finding);
+            }
+        }
+    }
+
+    fn report(&mut self, finding: Fault) {
+        let is_same = |known: &Fault| (known.kind, known.pc) == (finding.kind, finding.pc);
+        if self.findings.len() < MAX_FINDINGS && !self.findings.iter().any(is_same) {
+            self.findings.push(finding);
+        }
+    }
+
+    /// A list that is not full ends with a record of zeroes.
+    fn publish(&mut self, space: &mut AddressSpace) -> Result<(), Fault> {
+        if self.published.replace(self.findings.len()) != self.published {
+            let list = self.findings.iter().copied().chain([Fault::default()]);
+            space.write(self.list, list.take(MAX_FINDINGS).collect::<Vec<_>>().as_bytes())?;
+        }
+        Ok(())
+    }
+}
+
+/// Of each active lane's load or store.
+fn addresses(
+    warp: &Warp,
+    Instruction { rs1, imm, .. }: Instruction,
+) -> impl Iterator<Item = (usize, u32)> {
+    lanes(warp.mask).map(move |lane| (lane, warp.get(rs1, lane).wrapping_add(imm)))
+}

@@ -1,0 +1,110 @@
+//! Who last touched each word of global memory.
+
+use muon::Width;
+use rustc_hash::FxHashMap;
+use sequencer::Position;
+
+use super::order::{CORES, Order, Time};
+
+/// That of the cores' data caches.
+const LINE_BYTES: u32 = 64;
+const WORD_BYTES: u32 = 4;
+/// 32 MiB, whose shadow takes ten times as much. Memory that a dispatch touches later is not watched.
+const MAX_LINES: usize = 1 << 19;
+
+/// One lane's load or store.
+pub struct Touch {
+    pub at: Position,
+    pub address: u32,
+    pub width: Width,
+    pub is_write: bool,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Mark {
+    time: Time,
+    pc: u32,
+    core: u8,
+    warp: u8,
+    /// A bit for each byte of the word.
+    bytes: u8,
+}
+
+impl Mark {
+    fn meets(&self, other: &Self) -> bool {
+        self.core != other.core && self.bytes & other.bytes != 0
+    }
+
+    /// A later one by the same core stands for the earlier too, if nothing has come between them.
+    fn replace(&mut self, later: Self) {
+        let is_alike = (self.core, self.time) == (later.core, later.time);
+        *self = Self { bytes: later.bytes | if is_alike { self.bytes } else { 0 }, ..later };
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+struct Word {
+    write: Mark,
+    /// By two different cores.
+    reads: [Mark; 2],
+}
+
+#[derive(Default)]
+struct Line {
+    words: [Word; (LINE_BYTES / WORD_BYTES) as usize],
+    /// When each core last fetched it.
+    fetched: [Time; CORES],
+}
+
+#[derive(Default)]
+pub struct Shadow {
+    lines: FxHashMap<u32, Box<Line>>,
+    has_overflowed: bool,
+}
+
+impl Shadow {
+    /// Notes an access, and says with which earlier one it races.
+    pub fn touch(
+        &mut self,
+        Touch { at, address, width, is_write }: Touch,
+        order: &Order,
+    ) -> Option<Position> {
+        let number = address / LINE_BYTES;
+        let has_room = self.lines.len() < MAX_LINES || self.lines.contains_key(&number);
+        let Some(time) = order.now().filter(|_| has_room) else {
+            if !std::mem::replace(&mut self.has_overflowed, true) {
+                log::warn!("this dispatch is too large for the checker to find all of its races");
+            }
+            return None;
+        };
+        let bytes = ((1 << width as u8) - 1) << (address % WORD_BYTES);
+        let mark = Mark { time, pc: at.pc, core: at.core as u8, warp: at.warp as u8, bytes };
+        let (core, line) = (usize::from(at.core), self.lines.entry(number).or_default());
+        let fetched = &mut line.fetched[core];
+        if *fetched == 0 || order.is_fenced(core, core, *fetched) {
+            *fetched = time;
+        }
+
+        let Word { write, reads } = &mut line.words[(address % LINE_BYTES / WORD_BYTES) as usize];
+        let is_stale = !is_write && *fetched <= write.time;
+        let is_unseen = is_stale || !order.is_fenced(core, write.core.into(), write.time);
+        let is_under_way = |read: &Mark| !order.is_over(core, read.core.into(), read.time);
+        let rival = Some(*write).filter(|write| write.meets(&mark) && is_unseen).or_else(|| {
+            reads.iter().copied().find(|read| is_write && read.meets(&mark) && is_under_way(read))
+        });
+
+        if is_write {
+            write.replace(mark);
+        } else {
+            if reads[0].core != mark.core {
+                reads.swap(0, 1);
+            }
+            reads[0].replace(mark);
+        }
+        rival.map(|Mark { pc, core, warp, .. }| Position {
+            pc,
+            core: core.into(),
+            warp: warp.into(),
+        })
+    }
+}

@@ -1,0 +1,32 @@
+//! Loads and stores, counted in a form that translated code can add to with one instruction.
+
+use muon::{Instruction, Space};
+use sequencer::Traffic;
+
+use crate::cores::core::traffic_of;
+
+/// For each count. A turn is over long before one of them could reach into the next.
+const BITS: u32 = 21;
+
+pub const SPACES: [Space; 2] = [Space::Global, Space::Shared];
+
+/// One lane's accesses, bytes read and bytes written, in a word for each of the [`SPACES`].
+pub type Packed = [i64; SPACES.len()];
+
+pub fn pack(instructions: &[Instruction]) -> Packed {
+    SPACES.map(|wanted| {
+        let all = instructions.iter().filter_map(|instruction| traffic_of(instruction.op));
+        all.filter(|(space, _)| *space == wanted)
+            .map(|(_, each)| {
+                (each.accesses | each.read << BITS | each.written << (2 * BITS)) as i64
+            })
+            .sum()
+    })
+}
+
+#[inline]
+pub fn unpack(word: i64) -> Traffic {
+    let [accesses, read, written] =
+        [0, 1, 2].map(|n| word as u64 >> (n * BITS) & ((1 << BITS) - 1));
+    Traffic { accesses, read, written }
+}

@@ -1,0 +1,180 @@
+//! Each thing that `check=1` finds: the examples of `libnpu/examples/checker`, and corner cases.
+
+use libnpu::{Command, Device, Fault, FaultKind, Location};
+use npu_tests::*;
+
+use crate::{build, launch};
+
+fn checked() -> Rig {
+    Rig::on(Device::open("radiance://direct?check=1").unwrap())
+}
+
+fn outcome(rig: &Rig, result: libnpu::Result<()>) -> Option<Fault> {
+    let error = result.err()?;
+    rig.restart().unwrap();
+    Some(error.fault().unwrap_or_else(|| panic!("{error}")).clone())
+}
+
+fn faults_of_program(source: &str) -> Option<Fault> {
+    let rig = checked();
+    outcome(&rig, rig.run(&[Command::dispatch(&rig.program(source))]))
+}
+
+fn kinds(source: &str) -> Vec<FaultKind> {
+    let findings = faults_of_program(source).map(|fault| fault.findings).unwrap_or_default();
+    findings.into_iter().map(|finding| finding.kind).collect()
+}
+
+/// An example has a kernel of its own name, which `-DFIXED` corrects. It marks the line that is blamed.
+#[track_caller]
+fn example(name: &str, is_expected: impl Fn(FaultKind) -> bool) -> Fault {
+    let path = format!("{}/../libnpu/examples/checker/{name}.c", env!("CARGO_MANIFEST_DIR"));
+    let (rig, source) = (checked(), std::fs::read_to_string(&path).unwrap());
+    let [wrong, fixed] = ["", "-DFIXED"].map(|flags| {
+        let executable = rig.load(&build(&format!("#include {path:?}"), flags)).unwrap();
+        let data = rig.allocate(4096).unwrap();
+        outcome(&rig, launch(&rig, &executable, name, [1, 1, 1], &[(&data).into()]))
+    });
+    assert_eq!(fixed, None);
+
+    let fault = wrong.expect("nothing was found");
+    let line = source.lines().position(|line| line.contains("/* blamed */")).unwrap() + 1;
+    let is_there = |found: &&Fault| {
+        matches!(&found.location, Some(Location { symbol: Some(symbol), source: Some(place), .. })
+            if symbol.starts_with(name) && place.ends_with(&format!("{name}.c:{line}")))
+    };
+    let blamed = fault.findings.iter().chain([&fault]).find(is_there);
+    blamed.filter(|found| is_expected(found.kind)).unwrap_or_else(|| panic!("{fault:?}")).clone()
+}
+
+#[test]
+fn a_plain_branch_on_which_lanes_disagree() {
+    let finding = example("branch", |kind| kind == FaultKind::DivergentBranch);
+    assert_eq!(finding.location.unwrap().lane, 10);
+    let jump = "csrr t0, lane; slli t0, t0, 3; jalr zero, .there(t0); .there: tmc zero";
+    assert_eq!(kinds(jump), [FaultKind::DivergentBranch]);
+    assert_eq!(kinds("csrr t0, lane; li t1, 1; tmc t1; bnez t0, .end; .end: tmc zero"), []);
+}
+
+#[test]
+fn divergence_that_is_too_deep_or_never_ends() {
+    example("depth", |kind| kind == FaultKind::Divergence);
+    assert_eq!(kinds("csrr t0, lane; split t0; tmc zero"), [FaultKind::Unjoined]);
+}
+
+#[test]
+fn a_barrier_that_some_never_reach() {
+    example("deadlock", |kind| kind == FaultKind::Deadlock);
+}
+
+#[test]
+fn a_misaligned_access() {
+    example("misaligned", |kind| matches!(kind, FaultKind::Misaligned(_)));
+}
+
+#[test]
+fn more_registers_than_a_core_has() {
+    // The launcher keeps kernels within the limit, so it takes a program that starts its own warps.
+    let source = include_str!("../../libnpu/examples/checker/registers.s");
+    assert_eq!(kinds(source), [FaultKind::TooManyRegisters(254)]);
+    assert_eq!(faults_of_program(&source.replace("t0, 8", "t0, 7")), None);
+
+    // Two warps write 127 each, and a third writes none or one.
+    let writes: String = (1..=127).map(|n| format!("li x{n}, 0;")).collect();
+    for (third, count) in [("nop", 0), ("li x1, 0", 1)] {
+        let source = format!(
+            "li x1, 2; li x2, .two; wspawn x1, x2; li x1, 3; li x2, .third; wspawn x1, x2
+             .two: {writes} tmc zero; .third: {third}; tmc zero"
+        );
+        assert_eq!(kinds(&source).len().min(1), count);
+    }
+}
+
+#[test]
+fn data_shared_between_cores_with_no_fence() {
+    let finding = example("race", |kind| matches!(kind, FaultKind::Race(_)));
+    let (later, earlier) = (finding.location.unwrap(), finding.earlier.unwrap());
+    assert!(later.core != earlier.core && earlier.source.unwrap().contains("race.c:"));
+}
+
+#[test]
+fn a_race_needs_the_same_bytes_and_a_missing_step() {
+    let races = |first: &str, second: &str| {
+        let meet = "barrier zero, t1";
+        let [first, second] = [first, second].map(|steps| steps.replace("meet", meet));
+        let source = format!(
+            "li t1, 2; csrr t0, core; bnez t0, .second; {first}; tmc zero
+             .second: {second}; tmc zero; .data; x: .word 0"
+        );
+        kinds(&source).iter().any(|kind| matches!(kind, FaultKind::Race(_)))
+    };
+    let (store, load) = ("sw t1, x(zero)", "lw t2, x(zero)");
+    for (first, second, is_race) in [
+        (load.into(), load.into(), false),
+        (store.into(), store.into(), true),
+        ("sb t1, x(zero)".into(), "li t2, x; sb t1, 1(t2)".into(), false),
+        (format!("{store}; fence; meet"), format!("meet; {load}"), false),
+        (format!("{store}; meet"), format!("meet; fence; {load}"), true),
+        (format!("{store}; fence"), format!("nop; nop; nop; fence; {load}"), true),
+        // The reader's cache may still have the old line.
+        (format!("meet; {store}; fence; meet"), format!("{load}; meet; meet; {load}"), true),
+        (
+            format!("meet; {store}; fence; meet"),
+            format!("{load}; meet; meet; fence; {load}"),
+            false,
+        ),
+        (format!("{load}; meet"), format!("meet; {store}"), false),
+        (load.into(), format!("nop; nop; {store}"), true),
+        // A flag in shared memory orders them too, even beside the reader's own.
+        (
+            format!("{store}; fence; sb.shared t1, 0(zero)"),
+            format!("nop; nop; nop; sb.shared t1, 1(zero); lb.shared t2, 0(zero); {load}"),
+            false,
+        ),
+    ] {
+        let (first, second): (String, String) = (first, second);
+        assert_eq!(races(&first, &second), is_race, "{first} beside {second}");
+    }
+}
+
+#[test]
+fn findings_are_limited_come_with_a_later_fault_and_do_not_linger() {
+    let branches =
+        |count| (0..count).map(|n| format!("bnez t0, .next{n}; .next{n}:")).collect::<String>();
+    let fault = faults_of_program(&format!("csrr t0, lane; {} tmc zero", branches(70))).unwrap();
+    assert_eq!((fault.kind, fault.findings.len()), (FaultKind::Findings(64), 64));
+
+    let rig = checked();
+    let fault = rig.fault_of(&format!("csrr t0, lane; {} lw t0, 64(zero)", branches(2)));
+    assert_eq!((fault.kind, fault.findings.len()), (FaultKind::BadRead(64), 2));
+    assert_eq!(rig.fault_of("lw t0, 64(zero)").findings, []);
+}
+
+#[test]
+fn our_own_code_raises_no_alarm() {
+    let source = r#"
+        volatile double third = 3; volatile int64_t large = 1ll << 40; char bytes[2][99];
+        static void work(void) { printf("%.0s", 1 / third < large / 7 ? "" : "x"); }
+        #ifdef PROGRAM
+        int main(void) { work(); memcpy(bytes[0], bytes[1] + 1, 90); }
+        #else
+        MUON_KERNEL(16) void wide(void) { MUON_SHARED int x; muon_shared_store(&x, 1); muon_barrier(); }
+        MUON_SCALAR_KERNEL(3) void scalar(void) { work(); }
+        MUON_KERNEL(1) void lanes(double *out) {
+            out[muon_workgroup_id(0) * MUON_LANES + muon_lane_id()] = muon_lane_id() / third;
+            printf("%.0s", "");
+        }
+        #endif"#;
+    let files = ["-DPROGRAM", ""].map(|flags| build(source, flags));
+    for geometry in ["cores=1", "cores=2", "clusters=3"] {
+        let rig = Rig::on(Device::open(&format!("radiance://direct?check=1&{geometry}")).unwrap());
+        let [program, kernels] = files.each_ref().map(|file| rig.load(file).unwrap());
+        rig.dispatch(&program, &[]).unwrap();
+        launch(&rig, &kernels, "scalar", [20, 1, 1], &[]).unwrap();
+        launch(&rig, &kernels, "lanes", [20, 1, 1], &[(&rig.allocate(4096).unwrap()).into()])
+            .unwrap();
+        if geometry != "cores=1" {
+            launch(&rig, &kernels, "wide", [5, 1, 1], &[]).unwrap();
+        }
+    }
+}
