@@ -51,6 +51,7 @@ target_link_libraries(iree_hal_drivers_radiance PUBLIC
   iree::async::util::proactor_pool
   iree::base
   iree::hal
+  iree::hal::local::profile
   iree::hal::local::transient_buffer
   iree::hal::memory::slab_provider
   iree::hal::utils::files

@@ -9,18 +9,24 @@ use libnpu::{Command, Recorder, Slot};
 
 use crate::channel::Exchange;
 use crate::executable::Launch;
-use crate::ffi::{WHOLE_BUFFER, fixed, slice};
+use crate::ffi::{WHOLE_BUFFER, fixed, slice, text};
 use crate::lock;
 use crate::object::{Class, Ref, class, destroy};
+use crate::profile::{self, Outline};
 use crate::status::{Result, guard, status};
 use crate::work::{Base, Place, Range, Work};
 
 type Handle = *mut iree_hal_command_buffer_t;
 
+/// libnpu's limit for a marker's name.
+const MAX_LABEL_BYTES: usize = 255;
+
 pub struct CommandBuffer {
     npu: libnpu::Device,
+    /// For profiles.
+    description: iree_hal_profile_command_buffer_record_t,
     recording: Mutex<Option<Recording>>,
-    recorded: OnceLock<(libnpu::CommandBuffer, Operands)>,
+    recorded: OnceLock<(libnpu::CommandBuffer, Operands, Vec<Outline>)>,
     /// IREE's, which keeps a pointer to it and to the allocator.
     validation: Box<[std::sync::atomic::AtomicU64]>,
     _allocator: Ref<iree_hal_allocator_t>,
@@ -34,6 +40,7 @@ struct Recording {
     recorder: Recorder,
     operands: Operands,
     exchange: Exchange,
+    outlines: Vec<Outline>,
 }
 
 /// The buffers that the commands name.
@@ -84,6 +91,14 @@ impl CommandBuffer {
         let bytes = unsafe { iree_hal_command_buffer_validation_state_size(mode, capacity) };
         let object = Self {
             npu: npu.clone(),
+            description: iree_hal_profile_command_buffer_record_t {
+                record_length: size_of::<iree_hal_profile_command_buffer_record_t>() as u32,
+                command_buffer_id: profile::new_id(),
+                mode: mode.into(),
+                command_categories: categories.into(),
+                queue_affinity: affinity,
+                ..Default::default()
+            },
             recording: Mutex::new(None),
             recorded: OnceLock::new(),
             validation: (0..bytes.div_ceil(size_of::<u64>())).map(|_| 0.into()).collect(),
@@ -110,8 +125,9 @@ impl CommandBuffer {
                 "a command buffer is recorded only once"
             ));
         }
-        let (operands, exchange) = Default::default();
-        *recording = Some(Recording { recorder: self.npu.recorder(), operands, exchange });
+        let (operands, exchange, outlines) = Default::default();
+        *recording =
+            Some(Recording { recorder: self.npu.recorder(), operands, exchange, outlines });
         Ok(())
     }
 
@@ -119,18 +135,29 @@ impl CommandBuffer {
         let recording = lock(&self.recording).take().ok_or_else(not_recording)?;
         recording.exchange.check_complete()?;
         let packets = recording.recorder.finish()?;
-        self.recorded.get_or_init(|| (packets, recording.operands));
+        self.recorded.get_or_init(|| (packets, recording.operands, recording.outlines));
         Ok(())
     }
 
     fn record_with(&self, work: impl FnOnce(&mut Exchange) -> Result<Option<Work>>) -> Result {
         let mut recording = lock(&self.recording);
-        let Recording { recorder, operands, exchange } =
+        let Recording { recorder, operands, exchange, outlines } =
             recording.as_mut().ok_or_else(not_recording)?;
         let Some(work) = work(exchange)? else { return Ok(()) };
         let slots = operands.slots.len();
         work.encode(|range| operands.locate(range), |command| recorder.push(command))
-            .inspect_err(|_| operands.slots.truncate(slots))
+            .inspect_err(|_| operands.slots.truncate(slots))?;
+        outlines.push(work.outline());
+        Ok(())
+    }
+
+    /// For a command that has no operands, and perhaps no packet.
+    fn note(&self, outline: Outline, command: Option<Command>) -> Result {
+        let mut recording = lock(&self.recording);
+        let Recording { recorder, outlines, .. } = recording.as_mut().ok_or_else(not_recording)?;
+        command.into_iter().try_for_each(|command| recorder.push(command))?;
+        outlines.push(outline);
+        Ok(())
     }
 
     fn record(&self, work: Work) -> Result {
@@ -147,7 +174,7 @@ pub struct Execution {
     /// Ahead of its owner, as in [`Recording`].
     packets: libnpu::CommandBuffer,
     bindings: Vec<Range>,
-    _owner: Ref<iree_hal_command_buffer_t>,
+    owner: Ref<iree_hal_command_buffer_t>,
 }
 
 impl Execution {
@@ -162,7 +189,7 @@ impl Execution {
             |problem| status!(IREE_STATUS_INVALID_ARGUMENT, "the command buffer {problem}");
         let this =
             owner.downcast::<CommandBuffer>().ok_or_else(|| refuse("is another driver's"))?;
-        let (packets, operands) =
+        let (packets, operands, _) =
             this.recorded.get().ok_or_else(|| refuse("has not been ended"))?;
         let bind = |base: &Base| match *base {
             Base::Buffer(_) => Ok(Range { base: base.clone(), offset: 0, length: WHOLE_BUFFER }),
@@ -176,7 +203,12 @@ impl Execution {
             },
         };
         let bindings = operands.slots.iter().map(bind).collect::<Result<_>>()?;
-        Ok(Self { packets: packets.clone(), bindings, _owner: owner })
+        Ok(Self { packets: packets.clone(), bindings, owner })
+    }
+
+    pub fn outline(&self) -> Option<(&iree_hal_profile_command_buffer_record_t, &[Outline])> {
+        let owner = self.owner.downcast::<CommandBuffer>()?;
+        Some((&owner.description, &owner.recorded.get()?.2))
     }
 
     pub fn encode(&self, sink: impl FnOnce(Command) -> libnpu::Result<()>) -> Result {
@@ -193,6 +225,39 @@ unsafe extern "C" fn begin(this: Handle) -> iree_status_t {
 unsafe extern "C" fn end(this: Handle) -> iree_status_t {
     // SAFETY: the vtable's contract.
     guard(|| unsafe { CommandBuffer::of(this) }.end())
+}
+
+unsafe extern "C" fn begin_debug_group(
+    this: Handle,
+    label: iree_string_view_t,
+    _: iree_hal_label_color_t,
+    _: *const iree_hal_label_location_t,
+) -> iree_status_t {
+    // SAFETY: the vtable's contract.
+    let (this, label) = unsafe { (CommandBuffer::of(this), text(label)) };
+    let name = &label[..label.floor_char_boundary(MAX_LABEL_BYTES)];
+    guard(|| this.note(Outline::Marker, Some(Command::begin_marker(name))))
+}
+
+unsafe extern "C" fn end_debug_group(this: Handle) -> iree_status_t {
+    // SAFETY: the vtable's contract.
+    guard(|| unsafe { CommandBuffer::of(this) }.note(Outline::Marker, Some(Command::end_marker())))
+}
+
+/// A ring finishes each command, and flushes its writes, before it starts the next. So a barrier
+/// only takes a number among the commands.
+unsafe extern "C" fn execution_barrier<A, B, C, D, E, F, G>(
+    this: Handle,
+    _: A,
+    _: B,
+    _: C,
+    _: D,
+    _: E,
+    _: F,
+    _: G,
+) -> iree_status_t {
+    // SAFETY: the vtable's contract.
+    guard(|| unsafe { CommandBuffer::of(this) }.note(Outline::Barrier, None))
 }
 
 unsafe extern "C" fn fill_buffer(
@@ -276,11 +341,10 @@ static VTABLE: iree_hal_command_buffer_vtable_t = iree_hal_command_buffer_vtable
     destroy: Some(destroy::<CommandBuffer>),
     begin: Some(begin),
     end: Some(end),
-    // There is no tracer to show these to.
-    begin_debug_group: fixed!(Ok(()); A B C D),
-    end_debug_group: fixed!(Ok(()); A),
-    // A ring finishes each command, and flushes its writes, before it starts the next.
-    execution_barrier: fixed!(Ok(()); A B C D E F G H),
+    begin_debug_group: Some(begin_debug_group),
+    end_debug_group: Some(end_debug_group),
+    execution_barrier: Some(execution_barrier),
+    // These need as little as a barrier does.
     signal_event: fixed!(Ok(()); A B C),
     reset_event: fixed!(Ok(()); A B C),
     wait_events: fixed!(Ok(()); A B C D E F G H I),

@@ -14,6 +14,7 @@ use crate::executable_cache::ExecutableCache;
 use crate::ffi::{Opaque, fixed, text, view};
 use crate::object::{Class, Ref, class, destroy};
 use crate::pool::{Axes, SlabProvider};
+use crate::profile::Session;
 use crate::scheduler::{QUEUES, Scheduler, Service, choose_queue};
 use crate::semaphore::Semaphore;
 use crate::status::{Result, Status, answer, guard, guard_quietly, status};
@@ -334,6 +335,27 @@ unsafe extern "C" fn query_queue_pool_backend(
     unsafe { answer(out, || Device::of(this).pool_backend(affinity)) }
 }
 
+unsafe extern "C" fn profiling_begin(
+    this: Handle,
+    options: *const iree_hal_device_profiling_options_t,
+) -> iree_status_t {
+    // SAFETY: the vtable's contract.
+    guard(|| unsafe {
+        let Device { scheduler, host_allocator, .. } = Device::of(this);
+        scheduler.begin_profile(|| Session::begin(&scheduler.npu, &*options, host_allocator.0))
+    })
+}
+
+unsafe extern "C" fn profiling_flush(this: Handle) -> iree_status_t {
+    // SAFETY: the vtable's contract.
+    guard(|| unsafe { Device::of(this) }.scheduler.flush_profile())
+}
+
+unsafe extern "C" fn profiling_end(this: Handle) -> iree_status_t {
+    // SAFETY: the vtable's contract.
+    guard(|| unsafe { Device::of(this) }.scheduler.end_profile())
+}
+
 fn lacks(feature: &str) -> Result {
     Err(status!(IREE_STATUS_UNIMPLEMENTED, "the radiance driver has no {feature}"))
 }
@@ -372,10 +394,9 @@ static VTABLE: iree_hal_device_vtable_t = iree_hal_device_vtable_t {
     queue_execute: Some(queue::execute),
     // Nothing that could run is ever kept back.
     queue_flush: fixed!(Ok(()); A B),
-    profiling_begin: fixed!(lacks("profiling"); A B),
-    // IREE calls these even if it began nothing.
-    profiling_flush: fixed!(Ok(()); A),
-    profiling_end: fixed!(Ok(()); A),
+    profiling_begin: Some(profiling_begin),
+    profiling_flush: Some(profiling_flush),
+    profiling_end: Some(profiling_end),
     external_capture_begin: fixed!(lacks("external capture"); A B),
     external_capture_end: fixed!(lacks("external capture"); A),
 };

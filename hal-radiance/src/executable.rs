@@ -7,12 +7,15 @@ use crate::allocator::complete;
 use crate::buffer::{Buffer, Origin};
 use crate::ffi::{slice, text, view};
 use crate::object::{Class, Ref, class, destroy};
+use crate::profile::{self, Function};
 use crate::status::{Result, answer, guard, status};
 use crate::work::{Place, Range};
 
 type Handle = *mut iree_hal_executable_t;
 
 pub struct Executable {
+    /// For profiles.
+    id: u64,
     loaded: libnpu::Executable,
     /// IREE keeps pointers to their names.
     kernels: Vec<Kernel>,
@@ -22,7 +25,7 @@ class!(Executable, iree_hal_executable_t);
 
 impl Executable {
     pub fn create(loaded: libnpu::Executable) -> Ref<iree_hal_executable_t> {
-        Self { kernels: loaded.kernels().collect(), loaded }.into_object()
+        Self { id: profile::new_id(), kernels: loaded.kernels().collect(), loaded }.into_object()
     }
 
     fn kernel(&self, function: iree_hal_executable_function_t) -> Result<&Kernel> {
@@ -71,6 +74,7 @@ fn parameters(kernel: &Kernel) -> impl Iterator<Item = iree_hal_executable_funct
 /// A dispatch.
 pub struct Launch {
     kernel: Kernel,
+    owner: (Ref<iree_hal_executable_t>, u64),
     counts: [u32; 3],
     /// Where the device finds the counts instead.
     indirect: Option<Range>,
@@ -91,21 +95,25 @@ impl Launch {
         flags: iree_hal_dispatch_flags_t,
     ) -> Result<Self> {
         // SAFETY: the caller vouches for them.
-        let (executable, constants, bindings) = unsafe {
+        let (owner, constants, bindings) = unsafe {
             let constants = slice(constants.data, constants.data_length);
-            (Executable::downcast(executable), constants, slice(bindings.values, bindings.count))
+            (
+                Ref::require(executable, "executable")?,
+                constants,
+                slice(bindings.values, bindings.count),
+            )
         };
-        let kernel = executable
-            .ok_or_else(|| {
-                status!(IREE_STATUS_INVALID_ARGUMENT, "the executable is another driver's")
-            })?
-            .kernel(function)?;
+        let executable = owner.downcast::<Executable>().ok_or_else(|| {
+            status!(IREE_STATUS_INVALID_ARGUMENT, "the executable is another driver's")
+        })?;
+        let kernel = executable.kernel(function)?;
         check_shape(kernel, config, constants.len(), bindings.len())?;
 
         // SAFETY: the caller vouches for the buffers.
         let range = |range| unsafe { Range::from_ref(range) };
         Ok(Self {
             kernel: kernel.clone(),
+            owner: (owner.clone(), executable.id),
             counts: config.workgroup_count,
             indirect: is_indirect(flags)?
                 .then(|| range(&config.workgroup_count_ref)?.first(size_of::<[u32; 3]>()))
@@ -113,6 +121,12 @@ impl Launch {
             constants: constants.as_chunks().0.iter().copied().map(u32::from_ne_bytes).collect(),
             bindings: bindings.iter().map(range).collect::<Result<_>>()?,
         })
+    }
+
+    pub fn outline(&self) -> Function {
+        let (executable, executable_id) = self.owner.clone();
+        let counts = self.indirect.is_none().then_some(self.counts);
+        Function { executable, executable_id, kernel: self.kernel.clone(), counts }
     }
 
     /// As [`Work::encode`](crate::work::Work::encode).

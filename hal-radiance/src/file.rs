@@ -33,10 +33,10 @@ pub enum Direction {
 }
 
 pub struct Transfer {
-    direction: Direction,
+    pub direction: Direction,
     file: (Ref<iree_hal_file_t>, u64),
     buffer: (Ref<iree_hal_buffer_t>, usize),
-    length: usize,
+    pub length: usize,
 }
 
 impl Transfer {

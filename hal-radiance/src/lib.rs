@@ -32,6 +32,7 @@ mod host_call;
 mod import;
 mod object;
 mod pool;
+mod profile;
 mod queue;
 mod scheduler;
 mod semaphore;

@@ -43,6 +43,7 @@ counted! {
         iree_hal_executable_cache_retain, iree_hal_executable_cache_release;
     iree_hal_file_t: iree_hal_file_retain, iree_hal_file_release;
     iree_hal_pool_t: iree_hal_pool_retain, iree_hal_pool_release;
+    iree_hal_profile_sink_t: iree_hal_profile_sink_retain, iree_hal_profile_sink_release;
     iree_hal_semaphore_t: iree_hal_semaphore_retain, iree_hal_semaphore_release;
     iree_hal_slab_provider_t: iree_hal_slab_provider_retain, iree_hal_slab_provider_release;
 }

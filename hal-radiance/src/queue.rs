@@ -33,7 +33,7 @@ unsafe fn submit(
         let (device, waits, signals) =
             unsafe { (Device::of(device), Timepoint::list(waits)?, Timepoint::list(signals)?) };
         let (queue, operation) = (choose_queue(affinity)?, operation(device)?);
-        device.scheduler.submit(Submission { queue, waits, signals, operation })
+        device.scheduler.submit(Submission { queue, waits, signals, operation, ticket: None })
     })
 }
 

@@ -15,7 +15,7 @@ pub struct Alloca {
     buffer: Ref<iree_hal_buffer_t>,
     source: Source,
     params: iree_hal_buffer_params_t,
-    size: usize,
+    pub size: usize,
 }
 
 pub enum Source {

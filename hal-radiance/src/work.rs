@@ -6,6 +6,7 @@ use libnpu::{Command, Operand, Slot};
 use crate::executable::Launch;
 use crate::ffi::WHOLE_BUFFER;
 use crate::object::Ref;
+use crate::profile::Outline;
 use crate::status::{Result, status};
 
 /// Longer updates are staged in a buffer, since a packet carries only 48 bytes.
@@ -160,6 +161,17 @@ impl Work {
         let staged = npu.allocate(length)?;
         staged.write(0, data)?;
         Ok(Self::Upload { target, staged })
+    }
+
+    pub fn outline(&self) -> Outline {
+        match self {
+            Self::Fill { target, .. } => Outline::Fill(target.length),
+            Self::Write { target, .. } | Self::Upload { target, .. } => {
+                Outline::Update(target.length)
+            }
+            Self::Copy { target, .. } => Outline::Copy(target.length),
+            Self::Dispatch(launch) => Outline::Dispatch(launch.outline()),
+        }
     }
 
     /// Gives `sink` the command, with each range at the place that `locate` finds for it.

@@ -4,6 +4,7 @@
 #include "iree/async/notification.h"
 #include "iree/async/util/proactor_pool.h"
 #include "iree/hal/api.h"
+#include "iree/hal/local/profile.h"
 #include "iree/hal/local/transient_buffer.h"
 #include "iree/hal/memory/slab_provider.h"
 #include "iree/hal/utils/file_registry.h"

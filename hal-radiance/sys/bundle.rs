@@ -23,10 +23,11 @@ const FOLDERS: &str = "
     modules/vmvx runtime task tooling tooling/modules
     vm vm/bytecode vm/bytecode/utils vm/dynamic";
 
-/// The ends of the paths of programs, and of files that need what we lack.
+/// The ends of the paths of programs, of files that need what we lack, and of the tool's own.
 const LEFT_OUT: &str = "
     _test.c _benchmark.c _demo.c _fuzz.c _main.c
-    allocator_mimalloc.c executable_debug_info.c module_impl_emitc.c task/list.c";
+    allocator_mimalloc.c executable_debug_info.c module_impl_emitc.c task/list.c
+    tooling/run_module.c";
 
 const DEFINES: &str = "
     NDEBUG IREE_ALLOCATOR_SYSTEM_CTL=iree_allocator_libc_ctl IREE_THREADING_ENABLE=1
@@ -143,6 +144,8 @@ fn compile(source: &Path, folder: &Path) -> Result<()> {
     common.std("gnu11");
     let mut tool = common.clone();
     tool.define("main", "iree_run_module_main").file(source.join("tools/iree-run-module-main.c"));
+    tool.define("iree_vm_invoke", "iree_run_module_invoke");
+    tool.file(runtime.join("iree/tooling/run_module.c"));
 
     for name in FOLDERS.split_whitespace() {
         common.files(c_files(&runtime.join("iree").join(name))?);

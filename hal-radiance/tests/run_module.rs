@@ -99,3 +99,33 @@ fn devices_are_listed_and_described() {
     assert_ends(tool(&["--list_devices=radiance"]), 0, "radiance://direct\n");
     assert_ends(tool(&["--dump_devices=radiance"]), 0, "1 clusters x 2 cores x 8 warps x 16 lanes");
 }
+
+#[test]
+fn a_module_is_profiled_checked_and_repeated() {
+    let (folder, module) = compile("npu", "compile model.mlir --output-dir .");
+    assert_ends(run(&module, "--device=radiance://direct?check=1"), 0, ANSWER);
+    assert_ends(run(&module, "--device=radiance --print_device_statistics"), 0, "main_dispatch_");
+    let repeated = run(&module, "--device=radiance --repeat=3");
+    assert_eq!(String::from_utf8_lossy(&repeated.stdout).matches("call took 0.").count(), 3);
+    assert_ends(repeated, 0, ANSWER);
+    assert_ends(run(&module, "--repeat=0"), 1, "a whole number from 1 on");
+
+    let profile = folder.path().join("profile");
+    let sample = |counter: &str| {
+        let output = format!("--device_profiling_output={}", profile.display());
+        let flags = "--device=radiance --device_profiling_mode=counters --device_profiling_counter";
+        run(&module, &format!("{flags}={counter} {output}"))
+    };
+    assert_ends(sample("tlb_hits"), 0, ANSWER);
+    let written = String::from_utf8_lossy(&fs::read(&profile).unwrap()).into_owned();
+    assert!(written.contains("tlb_hitsestimated as ") && written.contains("counter-samples"));
+    assert_ends(sample("cycles"), 1, "no counter \"cycles\"; it has dispatches, ");
+
+    let mut npu = Command::new("npu");
+    npu.args(["profile", env!("CARGO_BIN_EXE_radiance-run-module"), "--device=radiance", INPUT]);
+    assert_ends(
+        npu.arg("--module=model.vmfb").current_dir(&folder).output().unwrap(),
+        0,
+        "main_dispatch_",
+    );
+}

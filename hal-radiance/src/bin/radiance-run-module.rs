@@ -1,8 +1,11 @@
-//! IREE's own `iree-run-module`, with the radiance driver beside the local ones.
+//! IREE's own `iree-run-module`, with the radiance driver beside the local ones, and with
+//! `--repeat=N` for timing.
 
 use std::ffi::{CString, c_char, c_int};
 use std::io::Write;
 use std::os::unix::ffi::OsStringExt;
+use std::sync::OnceLock;
+use std::time::Instant;
 
 use hal_radiance::{Status, sys};
 
@@ -21,6 +24,48 @@ unsafe extern "C" fn iree_hal_register_external_drivers(
         .map_or_else(Status::into_raw, |()| std::ptr::null_mut())
 }
 
+static REPEAT: OnceLock<u32> = OnceLock::new();
+
+/// The build has the tool call this in place of `iree_vm_invoke`.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn iree_run_module_invoke(
+    context: *mut sys::iree_vm_context_t,
+    function: sys::iree_vm_function_t,
+    flags: sys::iree_vm_invocation_flags_t,
+    policy: *const sys::iree_vm_invocation_policy_t,
+    inputs: *const sys::iree_vm_list_t,
+    outputs: *mut sys::iree_vm_list_t,
+    host: sys::iree_allocator_t,
+) -> sys::iree_status_t {
+    for _ in 0..*REPEAT.get().unwrap_or(&1) {
+        let start = Instant::now();
+        // SAFETY: these are the tool's arguments for that function, which leaves the inputs alone.
+        let status = unsafe {
+            sys::iree_vm_list_clear(outputs);
+            sys::iree_vm_invoke(context, function, flags, policy, inputs, outputs, host)
+        };
+        if !status.is_null() {
+            return status;
+        }
+        if REPEAT.get().is_some() {
+            let _ = writeln!(std::io::stdout(), "call took {:.9} s", start.elapsed().as_secs_f64());
+        }
+    }
+    std::ptr::null_mut()
+}
+
+/// Says whether a word of the command line is ours.
+fn take_repeat(word: &CString) -> bool {
+    let Some(count) = word.to_str().ok().and_then(|word| word.strip_prefix("--repeat=")) else {
+        return false;
+    };
+    if count.parse().is_ok_and(|count| count > 0 && REPEAT.set(count).is_ok()) {
+        return true;
+    }
+    eprintln!("give --repeat once, with a whole number from 1 on, not {count:?}");
+    std::process::exit(1);
+}
+
 fn main() {
     env_logger::Builder::from_env(env_logger::Env::default().default_filter_or("warn"))
         .format(|out, record| writeln!(out, "radiance: {}", record.args()))
@@ -28,7 +73,8 @@ fn main() {
 
     // They came from C, so none has a NUL in it. IREE may keep and change them.
     let words = std::env::args_os().filter_map(|word| CString::new(word.into_vec()).ok());
-    let mut arguments: Vec<_> = words.map(CString::into_raw).collect();
+    let mut arguments: Vec<_> =
+        words.filter(|word| !take_repeat(word)).map(CString::into_raw).collect();
     let count = arguments.len() as c_int;
     arguments.push(std::ptr::null_mut());
     // SAFETY: these are arguments as a C program gets them, and like one it ends on a broken pipe.

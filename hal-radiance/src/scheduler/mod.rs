@@ -8,6 +8,7 @@
 //! Signalling a semaphore or dropping a submission can call back into here, so neither is ever done
 //! under the lock.
 
+mod profiling;
 mod service;
 mod submission;
 
@@ -25,6 +26,7 @@ use self::service::Sleep;
 pub use self::submission::{Operation, Submission};
 use crate::lock;
 use crate::object::Ref;
+use crate::profile::Session;
 use crate::status::{Result, Status, status};
 
 pub const QUEUES: usize = 2;
@@ -51,6 +53,7 @@ struct State {
     /// One thread retires at a time, so that signals show in order.
     retirer: Option<ThreadId>,
     lost: Option<Status>,
+    profile: Option<Arc<Session>>,
 
     sleep: Sleep,
     alarms: u64,
@@ -106,8 +109,9 @@ impl Scheduler {
     }
 
     /// After an error nothing is submitted, and the semaphores are as they were.
-    pub fn submit(self: &Arc<Self>, submission: Submission) -> Result {
+    pub fn submit(self: &Arc<Self>, mut submission: Submission) -> Result {
         let mut state = lock(&self.state);
+        submission.ticket = state.profile.as_ref().map(Session::ticket);
         match self.attempt(&mut state, &submission) {
             Ok(Attempt::Started(done)) => self.take_off(&mut state, submission, done),
             Ok(Attempt::WaitFailed(cause)) => {
@@ -116,6 +120,7 @@ impl Scheduler {
             }
             Ok(Attempt::ForHost | Attempt::Blocked | Attempt::Starved) => {
                 drop(state);
+                submission.ticket.iter_mut().for_each(|ticket| ticket.was_held = true);
                 submission.waits.iter().try_for_each(|wait| wait.notify(self))?;
                 let mut state = lock(&self.state);
                 state.held.push_back(submission);
@@ -190,7 +195,10 @@ impl Scheduler {
         }
     }
 
-    fn take_off(&self, state: &mut State, submission: Submission, done: (Fence, u64)) {
+    fn take_off(&self, state: &mut State, mut submission: Submission, done: (Fence, u64)) {
+        if let Some(ticket) = &mut submission.ticket {
+            ticket.start(self.queues[submission.queue].submissions().ok());
+        }
         for (native, value) in submission.native_signals(self) {
             native.submitted.fetch_max(value, Ordering::Relaxed);
         }

@@ -6,6 +6,7 @@ use super::Scheduler;
 use crate::command_buffer::Execution;
 use crate::file::Transfer;
 use crate::host_call::HostCall;
+use crate::profile::Ticket;
 use crate::semaphore::{Semaphore, Timepoint};
 use crate::status::{Result, contain};
 use crate::transient::{Alloca, Dealloca};
@@ -16,6 +17,8 @@ pub struct Submission {
     pub waits: Vec<Timepoint>,
     pub signals: Vec<Timepoint>,
     pub operation: Operation,
+    /// If it is being profiled.
+    pub ticket: Option<Box<Ticket>>,
 }
 
 pub enum Operation {
@@ -53,6 +56,7 @@ impl Submission {
     }
 
     pub fn run_on_host(mut self, scheduler: &Scheduler) {
+        self.ticket.iter_mut().for_each(|ticket| ticket.start(None));
         let outcome = contain(|| match &self.operation {
             Operation::HostCall(call) => call.run(&mut self.signals),
             Operation::Transfer(transfer) => transfer.run(),
@@ -63,7 +67,10 @@ impl Submission {
 
     /// Lets go of its resources, and then signals or fails its semaphores.
     pub fn finish(self, scheduler: &Scheduler, outcome: Result) {
-        let Self { queue, waits, signals, operation } = self;
+        self.ticket
+            .iter()
+            .for_each(|ticket| ticket.report(&self, &scheduler.queues[self.queue], &outcome));
+        let Self { queue, waits, signals, operation, .. } = self;
         if let (Operation::Dealloca(dealloca), Ok(())) = (&operation, &outcome) {
             dealloca.complete(queue);
         }

@@ -2546,8 +2546,45 @@ pub struct iree_hal_profile_sink_t {
     _unused: [u8; 0],
 }
 pub type iree_hal_device_profiling_data_families_t = u64;
+pub const IREE_HAL_DEVICE_PROFILING_DATA_NONE: iree_hal_device_profiling_data_family_bits_t = 0;
+pub const IREE_HAL_DEVICE_PROFILING_DATA_QUEUE_EVENTS:
+    iree_hal_device_profiling_data_family_bits_t = 1;
+pub const IREE_HAL_DEVICE_PROFILING_DATA_HOST_EXECUTION_EVENTS:
+    iree_hal_device_profiling_data_family_bits_t = 2;
+pub const IREE_HAL_DEVICE_PROFILING_DATA_DEVICE_QUEUE_EVENTS:
+    iree_hal_device_profiling_data_family_bits_t = 4;
+pub const IREE_HAL_DEVICE_PROFILING_DATA_DISPATCH_EVENTS:
+    iree_hal_device_profiling_data_family_bits_t = 8;
+pub const IREE_HAL_DEVICE_PROFILING_DATA_COUNTER_SAMPLES:
+    iree_hal_device_profiling_data_family_bits_t = 16;
+pub const IREE_HAL_DEVICE_PROFILING_DATA_EXECUTABLE_METADATA:
+    iree_hal_device_profiling_data_family_bits_t = 32;
+pub const IREE_HAL_DEVICE_PROFILING_DATA_EXECUTABLE_TRACES:
+    iree_hal_device_profiling_data_family_bits_t = 64;
+pub const IREE_HAL_DEVICE_PROFILING_DATA_MEMORY_EVENTS:
+    iree_hal_device_profiling_data_family_bits_t = 128;
+pub const IREE_HAL_DEVICE_PROFILING_DATA_DEVICE_METRICS:
+    iree_hal_device_profiling_data_family_bits_t = 256;
+pub const IREE_HAL_DEVICE_PROFILING_DATA_COMMAND_REGION_EVENTS:
+    iree_hal_device_profiling_data_family_bits_t = 512;
+pub const IREE_HAL_DEVICE_PROFILING_DATA_COUNTER_RANGES:
+    iree_hal_device_profiling_data_family_bits_t = 1024;
+pub type iree_hal_device_profiling_data_family_bits_t = ::core::ffi::c_uint;
 pub type iree_hal_device_profiling_flags_t = u32;
 pub type iree_hal_profile_capture_filter_flags_t = u32;
+pub const IREE_HAL_PROFILE_CAPTURE_FILTER_FLAG_NONE: iree_hal_profile_capture_filter_flag_bits_t =
+    0;
+pub const IREE_HAL_PROFILE_CAPTURE_FILTER_FLAG_EXECUTABLE_FUNCTION_PATTERN:
+    iree_hal_profile_capture_filter_flag_bits_t = 1;
+pub const IREE_HAL_PROFILE_CAPTURE_FILTER_FLAG_COMMAND_BUFFER_ID:
+    iree_hal_profile_capture_filter_flag_bits_t = 2;
+pub const IREE_HAL_PROFILE_CAPTURE_FILTER_FLAG_COMMAND_INDEX:
+    iree_hal_profile_capture_filter_flag_bits_t = 4;
+pub const IREE_HAL_PROFILE_CAPTURE_FILTER_FLAG_PHYSICAL_DEVICE_ORDINAL:
+    iree_hal_profile_capture_filter_flag_bits_t = 8;
+pub const IREE_HAL_PROFILE_CAPTURE_FILTER_FLAG_QUEUE_ORDINAL:
+    iree_hal_profile_capture_filter_flag_bits_t = 16;
+pub type iree_hal_profile_capture_filter_flag_bits_t = ::core::ffi::c_uint;
 #[repr(C)]
 #[derive(Copy, Clone)]
 pub struct iree_hal_profile_capture_filter_t {
@@ -3182,6 +3219,389 @@ impl Default for iree_hal_driver_factory_t {
 pub struct iree_hal_driver_registry_t {
     _unused: [u8; 0],
 }
+pub type iree_hal_profile_device_flags_t = u32;
+#[repr(C)]
+#[derive(Default, Copy, Clone)]
+pub struct iree_hal_profile_device_record_t {
+    pub record_length: u32,
+    pub flags: iree_hal_profile_device_flags_t,
+    pub physical_device_ordinal: u32,
+    pub queue_count: u32,
+    pub physical_device_uuid: [u8; 16usize],
+}
+#[repr(C)]
+#[derive(Default, Copy, Clone)]
+pub struct iree_hal_profile_queue_record_t {
+    pub record_length: u32,
+    pub physical_device_ordinal: u32,
+    pub queue_ordinal: u32,
+    pub reserved0: u32,
+    pub stream_id: u64,
+}
+pub type iree_hal_profile_command_buffer_flags_t = u32;
+#[repr(C)]
+#[derive(Default, Copy, Clone)]
+pub struct iree_hal_profile_command_buffer_record_t {
+    pub record_length: u32,
+    pub flags: iree_hal_profile_command_buffer_flags_t,
+    pub command_buffer_id: u64,
+    pub mode: u64,
+    pub command_categories: u64,
+    pub queue_affinity: u64,
+    pub physical_device_ordinal: u32,
+    pub reserved0: u32,
+}
+pub type iree_hal_profile_command_operation_type_t = u32;
+pub const IREE_HAL_PROFILE_COMMAND_OPERATION_TYPE_NONE: iree_hal_profile_command_operation_type_e =
+    0;
+pub const IREE_HAL_PROFILE_COMMAND_OPERATION_TYPE_BARRIER:
+    iree_hal_profile_command_operation_type_e = 1;
+pub const IREE_HAL_PROFILE_COMMAND_OPERATION_TYPE_DISPATCH:
+    iree_hal_profile_command_operation_type_e = 2;
+pub const IREE_HAL_PROFILE_COMMAND_OPERATION_TYPE_FILL: iree_hal_profile_command_operation_type_e =
+    3;
+pub const IREE_HAL_PROFILE_COMMAND_OPERATION_TYPE_COPY: iree_hal_profile_command_operation_type_e =
+    4;
+pub const IREE_HAL_PROFILE_COMMAND_OPERATION_TYPE_UPDATE:
+    iree_hal_profile_command_operation_type_e = 5;
+pub const IREE_HAL_PROFILE_COMMAND_OPERATION_TYPE_PROFILE_MARKER:
+    iree_hal_profile_command_operation_type_e = 6;
+pub const IREE_HAL_PROFILE_COMMAND_OPERATION_TYPE_BRANCH:
+    iree_hal_profile_command_operation_type_e = 7;
+pub const IREE_HAL_PROFILE_COMMAND_OPERATION_TYPE_COND_BRANCH:
+    iree_hal_profile_command_operation_type_e = 8;
+pub const IREE_HAL_PROFILE_COMMAND_OPERATION_TYPE_RETURN:
+    iree_hal_profile_command_operation_type_e = 9;
+pub type iree_hal_profile_command_operation_type_e = ::core::ffi::c_uint;
+pub type iree_hal_profile_command_operation_flags_t = u32;
+pub const IREE_HAL_PROFILE_COMMAND_OPERATION_FLAG_NONE:
+    iree_hal_profile_command_operation_flag_bits_t = 0;
+pub const IREE_HAL_PROFILE_COMMAND_OPERATION_FLAG_EXECUTION_BARRIER:
+    iree_hal_profile_command_operation_flag_bits_t = 1;
+pub const IREE_HAL_PROFILE_COMMAND_OPERATION_FLAG_INDIRECT_PARAMETERS:
+    iree_hal_profile_command_operation_flag_bits_t = 2;
+pub const IREE_HAL_PROFILE_COMMAND_OPERATION_FLAG_DYNAMIC_BINDINGS:
+    iree_hal_profile_command_operation_flag_bits_t = 4;
+pub const IREE_HAL_PROFILE_COMMAND_OPERATION_FLAG_STATIC_BINDINGS:
+    iree_hal_profile_command_operation_flag_bits_t = 8;
+pub const IREE_HAL_PROFILE_COMMAND_OPERATION_FLAG_PREPUBLISHED_ARGUMENTS:
+    iree_hal_profile_command_operation_flag_bits_t = 16;
+pub const IREE_HAL_PROFILE_COMMAND_OPERATION_FLAG_CONTROL_FLOW:
+    iree_hal_profile_command_operation_flag_bits_t = 32;
+pub const IREE_HAL_PROFILE_COMMAND_OPERATION_FLAG_BLOCK_STRUCTURE:
+    iree_hal_profile_command_operation_flag_bits_t = 64;
+pub type iree_hal_profile_command_operation_flag_bits_t = ::core::ffi::c_uint;
+#[repr(C)]
+#[derive(Default, Copy, Clone)]
+pub struct iree_hal_profile_command_operation_record_t {
+    pub record_length: u32,
+    pub type_: iree_hal_profile_command_operation_type_t,
+    pub flags: iree_hal_profile_command_operation_flags_t,
+    pub command_index: u32,
+    pub command_buffer_id: u64,
+    pub block_ordinal: u32,
+    pub block_command_ordinal: u32,
+    pub executable_id: u64,
+    pub function_ordinal: u32,
+    pub binding_count: u32,
+    pub workgroup_count: [u32; 3usize],
+    pub workgroup_size: [u32; 3usize],
+    pub source_offset: u64,
+    pub target_offset: u64,
+    pub length: u64,
+    pub source_ordinal: u32,
+    pub target_ordinal: u32,
+    pub target_block_ordinal: u32,
+    pub alternate_block_ordinal: u32,
+    pub reserved0: u32,
+}
+pub type iree_hal_profile_clock_correlation_flags_t = u32;
+pub const IREE_HAL_PROFILE_CLOCK_CORRELATION_FLAG_NONE:
+    iree_hal_profile_clock_correlation_flag_bits_t = 0;
+pub const IREE_HAL_PROFILE_CLOCK_CORRELATION_FLAG_DEVICE_TICK:
+    iree_hal_profile_clock_correlation_flag_bits_t = 1;
+pub const IREE_HAL_PROFILE_CLOCK_CORRELATION_FLAG_HOST_CPU_TIMESTAMP:
+    iree_hal_profile_clock_correlation_flag_bits_t = 2;
+pub const IREE_HAL_PROFILE_CLOCK_CORRELATION_FLAG_HOST_SYSTEM_TIMESTAMP:
+    iree_hal_profile_clock_correlation_flag_bits_t = 4;
+pub const IREE_HAL_PROFILE_CLOCK_CORRELATION_FLAG_HOST_TIME_BRACKET:
+    iree_hal_profile_clock_correlation_flag_bits_t = 8;
+pub const IREE_HAL_PROFILE_CLOCK_CORRELATION_FLAG_DEVICE_TICK_UNALIGNED:
+    iree_hal_profile_clock_correlation_flag_bits_t = 16;
+pub type iree_hal_profile_clock_correlation_flag_bits_t = ::core::ffi::c_uint;
+#[repr(C)]
+#[derive(Default, Copy, Clone)]
+pub struct iree_hal_profile_clock_correlation_record_t {
+    pub record_length: u32,
+    pub flags: iree_hal_profile_clock_correlation_flags_t,
+    pub physical_device_ordinal: u32,
+    pub reserved0: u32,
+    pub sample_id: u64,
+    pub device_tick: u64,
+    pub host_cpu_timestamp_ns: u64,
+    pub host_system_timestamp: u64,
+    pub host_system_frequency_hz: u64,
+    pub host_time_begin_ns: i64,
+    pub host_time_end_ns: i64,
+}
+pub type iree_hal_profile_dispatch_event_flags_t = u32;
+pub const IREE_HAL_PROFILE_DISPATCH_EVENT_FLAG_NONE: iree_hal_profile_dispatch_event_flag_bits_t =
+    0;
+pub const IREE_HAL_PROFILE_DISPATCH_EVENT_FLAG_COMMAND_BUFFER:
+    iree_hal_profile_dispatch_event_flag_bits_t = 1;
+pub const IREE_HAL_PROFILE_DISPATCH_EVENT_FLAG_INDIRECT_PARAMETERS:
+    iree_hal_profile_dispatch_event_flag_bits_t = 2;
+pub type iree_hal_profile_dispatch_event_flag_bits_t = ::core::ffi::c_uint;
+pub type iree_hal_profile_queue_event_type_t = u32;
+pub const IREE_HAL_PROFILE_QUEUE_EVENT_TYPE_NONE: iree_hal_profile_queue_event_type_e = 0;
+pub const IREE_HAL_PROFILE_QUEUE_EVENT_TYPE_BARRIER: iree_hal_profile_queue_event_type_e = 1;
+pub const IREE_HAL_PROFILE_QUEUE_EVENT_TYPE_DISPATCH: iree_hal_profile_queue_event_type_e = 2;
+pub const IREE_HAL_PROFILE_QUEUE_EVENT_TYPE_EXECUTE: iree_hal_profile_queue_event_type_e = 3;
+pub const IREE_HAL_PROFILE_QUEUE_EVENT_TYPE_COPY: iree_hal_profile_queue_event_type_e = 4;
+pub const IREE_HAL_PROFILE_QUEUE_EVENT_TYPE_FILL: iree_hal_profile_queue_event_type_e = 5;
+pub const IREE_HAL_PROFILE_QUEUE_EVENT_TYPE_UPDATE: iree_hal_profile_queue_event_type_e = 6;
+pub const IREE_HAL_PROFILE_QUEUE_EVENT_TYPE_READ: iree_hal_profile_queue_event_type_e = 7;
+pub const IREE_HAL_PROFILE_QUEUE_EVENT_TYPE_WRITE: iree_hal_profile_queue_event_type_e = 8;
+pub const IREE_HAL_PROFILE_QUEUE_EVENT_TYPE_ALLOCA: iree_hal_profile_queue_event_type_e = 9;
+pub const IREE_HAL_PROFILE_QUEUE_EVENT_TYPE_DEALLOCA: iree_hal_profile_queue_event_type_e = 10;
+pub const IREE_HAL_PROFILE_QUEUE_EVENT_TYPE_HOST_CALL: iree_hal_profile_queue_event_type_e = 11;
+pub type iree_hal_profile_queue_event_type_e = ::core::ffi::c_uint;
+pub type iree_hal_profile_queue_event_flags_t = u32;
+pub const IREE_HAL_PROFILE_QUEUE_EVENT_FLAG_NONE: iree_hal_profile_queue_event_flag_bits_t = 0;
+pub const IREE_HAL_PROFILE_QUEUE_EVENT_FLAG_SOFTWARE_DEFERRED:
+    iree_hal_profile_queue_event_flag_bits_t = 1;
+pub type iree_hal_profile_queue_event_flag_bits_t = ::core::ffi::c_uint;
+pub type iree_hal_profile_queue_dependency_strategy_t = u32;
+pub const IREE_HAL_PROFILE_QUEUE_DEPENDENCY_STRATEGY_NONE:
+    iree_hal_profile_queue_dependency_strategy_e = 0;
+pub const IREE_HAL_PROFILE_QUEUE_DEPENDENCY_STRATEGY_INLINE:
+    iree_hal_profile_queue_dependency_strategy_e = 1;
+pub const IREE_HAL_PROFILE_QUEUE_DEPENDENCY_STRATEGY_DEVICE_BARRIER:
+    iree_hal_profile_queue_dependency_strategy_e = 2;
+pub const IREE_HAL_PROFILE_QUEUE_DEPENDENCY_STRATEGY_SOFTWARE_DEFER:
+    iree_hal_profile_queue_dependency_strategy_e = 3;
+pub type iree_hal_profile_queue_dependency_strategy_e = ::core::ffi::c_uint;
+pub type iree_hal_profile_host_execution_event_flags_t = u32;
+pub const IREE_HAL_PROFILE_HOST_EXECUTION_EVENT_FLAG_NONE:
+    iree_hal_profile_host_execution_event_flag_bits_t = 0;
+pub const IREE_HAL_PROFILE_HOST_EXECUTION_EVENT_FLAG_COMMAND_BUFFER:
+    iree_hal_profile_host_execution_event_flag_bits_t = 1;
+pub const IREE_HAL_PROFILE_HOST_EXECUTION_EVENT_FLAG_INDIRECT_PARAMETERS:
+    iree_hal_profile_host_execution_event_flag_bits_t = 2;
+pub const IREE_HAL_PROFILE_HOST_EXECUTION_EVENT_FLAG_DEFERRED:
+    iree_hal_profile_host_execution_event_flag_bits_t = 4;
+pub type iree_hal_profile_host_execution_event_flag_bits_t = ::core::ffi::c_uint;
+pub type iree_hal_profile_counter_set_flags_t = u32;
+#[repr(C)]
+#[derive(Default, Copy, Clone)]
+pub struct iree_hal_profile_counter_set_record_t {
+    pub record_length: u32,
+    pub flags: iree_hal_profile_counter_set_flags_t,
+    pub counter_set_id: u64,
+    pub physical_device_ordinal: u32,
+    pub counter_count: u32,
+    pub sample_value_count: u32,
+    pub name_length: u32,
+}
+pub type iree_hal_profile_counter_flags_t = u32;
+pub const IREE_HAL_PROFILE_COUNTER_FLAG_NONE: iree_hal_profile_counter_flag_bits_t = 0;
+pub const IREE_HAL_PROFILE_COUNTER_FLAG_RAW: iree_hal_profile_counter_flag_bits_t = 1;
+pub type iree_hal_profile_counter_flag_bits_t = ::core::ffi::c_uint;
+pub type iree_hal_profile_counter_unit_t = u32;
+pub const IREE_HAL_PROFILE_COUNTER_UNIT_NONE: iree_hal_profile_counter_unit_e = 0;
+pub const IREE_HAL_PROFILE_COUNTER_UNIT_COUNT: iree_hal_profile_counter_unit_e = 1;
+pub const IREE_HAL_PROFILE_COUNTER_UNIT_CYCLES: iree_hal_profile_counter_unit_e = 2;
+pub const IREE_HAL_PROFILE_COUNTER_UNIT_BYTES: iree_hal_profile_counter_unit_e = 3;
+pub type iree_hal_profile_counter_unit_e = ::core::ffi::c_uint;
+#[repr(C)]
+#[derive(Default, Copy, Clone)]
+pub struct iree_hal_profile_counter_record_t {
+    pub record_length: u32,
+    pub flags: iree_hal_profile_counter_flags_t,
+    pub unit: iree_hal_profile_counter_unit_t,
+    pub physical_device_ordinal: u32,
+    pub counter_set_id: u64,
+    pub counter_ordinal: u32,
+    pub sample_value_offset: u32,
+    pub sample_value_count: u32,
+    pub block_name_length: u32,
+    pub name_length: u32,
+    pub description_length: u32,
+}
+pub type iree_hal_profile_counter_sample_flags_t = u32;
+pub const IREE_HAL_PROFILE_COUNTER_SAMPLE_FLAG_NONE: iree_hal_profile_counter_sample_flag_bits_t =
+    0;
+pub const IREE_HAL_PROFILE_COUNTER_SAMPLE_FLAG_DISPATCH_EVENT:
+    iree_hal_profile_counter_sample_flag_bits_t = 1;
+pub const IREE_HAL_PROFILE_COUNTER_SAMPLE_FLAG_COMMAND_OPERATION:
+    iree_hal_profile_counter_sample_flag_bits_t = 2;
+pub const IREE_HAL_PROFILE_COUNTER_SAMPLE_FLAG_DEVICE_TICK_RANGE:
+    iree_hal_profile_counter_sample_flag_bits_t = 4;
+pub type iree_hal_profile_counter_sample_flag_bits_t = ::core::ffi::c_uint;
+pub type iree_hal_profile_counter_sample_scope_t = u32;
+pub const IREE_HAL_PROFILE_COUNTER_SAMPLE_SCOPE_NONE: iree_hal_profile_counter_sample_scope_e = 0;
+pub const IREE_HAL_PROFILE_COUNTER_SAMPLE_SCOPE_DISPATCH: iree_hal_profile_counter_sample_scope_e =
+    1;
+pub const IREE_HAL_PROFILE_COUNTER_SAMPLE_SCOPE_COMMAND_OPERATION:
+    iree_hal_profile_counter_sample_scope_e = 2;
+pub const IREE_HAL_PROFILE_COUNTER_SAMPLE_SCOPE_DEVICE_TIME_RANGE:
+    iree_hal_profile_counter_sample_scope_e = 3;
+pub type iree_hal_profile_counter_sample_scope_e = ::core::ffi::c_uint;
+#[repr(C)]
+#[derive(Default, Copy, Clone)]
+pub struct iree_hal_profile_counter_sample_record_t {
+    pub record_length: u32,
+    pub flags: iree_hal_profile_counter_sample_flags_t,
+    pub scope: iree_hal_profile_counter_sample_scope_t,
+    pub reserved0: u32,
+    pub sample_id: u64,
+    pub counter_set_id: u64,
+    pub dispatch_event_id: u64,
+    pub submission_id: u64,
+    pub command_buffer_id: u64,
+    pub executable_id: u64,
+    pub stream_id: u64,
+    pub start_tick: u64,
+    pub end_tick: u64,
+    pub command_index: u32,
+    pub function_ordinal: u32,
+    pub physical_device_ordinal: u32,
+    pub queue_ordinal: u32,
+    pub sample_value_count: u32,
+    pub reserved1: u32,
+}
+pub type iree_hal_profile_chunk_flags_t = u64;
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct iree_hal_profile_chunk_metadata_t {
+    pub content_type: iree_string_view_t,
+    pub name: iree_string_view_t,
+    pub session_id: u64,
+    pub stream_id: u64,
+    pub event_id: u64,
+    pub executable_id: u64,
+    pub command_buffer_id: u64,
+    pub physical_device_ordinal: u32,
+    pub queue_ordinal: u32,
+    pub flags: iree_hal_profile_chunk_flags_t,
+    pub dropped_record_count: u64,
+}
+impl Default for iree_hal_profile_chunk_metadata_t {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+#[repr(C)]
+#[derive(Debug)]
+pub struct iree_hal_local_profile_recorder_t {
+    _unused: [u8; 0],
+}
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct iree_hal_local_profile_recorder_options_t {
+    pub name: iree_string_view_t,
+    pub session_id: u64,
+    pub device_record_count: iree_host_size_t,
+    pub device_records: *const iree_hal_profile_device_record_t,
+    pub queue_record_count: iree_host_size_t,
+    pub queue_records: *const iree_hal_profile_queue_record_t,
+    pub producer_data_families: iree_hal_device_profiling_data_families_t,
+    pub dispatch_event_capacity: iree_host_size_t,
+    pub queue_event_capacity: iree_host_size_t,
+    pub queue_device_event_capacity: iree_host_size_t,
+    pub host_execution_event_capacity: iree_host_size_t,
+    pub memory_event_capacity: iree_host_size_t,
+    pub command_region_event_capacity: iree_host_size_t,
+}
+impl Default for iree_hal_local_profile_recorder_options_t {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+#[repr(C)]
+#[derive(Default, Copy, Clone)]
+pub struct iree_hal_local_profile_queue_scope_t {
+    pub physical_device_ordinal: u32,
+    pub queue_ordinal: u32,
+    pub stream_id: u64,
+}
+#[repr(C)]
+#[derive(Default, Copy, Clone)]
+pub struct iree_hal_local_profile_dispatch_event_info_t {
+    pub flags: iree_hal_profile_dispatch_event_flags_t,
+    pub scope: iree_hal_local_profile_queue_scope_t,
+    pub submission_id: u64,
+    pub command_buffer_id: u64,
+    pub executable_id: u64,
+    pub command_index: u32,
+    pub function_ordinal: u32,
+    pub workgroup_count: [u32; 3usize],
+    pub workgroup_size: [u32; 3usize],
+    pub start_tick: u64,
+    pub end_tick: u64,
+}
+#[repr(C)]
+#[derive(Default, Copy, Clone)]
+pub struct iree_hal_local_profile_queue_event_info_t {
+    pub type_: iree_hal_profile_queue_event_type_t,
+    pub flags: iree_hal_profile_queue_event_flags_t,
+    pub dependency_strategy: iree_hal_profile_queue_dependency_strategy_t,
+    pub scope: iree_hal_local_profile_queue_scope_t,
+    pub host_time_ns: iree_time_t,
+    pub ready_host_time_ns: iree_time_t,
+    pub submission_id: u64,
+    pub command_buffer_id: u64,
+    pub allocation_id: u64,
+    pub wait_count: u32,
+    pub signal_count: u32,
+    pub barrier_count: u32,
+    pub operation_count: u32,
+    pub payload_length: u64,
+}
+#[repr(C)]
+#[derive(Default, Copy, Clone)]
+pub struct iree_hal_local_profile_queue_device_event_info_t {
+    pub type_: iree_hal_profile_queue_event_type_t,
+    pub flags: iree_hal_profile_queue_event_flags_t,
+    pub scope: iree_hal_local_profile_queue_scope_t,
+    pub submission_id: u64,
+    pub command_buffer_id: u64,
+    pub allocation_id: u64,
+    pub operation_count: u32,
+    pub payload_length: u64,
+    pub start_tick: u64,
+    pub end_tick: u64,
+}
+#[repr(C)]
+#[derive(Default, Copy, Clone)]
+pub struct iree_hal_local_profile_host_execution_event_info_t {
+    pub type_: iree_hal_profile_queue_event_type_t,
+    pub flags: iree_hal_profile_host_execution_event_flags_t,
+    pub status_code: u32,
+    pub scope: iree_hal_local_profile_queue_scope_t,
+    pub submission_id: u64,
+    pub command_buffer_id: u64,
+    pub executable_id: u64,
+    pub allocation_id: u64,
+    pub command_index: u32,
+    pub function_ordinal: u32,
+    pub workgroup_count: [u32; 3usize],
+    pub workgroup_size: [u32; 3usize],
+    pub start_host_time_ns: iree_time_t,
+    pub end_host_time_ns: iree_time_t,
+    pub payload_length: u64,
+    pub tile_count: u64,
+    pub tile_duration_sum_ns: i64,
+    pub operation_count: u32,
+}
 pub type iree_hal_slab_provider_trim_flags_t = u32;
 #[repr(C)]
 #[derive(Default, Copy, Clone)]
@@ -3295,6 +3715,271 @@ pub struct iree_hal_slab_provider_vtable_t {
         ),
     >,
 }
+#[repr(C)]
+#[derive(Debug)]
+pub struct iree_vm_stack_t {
+    _unused: [u8; 0],
+}
+pub const IREE_VM_FUNCTION_LINKAGE_INTERNAL: iree_vm_function_linkage_e = 0;
+pub const IREE_VM_FUNCTION_LINKAGE_IMPORT: iree_vm_function_linkage_e = 1;
+pub const IREE_VM_FUNCTION_LINKAGE_EXPORT: iree_vm_function_linkage_e = 2;
+pub const IREE_VM_FUNCTION_LINKAGE_IMPORT_OPTIONAL: iree_vm_function_linkage_e = 3;
+pub const IREE_VM_FUNCTION_LINKAGE_EXPORT_OPTIONAL: iree_vm_function_linkage_e = 4;
+pub type iree_vm_function_linkage_e = ::core::ffi::c_uint;
+pub use self::iree_vm_function_linkage_e as iree_vm_function_linkage_t;
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct iree_vm_function_t {
+    pub module: *mut iree_vm_module_t,
+    pub linkage: u16,
+    pub ordinal: u16,
+}
+impl Default for iree_vm_function_t {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct iree_vm_function_signature_t {
+    pub calling_convention: iree_string_view_t,
+}
+impl Default for iree_vm_function_signature_t {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+#[repr(C)]
+#[derive(Default, Copy, Clone)]
+pub struct iree_vm_module_signature_t {
+    pub version: u32,
+    pub attr_count: iree_host_size_t,
+    pub import_function_count: iree_host_size_t,
+    pub export_function_count: iree_host_size_t,
+    pub internal_function_count: iree_host_size_t,
+}
+pub type iree_vm_module_dependency_flags_t = u32;
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct iree_vm_module_dependency_t {
+    pub name: iree_string_view_t,
+    pub minimum_version: u32,
+    pub flags: iree_vm_module_dependency_flags_t,
+}
+impl Default for iree_vm_module_dependency_t {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+pub type iree_vm_module_dependency_callback_t = ::core::option::Option<
+    unsafe extern "C" fn(
+        user_data_ptr: *mut ::core::ffi::c_void,
+        dependency: *const iree_vm_module_dependency_t,
+    ) -> iree_status_t,
+>;
+#[repr(C)]
+#[derive(Debug)]
+pub struct iree_vm_module_state_t {
+    _unused: [u8; 0],
+}
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct iree_vm_function_call_t {
+    pub function: iree_vm_function_t,
+    pub arguments: iree_byte_span_t,
+    pub results: iree_byte_span_t,
+}
+impl Default for iree_vm_function_call_t {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+pub type iree_vm_source_offset_t = i64;
+pub type iree_vm_source_location_format_flags_t = u32;
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct iree_vm_source_location_t {
+    pub self_: *mut ::core::ffi::c_void,
+    pub data: [u64; 2usize],
+    pub format: ::core::option::Option<
+        unsafe extern "C" fn(
+            self_: *mut ::core::ffi::c_void,
+            data: *mut u64,
+            flags: iree_vm_source_location_format_flags_t,
+            builder: *mut iree_string_builder_t,
+        ) -> iree_status_t,
+    >,
+}
+impl Default for iree_vm_source_location_t {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+pub const IREE_VM_SIGNAL_RESUME: iree_vm_signal_e = 0;
+pub const IREE_VM_SIGNAL_SUSPEND: iree_vm_signal_e = 1;
+pub const IREE_VM_SIGNAL_LOW_MEMORY: iree_vm_signal_e = 2;
+pub const IREE_VM_SIGNAL_FORK: iree_vm_signal_e = 3;
+pub type iree_vm_signal_e = ::core::ffi::c_uint;
+pub use self::iree_vm_signal_e as iree_vm_signal_t;
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct iree_vm_module_t {
+    pub self_: *mut ::core::ffi::c_void,
+    pub ref_count: iree_atomic_ref_count_t,
+    pub destroy: ::core::option::Option<unsafe extern "C" fn(self_: *mut ::core::ffi::c_void)>,
+    pub name: ::core::option::Option<
+        unsafe extern "C" fn(self_: *mut ::core::ffi::c_void) -> iree_string_view_t,
+    >,
+    pub signature: ::core::option::Option<
+        unsafe extern "C" fn(self_: *mut ::core::ffi::c_void) -> iree_vm_module_signature_t,
+    >,
+    pub enumerate_dependencies: ::core::option::Option<
+        unsafe extern "C" fn(
+            self_: *mut ::core::ffi::c_void,
+            callback: iree_vm_module_dependency_callback_t,
+            user_data: *mut ::core::ffi::c_void,
+        ) -> iree_status_t,
+    >,
+    pub get_module_attr: ::core::option::Option<
+        unsafe extern "C" fn(
+            self_: *mut ::core::ffi::c_void,
+            index: iree_host_size_t,
+            out_attr: *mut iree_string_pair_t,
+        ) -> iree_status_t,
+    >,
+    pub lookup_function: ::core::option::Option<
+        unsafe extern "C" fn(
+            self_: *mut ::core::ffi::c_void,
+            linkage: iree_vm_function_linkage_t,
+            name: iree_string_view_t,
+            expected_signature: *const iree_vm_function_signature_t,
+            out_function: *mut iree_vm_function_t,
+        ) -> iree_status_t,
+    >,
+    pub get_function: ::core::option::Option<
+        unsafe extern "C" fn(
+            self_: *mut ::core::ffi::c_void,
+            linkage: iree_vm_function_linkage_t,
+            ordinal: iree_host_size_t,
+            out_function: *mut iree_vm_function_t,
+            out_name: *mut iree_string_view_t,
+            out_signature: *mut iree_vm_function_signature_t,
+        ) -> iree_status_t,
+    >,
+    pub get_function_attr: ::core::option::Option<
+        unsafe extern "C" fn(
+            self_: *mut ::core::ffi::c_void,
+            linkage: iree_vm_function_linkage_t,
+            ordinal: iree_host_size_t,
+            index: iree_host_size_t,
+            out_attr: *mut iree_string_pair_t,
+        ) -> iree_status_t,
+    >,
+    pub resolve_source_location: ::core::option::Option<
+        unsafe extern "C" fn(
+            self_: *mut ::core::ffi::c_void,
+            function: iree_vm_function_t,
+            pc: iree_vm_source_offset_t,
+            out_source_location: *mut iree_vm_source_location_t,
+        ) -> iree_status_t,
+    >,
+    pub alloc_state: ::core::option::Option<
+        unsafe extern "C" fn(
+            self_: *mut ::core::ffi::c_void,
+            allocator: iree_allocator_t,
+            out_module_state: *mut *mut iree_vm_module_state_t,
+        ) -> iree_status_t,
+    >,
+    pub free_state: ::core::option::Option<
+        unsafe extern "C" fn(
+            self_: *mut ::core::ffi::c_void,
+            module_state: *mut iree_vm_module_state_t,
+        ),
+    >,
+    pub fork_state: ::core::option::Option<
+        unsafe extern "C" fn(
+            self_: *mut ::core::ffi::c_void,
+            parent_state: *mut iree_vm_module_state_t,
+            allocator: iree_allocator_t,
+            out_child_state: *mut *mut iree_vm_module_state_t,
+        ) -> iree_status_t,
+    >,
+    pub resolve_import: ::core::option::Option<
+        unsafe extern "C" fn(
+            self_: *mut ::core::ffi::c_void,
+            module_state: *mut iree_vm_module_state_t,
+            ordinal: iree_host_size_t,
+            function: *const iree_vm_function_t,
+            signature: *const iree_vm_function_signature_t,
+        ) -> iree_status_t,
+    >,
+    pub notify: ::core::option::Option<
+        unsafe extern "C" fn(
+            self_: *mut ::core::ffi::c_void,
+            module_state: *mut iree_vm_module_state_t,
+            signal: iree_vm_signal_t,
+        ) -> iree_status_t,
+    >,
+    pub begin_call: ::core::option::Option<
+        unsafe extern "C" fn(
+            self_: *mut ::core::ffi::c_void,
+            stack: *mut iree_vm_stack_t,
+            call: iree_vm_function_call_t,
+        ) -> iree_status_t,
+    >,
+    pub resume_call: ::core::option::Option<
+        unsafe extern "C" fn(
+            self_: *mut ::core::ffi::c_void,
+            stack: *mut iree_vm_stack_t,
+            call_results: iree_byte_span_t,
+        ) -> iree_status_t,
+    >,
+}
+impl Default for iree_vm_module_t {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+pub type iree_vm_invocation_flags_t = u32;
+#[repr(C)]
+#[derive(Debug)]
+pub struct iree_vm_context_t {
+    _unused: [u8; 0],
+}
+#[repr(C)]
+#[derive(Debug)]
+pub struct iree_vm_list_t {
+    _unused: [u8; 0],
+}
+#[repr(C)]
+#[derive(Debug)]
+pub struct iree_vm_invocation_policy_t {
+    _unused: [u8; 0],
+}
 unsafe extern "C" {
     pub fn iree_string_view_match_pattern(
         value: iree_string_view_t,
@@ -3324,6 +4009,7 @@ unsafe extern "C" {
         builder: *mut iree_string_builder_t,
         value: iree_string_view_t,
     ) -> iree_status_t;
+    pub fn iree_time_now() -> iree_time_t;
     pub fn iree_relative_timeout_to_deadline_ns(timeout_ns: iree_duration_t) -> iree_time_t;
     pub fn iree_absolute_deadline_to_timeout_ns(deadline_ns: iree_time_t) -> iree_duration_t;
     pub fn iree_async_frontier_tracker_retain(tracker: *mut iree_async_frontier_tracker_t);
@@ -3526,6 +4212,68 @@ unsafe extern "C" {
         registry: *mut iree_hal_driver_registry_t,
         factory: *const iree_hal_driver_factory_t,
     ) -> iree_status_t;
+    pub fn iree_hal_profile_sink_retain(sink: *mut iree_hal_profile_sink_t);
+    pub fn iree_hal_profile_sink_release(sink: *mut iree_hal_profile_sink_t);
+    pub fn iree_hal_profile_sink_write(
+        sink: *mut iree_hal_profile_sink_t,
+        metadata: *const iree_hal_profile_chunk_metadata_t,
+        iovec_count: iree_host_size_t,
+        iovecs: *const iree_const_byte_span_t,
+    ) -> iree_status_t;
+    pub fn iree_hal_local_profile_recorder_create(
+        recorder_options: *const iree_hal_local_profile_recorder_options_t,
+        profiling_options: *const iree_hal_device_profiling_options_t,
+        host_allocator: iree_allocator_t,
+        out_recorder: *mut *mut iree_hal_local_profile_recorder_t,
+    ) -> iree_status_t;
+    pub fn iree_hal_local_profile_recorder_destroy(
+        recorder: *mut iree_hal_local_profile_recorder_t,
+    );
+    pub fn iree_hal_local_profile_recorder_options(
+        recorder: *const iree_hal_local_profile_recorder_t,
+    ) -> *const iree_hal_device_profiling_options_t;
+    pub fn iree_hal_local_profile_recorder_record_executable_with_id(
+        recorder: *mut iree_hal_local_profile_recorder_t,
+        executable: *mut iree_hal_executable_t,
+        executable_id: u64,
+    ) -> iree_status_t;
+    pub fn iree_hal_local_profile_recorder_record_command_buffer(
+        recorder: *mut iree_hal_local_profile_recorder_t,
+        command_buffer: *const iree_hal_profile_command_buffer_record_t,
+        operation_count: iree_host_size_t,
+        operations: *const iree_hal_profile_command_operation_record_t,
+    ) -> iree_status_t;
+    pub fn iree_hal_local_profile_recorder_append_dispatch_event(
+        recorder: *mut iree_hal_local_profile_recorder_t,
+        event_info: *const iree_hal_local_profile_dispatch_event_info_t,
+        out_event_id: *mut u64,
+    ) -> iree_status_t;
+    pub fn iree_hal_local_profile_recorder_append_queue_event(
+        recorder: *mut iree_hal_local_profile_recorder_t,
+        event_info: *const iree_hal_local_profile_queue_event_info_t,
+        out_event_id: *mut u64,
+    );
+    pub fn iree_hal_local_profile_recorder_append_queue_device_event(
+        recorder: *mut iree_hal_local_profile_recorder_t,
+        event_info: *const iree_hal_local_profile_queue_device_event_info_t,
+        out_event_id: *mut u64,
+    ) -> iree_status_t;
+    pub fn iree_hal_local_profile_recorder_append_host_execution_event(
+        recorder: *mut iree_hal_local_profile_recorder_t,
+        event_info: *const iree_hal_local_profile_host_execution_event_info_t,
+        out_event_id: *mut u64,
+    );
+    pub fn iree_hal_local_profile_recorder_write_clock_correlations(
+        recorder: *mut iree_hal_local_profile_recorder_t,
+        record_count: iree_host_size_t,
+        records: *const iree_hal_profile_clock_correlation_record_t,
+    ) -> iree_status_t;
+    pub fn iree_hal_local_profile_recorder_flush(
+        recorder: *mut iree_hal_local_profile_recorder_t,
+    ) -> iree_status_t;
+    pub fn iree_hal_local_profile_recorder_end(
+        recorder: *mut iree_hal_local_profile_recorder_t,
+    ) -> iree_status_t;
     pub fn iree_hal_local_transient_buffer_create(
         placement: iree_hal_buffer_placement_t,
         params: iree_hal_buffer_params_t,
@@ -3565,4 +4313,14 @@ unsafe extern "C" {
         out_file: *mut *mut iree_hal_file_t,
     ) -> iree_status_t;
     pub fn iree_hal_memory_file_isa(file: *mut iree_hal_file_t) -> bool;
+    pub fn iree_vm_list_clear(list: *mut iree_vm_list_t);
+    pub fn iree_vm_invoke(
+        context: *mut iree_vm_context_t,
+        function: iree_vm_function_t,
+        flags: iree_vm_invocation_flags_t,
+        policy: *const iree_vm_invocation_policy_t,
+        inputs: *const iree_vm_list_t,
+        outputs: *mut iree_vm_list_t,
+        host_allocator: iree_allocator_t,
+    ) -> iree_status_t;
 }
