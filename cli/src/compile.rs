@@ -65,6 +65,7 @@ pub struct Arguments {
 
 pub fn main(common: &Common, arguments: Arguments) -> Result<ExitCode> {
     let plan = Plan::new(&Options {
+        programs: None,
         model: arguments.model,
         linker: std::env::current_exe().context("cannot find npu itself, which is the linker")?,
         target: arguments.target,

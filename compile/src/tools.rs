@@ -30,13 +30,17 @@ pub struct Missing {
 pub fn iree(name: &'static str, build: &Path) -> Result<PathBuf, Missing> {
     let builds = [build, Path::new(PLUGIN_BUILD)].map(|build| Path::new("build").join(build));
     let built = builds.iter().flat_map(|build| [build.join("tools"), build.join("install/bin")]);
-    let active = ["VIRTUAL_ENV", "CONDA_PREFIX"].into_iter().filter_map(variable);
     built
-        .chain(active.map(|prefix| prefix.join("bin")))
-        .chain(path_folders())
-        .chain(cache().map(|cache| cache.join("python/bin")))
+        .chain(installed_folders())
         .find_map(|folder| program(&folder.join(name)))
         .ok_or_else(|| Missing { name, build: builds[0].clone() })
+}
+
+/// Those places of [`iree`] that do not depend on the current folder.
+pub fn installed_folders() -> impl Iterator<Item = PathBuf> {
+    let active = ["VIRTUAL_ENV", "CONDA_PREFIX"].into_iter().filter_map(variable);
+    let scripts = cache().map(|cache| cache.join("python/bin"));
+    active.map(|prefix| prefix.join("bin")).chain(path_folders()).chain(scripts)
 }
 
 /// The first program of that name on `PATH`.
@@ -86,7 +90,7 @@ fn variable(name: &str) -> Option<PathBuf> {
 }
 
 /// The same folder as in `scripts/python.sh`.
-fn cache() -> Option<PathBuf> {
+pub fn cache() -> Option<PathBuf> {
     let shared = || variable("XDG_CACHE_HOME").or_else(|| Some(variable("HOME")?.join(".cache")));
     variable("NPU_CACHE_DIR").or_else(|| Some(shared()?.join("npu")))
 }

@@ -129,3 +129,55 @@ fn a_module_is_profiled_checked_and_repeated() {
         "main_dispatch_",
     );
 }
+
+/// Slow without the micro-kernel, and wrong if doubles are computed as floats.
+const TUNABLE: &str = "
+func.func @main(%x: tensor<96x96xf32>, %y: tensor<96x96xf32>, %z: tensor<4xf32>) -> (tensor<96x96xf32>, tensor<4xf32>) {
+  %zeroes = arith.constant dense<0.0> : tensor<96x96xf32>
+  %product = linalg.matmul ins(%x, %y : tensor<96x96xf32>, tensor<96x96xf32>)
+                           outs(%zeroes : tensor<96x96xf32>) -> tensor<96x96xf32>
+  %large = arith.constant dense<1.0e7> : tensor<4xf64>
+  %wide = arith.extf %z : tensor<4xf32> to tensor<4xf64>
+  %raised = arith.addf %wide, %large : tensor<4xf64>
+  %lowered = arith.subf %raised, %large : tensor<4xf64>
+  %same = arith.truncf %lowered : tensor<4xf64> to tensor<4xf32>
+  return %product, %same : tensor<96x96xf32>, tensor<4xf32>
+}";
+
+#[test]
+fn the_tuner_keeps_what_is_quicker_and_right() {
+    let folder = TempDir::new().unwrap();
+    let path = |name: &str| folder.path().join(name);
+    let npu = |words: &str| {
+        Command::new("npu").args(words.split(' ')).current_dir(&folder).output().unwrap()
+    };
+    fs::create_dir(path("m")).unwrap();
+    fs::write(path("m/m.mlir"), TUNABLE).unwrap();
+    let target = include_str!("../../compile/targets/radiance.yaml");
+    fs::write(
+        path("slow.yaml"),
+        format!("{target}models: {{m: [--iree-llvmcpu-enable-ukernels=none]}}"),
+    )
+    .unwrap();
+    assert_ends(npu("tune m -o slow.yaml"), 2, "was not written by npu tune");
+    assert_ends(npu("tune m --budget 0.01"), 2, "before the model had run once");
+
+    // The interpreter's time follows the count of instructions, and differs many times over.
+    let tuned =
+        npu("tune m --target slow.yaml --device radiance://direct?translate=0 --try=--nonsense \
+         --try=--iree-input-demote-f64-to-f32=true --try=--iree-llvmcpu-enable-ukernels=mmt4d");
+    for verdict in [
+        "failed: --nonsense",
+        "rejected: --iree-input-demote",
+        "kept: --iree-llvmcpu-enable",
+        "tried 3 of 3",
+    ] {
+        assert_ends(tuned.clone(), 0, verdict);
+    }
+    let written = fs::read_to_string(path("tuned.yaml")).unwrap();
+    assert!(
+        written.ends_with("models:\n  \"m\":\n    - \"--iree-llvmcpu-enable-ukernels=mmt4d\"\n"),
+        "{written}"
+    );
+    assert_ends(npu("compile m --target tuned.yaml --dry-run"), 0, "ukernels=mmt4d");
+}

@@ -15,7 +15,14 @@ type Result<T> = std::result::Result<T, Box<dyn Error>>;
 /// Lanes in a warp, and so the side of a tile.
 const LANES: u32 = 16;
 
-fn main() -> Result<()> {
+fn main() {
+    if let Err(error) = run() {
+        eprintln!("kernels: {error}");
+        std::process::exit(1);
+    }
+}
+
+fn run() -> Result<()> {
     let path = std::env::args_os().nth(1).ok_or("give the ELF file that `npu cc` wrote")?;
     let device = Device::open_default()?;
     let executable = device.load(&std::fs::read(path)?)?;

@@ -4,7 +4,7 @@
 //! track for each engine, for each queue, and for each queue's markers.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io::Write;
 
 use anyhow::Result;
@@ -63,9 +63,9 @@ impl Trace {
             .map(|(_, entry)| entry.start)
             .find(|&start| start != 0)
             .unwrap_or(0);
-        let (devices, lanes, started) = Default::default();
+        let (devices, lanes, arrows) = Default::default();
         let mut layout =
-            Layout { contexts, origin, devices, lanes, started, made_up: 0, names: Vec::new() };
+            Layout { contexts, origin, devices, lanes, arrows, made_up: 0, names: Vec::new() };
 
         write!(
             out,
@@ -94,8 +94,8 @@ struct Layout<'a> {
     /// By URI and, for a model that no other context shares, that context.
     devices: BTreeMap<(&'a str, Option<usize>), u64>,
     lanes: BTreeMap<(u64, Track), Vec<Lane>>,
-    /// Submissions whose arrow has reached an engine.
-    started: HashSet<String>,
+    /// For each context, queue and submission: its arrow, and whether that has reached an engine.
+    arrows: HashMap<(usize, u64, u64), (usize, bool)>,
     made_up: u64,
     names: Vec<Value>,
 }
@@ -138,13 +138,16 @@ impl Layout<'_> {
         }
         event["args"] = details;
 
-        // An arrow goes from the call to the queue, and on to the first job.
-        let arrow = format!("{context}.{queue}.{submission}");
+        // An arrow goes from the call to its first job.
+        // Perfetto drops one whose id is not a hexadecimal number.
+        let count = self.arrows.len();
+        let (id, has_started) =
+            self.arrows.entry((context, queue, submission)).or_insert((count + 1, false));
+        let arrow = format!("{id:#x}");
         let (enters, leaves) = match kind {
             Kind::Submit => (false, true),
-            Kind::Submission => (true, true),
-            Kind::Marker => (false, false),
-            _ => (self.started.insert(arrow.clone()), false),
+            Kind::Submission | Kind::Marker => (false, false),
+            _ => (!std::mem::replace(has_started, true), false),
         };
         if enters || leaves {
             (event["bind_id"], event["flow_in"], event["flow_out"]) =

@@ -10,6 +10,8 @@ pub fn built_in(geometry: Geometry) -> Vec<Choice> {
     let warps = geometry.clusters * geometry.cores * geometry.warps;
     let threads = |count: u32| format!("--iree-llvmcpu-number-of-threads={count}");
     let choices = [
+        // Packing for the micro-kernel, and what follows a product, get dispatches of their own.
+        "--iree-opt-data-tiling=false --iree-global-opt-data-tiling",
         "--iree-llvmcpu-loop-unrolling",
         // The size of the tiles of everything but a matrix product.
         "--iree-llvmcpu-target-vector-width-in-bytes=4",
@@ -21,7 +23,6 @@ pub fn built_in(geometry: Geometry) -> Vec<Choice> {
         &threads(warps / 2),
         "--iree-llvmcpu-distribution-size=128",
         "--iree-llvmcpu-distribution-size=16",
-        "--iree-opt-data-tiling=false --iree-dispatch-creation-data-tiling",
         "--iree-dispatch-creation-enable-aggressive-fusion",
         "--iree-llvmcpu-use-decompose-softmax-fuse=false",
         // Products that are too small to pay for the micro-kernel's packing.

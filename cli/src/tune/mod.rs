@@ -26,7 +26,7 @@ use crate::{Common, input};
 
 /// Each run is given about this long, within these numbers of calls.
 const RUN_SECONDS: f64 = 1.0;
-const CALLS: std::ops::RangeInclusive<u32> = 5..=200;
+const CALLS: std::ops::RangeInclusive<u32> = 8..=200;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -81,7 +81,7 @@ pub fn main(common: &Common, arguments: &Arguments) -> Result<ExitCode> {
     })?;
     let geometry = capabilities.geometry;
     let own_hw = Some(format!("{}x{}", geometry.clusters, geometry.cores))
-        .filter(|hw| target.has_profile(hw));
+        .filter(|hw| target.target.has_profile(hw));
     let hw = arguments.hw.clone().or(own_hw);
     let choices = match &arguments.choices[..] {
         [] => choices::built_in(geometry),

@@ -34,13 +34,14 @@ fn every_process_of_a_command_gets_into_the_summary_and_the_trace() {
     for event in events.iter().filter(|event| event["bind_id"].is_string()) {
         let word = names[&track(event)].as_str().unwrap().split(' ').next().unwrap();
         arrows
-            .entry(event["bind_id"].as_str())
+            .entry(u64::from_str_radix(&event["bind_id"].as_str().unwrap()[2..], 16).unwrap())
             .or_default()
             .push((word, event["name"].as_str().unwrap()));
     }
-    let arrow = [("npu", "submit"), ("queue", "submission"), ("cores", "program")];
+    let arrow = [("npu", "submit"), ("cores", "program")];
     assert_eq!(Vec::from_iter(arrows.into_values()), [arrow; 2]);
-    assert_eq!(events.iter().filter(|event| event["name"] == "wait").count(), 2);
+    let count = |name: &str| events.iter().filter(|event| event["name"] == name).count();
+    assert_eq!([count("wait"), count("submission")], [2, 2]);
 }
 
 #[test]

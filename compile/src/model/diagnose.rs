@@ -36,6 +36,19 @@ pub fn summary(program: &Path, input: &Path, status: ExitStatus, printed: &str) 
     })
 }
 
+/// Both programs end with 1 on finding fault, but so does Python after a mishap of its own.
+pub fn is_refusal(status: ExitStatus, printed: &str) -> bool {
+    let mishaps = [
+        "KeyboardInterrupt",
+        "MemoryError",
+        "OSError",
+        "ImportError",
+        "ModuleNotFoundError",
+        "No space left",
+    ];
+    status.code() == Some(1) && !mishaps.iter().any(|mishap| printed.contains(mishap))
+}
+
 /// The line after the frames of Python's last traceback.
 fn exception(lines: &[&str]) -> Option<usize> {
     let start = lines.iter().rposition(|line| line.starts_with("Traceback ("))? + 1;

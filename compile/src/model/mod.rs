@@ -19,6 +19,7 @@ pub use plan::Plan;
 pub use run::{Event, Report};
 pub use signature::Function;
 pub use target::tuned::TunedTarget;
+pub use target::{BUILT_IN as BUILT_IN_TARGET, Target};
 
 /// What to compile, and how. Relative paths start from the current folder.
 #[derive(Clone, Debug, Default)]
@@ -35,6 +36,8 @@ pub struct Options {
     pub output_dir: Option<PathBuf>,
     /// The folder under `build` in which to look first for IREE's programs.
     pub build_dir: Option<PathBuf>,
+    /// The folder that has IREE's programs, in place of any search.
+    pub programs: Option<PathBuf>,
     /// Use the flags for quantized models, whatever the file's name.
     pub quantized: bool,
     /// Keep the MLIR that an earlier run left in the output folder.
@@ -83,6 +86,8 @@ pub enum Error {
         summary: String,
         /// What the program printed.
         log: PathBuf,
+        /// It found fault with the model, and did not just crash or get stopped.
+        is_refusal: bool,
     },
 }
 

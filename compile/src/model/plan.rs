@@ -76,7 +76,13 @@ impl Plan {
         if build == tools::STOCK_BUILD && target.has_plugins() {
             build = Path::new(tools::PLUGIN_BUILD);
         }
-        let compiler = tools::iree("iree-compile", build)?;
+        let find = |name| {
+            options
+                .programs
+                .as_ref()
+                .map_or_else(|| tools::iree(name, build), |all| Ok(all.join(name)))
+        };
+        let compiler = find("iree-compile")?;
 
         let mut flags = target.flags(hw.as_deref(), &source)?;
         flags.extend(TRACY_FLAGS.iter().filter(|_| options.tracy).map(|flag| flag.to_string()));
@@ -111,7 +117,9 @@ impl Plan {
             flags: with(Vec::new()),
             archive: named(&format!("_{label}_benchmarks.zip")),
         });
-        let import = Import::new(&source, mlir, options.reuse_imported_mlir, build)?;
+        let import = Import::new(&source, mlir, options.reuse_imported_mlir, || {
+            Ok(find("iree-import-onnx")?)
+        })?;
         let log = named("_error.log");
         Ok(Self { target: target.name, hw, warnings, folder, log, import, compile, benchmarks })
     }
@@ -136,13 +144,18 @@ impl Plan {
 }
 
 impl Import {
-    fn new(source: &Source, mlir: PathBuf, reuse: bool, build: &Path) -> Result<Self> {
+    fn new(
+        source: &Source,
+        mlir: PathBuf,
+        reuse: bool,
+        importer: impl FnOnce() -> Result<PathBuf>,
+    ) -> Result<Self> {
         let existing = mlir.canonicalize().ok();
         Ok(if existing.is_some() && (reuse || existing == source.file.canonicalize().ok()) {
             Self::Present
         } else if source.is_onnx {
             Self::Onnx(Step {
-                program: tools::iree("iree-import-onnx", build)?,
+                program: importer()?,
                 input: source.file.clone(),
                 output: mlir,
                 flags: vec!["--opset-version".into(), OPSET.into()],

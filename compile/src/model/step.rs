@@ -48,7 +48,11 @@ impl Step {
             }
             std::fs::write(log, &printed).map_err(cannot("write", log))?;
             let summary = diagnose::summary(&self.program, &self.input, status, &text);
-            Err(Error::Tool { summary, log: log.to_owned() })
+            Err(Error::Tool {
+                summary,
+                log: log.to_owned(),
+                is_refusal: diagnose::is_refusal(status, &text),
+            })
         })
     }
 

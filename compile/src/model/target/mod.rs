@@ -14,7 +14,8 @@ use super::source::Source;
 use super::{Error, Result, cannot};
 
 const BUILT_IN_NAME: &str = "radiance";
-const BUILT_IN: &str = include_str!("../../../targets/radiance.yaml");
+/// The text of the built-in target.
+pub const BUILT_IN: &str = include_str!("../../../targets/radiance.yaml");
 const VERSION: &str = "1";
 const MAX_FILE_SIZE: u64 = 1 << 20;
 const KEYS: [&str; 7] =
@@ -23,8 +24,11 @@ const KEYS: [&str; 7] =
 /// A key with nothing after it is an empty list.
 type Flags = Option<Vec<String>>;
 
+/// A target that has been read and checked.
 pub struct Target {
-    pub name: String,
+    pub(super) name: String,
+    /// As it is written.
+    pub text: String,
     /// How messages refer to it.
     origin: String,
     contents: Contents,
@@ -55,12 +59,22 @@ impl Target {
         if file.exists() {
             Self::read(&file)
         } else if choice == BUILT_IN_NAME {
-            Self::parse(BUILT_IN_NAME.into(), format!("the target {BUILT_IN_NAME}"), BUILT_IN)
+            Self::built_in()
         } else {
             Err(Error::Request(format!(
                 "unknown target {choice:?}: there is no {file:?}, and only {BUILT_IN_NAME} is built in"
             )))
         }
+    }
+
+    /// The target `radiance`, whatever the current folder has.
+    pub fn built_in() -> Result<Self> {
+        Self::parse(BUILT_IN_NAME.into(), format!("the target {BUILT_IN_NAME}"), BUILT_IN)
+    }
+
+    /// Whether `targets` has that key.
+    pub fn has_profile(&self, hw: &str) -> bool {
+        self.contents.targets.as_ref().is_some_and(|profiles| profiles.contains_key(hw))
     }
 
     fn read(path: &Path) -> Result<Self> {
@@ -96,16 +110,16 @@ impl Target {
         if let Some((key, meant)) = contents.mistyped_key() {
             return Err(refuse(format!("unknown key {key:?}; did you mean {meant:?}?")));
         }
-        Ok(Self { name, origin, contents })
+        Ok(Self { name, text: text.to_owned(), origin, contents })
     }
 
     /// Merlin allows other keys, such as one that holds YAML anchors, so they are not errors.
-    pub fn warnings(&self) -> impl Iterator<Item = String> {
+    pub(super) fn warnings(&self) -> impl Iterator<Item = String> {
         let warn = |key| format!("{}: ignoring the unknown key {key:?}", self.origin);
         self.contents.unknown_keys().map(warn)
     }
 
-    pub fn has_plugins(&self) -> bool {
+    pub(super) fn has_plugins(&self) -> bool {
         self.contents.plugin_flags.as_ref().is_some_and(|flags| !flags.is_empty())
     }
 
@@ -124,7 +138,7 @@ impl Target {
     }
 
     /// The flags in Merlin's order, with repeats kept.
-    pub fn flags(&self, hw: Option<&str>, source: &Source) -> Result<Vec<String>> {
+    pub(super) fn flags(&self, hw: Option<&str>, source: &Source) -> Result<Vec<String>> {
         let Contents { generic, plugin_flags, targets, quantized, models, .. } = &self.contents;
         let lists = [
             Some(generic),

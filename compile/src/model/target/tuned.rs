@@ -18,7 +18,8 @@ pub struct TunedTarget {
     /// The model's key in `models`.
     pub model: String,
     path: PathBuf,
-    contents: Contents,
+    /// As it was before the search.
+    pub target: Target,
 }
 
 impl TunedTarget {
@@ -34,26 +35,22 @@ impl TunedTarget {
         }
         drop(crate::staging::beside(path).map_err(cannot("write", path))?);
         let base = existing.map(|_| path).or(base);
-        let contents = Target::load(base)?.contents;
-        Ok(Self { base: base.map(Path::to_owned), model, path: path.to_owned(), contents })
-    }
-
-    /// Whether it has a profile of that name.
-    pub fn has_profile(&self, hw: &str) -> bool {
-        self.contents.targets.as_ref().is_some_and(|profiles| profiles.contains_key(hw))
+        let target = Target::load(base)?;
+        Ok(Self { base: base.map(Path::to_owned), model, path: path.to_owned(), target })
     }
 
     /// Adds `flags` to the model's own, in place of any with the same names.
     pub fn write(mut self, flags: &[String]) -> Result<()> {
         // The search took long enough for another to have written it.
         if earlier_output(&self.path)?.is_some() {
-            self.contents = Target::load(Some(&self.path))?.contents;
+            self.target = Target::load(Some(&self.path))?;
         }
-        let own = self.contents.models.get_or_insert_default().entry(self.model).or_default();
+        let own =
+            self.target.contents.models.get_or_insert_default().entry(self.model).or_default();
         let own = own.get_or_insert_default();
         own.retain(|old| flags.iter().all(|new| new.split('=').next() != old.split('=').next()));
         own.extend_from_slice(flags);
-        let text = self.contents.to_yaml();
+        let text = self.target.contents.to_yaml();
         step::replace(&self.path, |staged| {
             std::fs::write(staged, text).map_err(cannot("write", &self.path))
         })

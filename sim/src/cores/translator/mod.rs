@@ -72,10 +72,25 @@ impl Turn<'_> {
                 }
             }
         }
+        self.count_traffic(&mut frame);
         Ok(self.left)
     }
 
+    /// The frame has one lane's, for as long as the mask stays the same.
+    fn count_traffic(&mut self, frame: &mut Frame) {
+        for (&space, word) in
+            traffic::SPACES.iter().zip(&mut frame.traffic).filter(|(_, word)| **word != 0)
+        {
+            self.core
+                .traffic(space)
+                .add(traffic::unpack(std::mem::take(word)), frame.mask.count_ones());
+        }
+    }
+
     fn enter(&mut self, entry: Entry, class: Class, frame: &mut Frame) -> Option<Exit> {
+        if u32::from(self.core.warps[self.warp].mask) != frame.mask {
+            self.count_traffic(frame);
+        }
         let (region, windows) = self.translations.region(entry)?;
         let warp = &mut self.core.warps[self.warp];
         let (mask, budget) = (warp.mask, (self.left >> class.effort_shift()) + 1);
@@ -86,9 +101,6 @@ impl Turn<'_> {
         warp.pc = frame.pc;
         let done = budget - frame.budget;
         self.core.count(self.warp, done as u64, mask.count_ones());
-        for (space, word) in traffic::SPACES.into_iter().zip(std::mem::take(&mut frame.traffic)) {
-            self.core.traffic(space).add(traffic::unpack(word), mask.count_ones());
-        }
         self.left -= done << class.effort_shift();
         if let Some(&(op, mode)) = region.floats.get(frame.float as usize) {
             // Scalar code leaves its operands in lane 0.

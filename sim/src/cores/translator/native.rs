@@ -57,8 +57,11 @@ pub struct Frame {
 
 impl Frame {
     pub fn new(core: &Core, warp: usize) -> Self {
-        let steady = STEADY_CSRS.map(|number| read(core, warp, 0, number).unwrap_or(0));
-        Self { steady, ..Self::default() }
+        let mut frame = Self::default();
+        for (value, &number) in frame.steady.iter_mut().zip(&STEADY_CSRS) {
+            *value = read(core, warp, 0, number).unwrap_or(0);
+        }
+        frame
     }
 
     #[inline]

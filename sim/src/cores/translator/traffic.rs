@@ -26,7 +26,6 @@ pub fn pack(instructions: &[Instruction]) -> Packed {
 
 #[inline]
 pub fn unpack(word: i64) -> Traffic {
-    let [accesses, read, written] =
-        [0, 1, 2].map(|n| word as u64 >> (n * BITS) & ((1 << BITS) - 1));
-    Traffic { accesses, read, written }
+    let count = |place: u32| word as u64 >> (place * BITS) & ((1 << BITS) - 1);
+    Traffic { accesses: count(0), read: count(1), written: count(2) }
 }
