@@ -1,7 +1,9 @@
 """Measures the emulated device beside its peers, and prints the ratios. It needs a quiet machine."""
 
 import argparse
+import functools
 import json
+import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -9,6 +11,7 @@ from statistics import median
 
 import peers
 import plot
+import provider
 from check import MODELS
 from common import run_main, say
 from compiler import compile_model
@@ -20,6 +23,8 @@ KMOD = "radiance://kmod"
 INTERPRETER = "radiance://direct?translate=0&watchdog_ms=0"
 RUNS = 9
 ROUNDS = 7
+CALLS = 12
+TURNS = 9
 
 
 @dataclass(frozen=True)
@@ -115,11 +120,40 @@ def guest() -> Iterator[Row]:
     yield Row("On kmod: ResNet-18, steady", "s", steady[0], "direct", steady[1], most=1.3)
 
 
+def profiling() -> Iterator[Row]:
+    call = _call("minilm")
+    launchers: tuple[list[str], ...] = (["npu", "profile", "--"], [])
+    turns = [
+        [peers.repeat(call, DIRECT, CALLS, words) for words in launchers] for _ in range(TURNS)
+    ]
+    on, off = map(min, zip(*turns, strict=True))
+    yield Row("MiniLM under `npu profile`", "s", on, "without", off, most=1.05)
+
+
+def onnxruntime() -> Iterator[Row]:
+    for title, name in (("ResNet-18", "resnet18"), ("MiniLM", "minilm")):
+        onnx, call = MODELS[name].onnx(), _call(name)
+        with tempfile.TemporaryDirectory(prefix="npu-bench-") as cache:
+            start = functools.partial(provider.on_device, onnx, uri=DIRECT, cache=cache)
+            cold, warm = (peers.seconds(start) for _ in range(2))
+            yield Row(f"{title}, warm start of a session", "s", warm, "cold", cold, True, 10)
+
+            def ours(start: Callable[[], provider.Session] = start, call: Call = call) -> float:
+                run = functools.partial(start().run, *call.inputs)
+                return min(peers.seconds(run) for _ in range(CALLS))
+
+            turns = [(ours(), peers.repeat(call, DIRECT, CALLS)) for _ in range(ROUNDS // 2)]
+        best, theirs = map(min, zip(*turns, strict=True))
+        yield Row(f"{title} in ONNX Runtime", "s", best, "radiance-run-module", theirs, most=1.2)
+
+
 PARTS: dict[str, Callable[[], Iterator[Row]]] = {
     "dispatches": lambda: dispatches(HERE),
     "one-core": lambda: dispatches(ONE_CORE),
     "models": models,
     "guest": guest,
+    "profiling": profiling,
+    "onnxruntime": onnxruntime,
 }
 
 

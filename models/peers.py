@@ -1,11 +1,13 @@
-"""Runs the programs that scripts/bench takes its figures from. Each prints JSON."""
+"""Runs the programs that scripts/bench takes its figures from."""
 
 import json
 import os
 import platform
+import re
 import subprocess
 import tempfile
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
@@ -60,14 +62,34 @@ class Inferences:
         return median(self.seconds[2:])
 
 
+def _save(call: Call, folder: str, flag: str) -> Iterator[str]:
+    for index, array in enumerate(call.inputs):
+        np.save(Path(folder, f"{index}.npy"), array)
+        yield f"{flag}=@{index}.npy"
+
+
 def infer(place: Place, uri: str, call: Call, runs: int) -> Inferences:
     with tempfile.TemporaryDirectory(prefix="npu-bench-") as folder:
         flags = [f"--device={uri}", f"--module={call.module.file}", f"--runs={runs}"]
         flags.append(f"--entry={call.module.function}")
-        for index, array in enumerate(call.inputs):
-            np.save(Path(folder, f"{index}.npy"), array)
-            flags.append(f"--argument=@{index}.npy")
+        flags += _save(call, folder, "--argument")
         return Inferences(**place.report("npu-peers", *flags, folder=folder))
+
+
+def seconds(action: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    action()
+    return time.perf_counter() - start
+
+
+def repeat(call: Call, uri: str, calls: int, launcher: Sequence[str] = ()) -> float:
+    """The quickest of that many calls in one radiance-run-module."""
+    with tempfile.TemporaryDirectory(prefix="npu-bench-") as folder:
+        flags = [f"--device={uri}", f"--module={call.module.file}", f"--repeat={calls}"]
+        flags += [f"--function={call.module.function}", "--output=@output.npy"]
+        command = [*launcher, "radiance-run-module", *flags, *_save(call, folder, "--input")]
+        printed = subprocess.check_output(command, cwd=folder, text=True)
+    return min(map(float, re.findall(r"^call took (\S+) s$", printed, re.MULTILINE)))
 
 
 def iree_round_trip(place: Place, uri: str) -> float:
@@ -82,5 +104,5 @@ def iree_round_trip(place: Place, uri: str) -> float:
         flags = [f"--device={uri}", "--module=add.vmfb", f"--runs={ROUND_TRIPS}"]
         flags.append(f"--executable={executable}")
         flags.append(f"--executable_format={host_format if is_host else 'radiance-muon-elf'}")
-        seconds: list[float] = place.report("npu-peers", *flags, folder=folder)["seconds"]
-    return median(seconds[ROUND_TRIPS // 10 :])
+        times: list[float] = place.report("npu-peers", *flags, folder=folder)["seconds"]
+    return median(times[ROUND_TRIPS // 10 :])

@@ -35,3 +35,12 @@ run_models() {
     need_python
     NPU_CACHE_DIR=$cache PATH=${tools:?}:$PATH exec python3 -B "$checkout/models/$1.py" "${@:2}"
 }
+
+# Builds the provider's wheel, and puts what it has on Python's path.
+need_provider() {
+    build_tools
+    need_python
+    export PYTHONPATH=$CARGO_TARGET_DIR/python
+    pip install --quiet --disable-pip-version-check --no-deps --no-build-isolation --upgrade \
+        --root-user-action=ignore --target "$PYTHONPATH" "$checkout/ort-radiance" >&2 || die "the wheel does not build"
+}

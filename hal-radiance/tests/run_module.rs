@@ -130,18 +130,20 @@ fn a_module_is_profiled_checked_and_repeated() {
     );
 }
 
-/// Slow without the micro-kernel, and wrong if doubles are computed as floats.
+/// Slow unless constants are hoisted, and wrong if doubles are computed as floats.
 const TUNABLE: &str = "
-func.func @main(%x: tensor<96x96xf32>, %y: tensor<96x96xf32>, %z: tensor<4xf32>) -> (tensor<96x96xf32>, tensor<4xf32>) {
-  %zeroes = arith.constant dense<0.0> : tensor<96x96xf32>
-  %product = linalg.matmul ins(%x, %y : tensor<96x96xf32>, tensor<96x96xf32>)
-                           outs(%zeroes : tensor<96x96xf32>) -> tensor<96x96xf32>
+func.func @main(%z: tensor<4xf32>) -> (tensor<8x8xf32>, tensor<4xf32>) {
+  %x = arith.constant dense<1.0> : tensor<8x16384xf32>
+  %y = arith.constant dense<2.0> : tensor<16384x8xf32>
+  %zeroes = arith.constant dense<0.0> : tensor<8x8xf32>
+  %product = linalg.matmul ins(%x, %y : tensor<8x16384xf32>, tensor<16384x8xf32>)
+                           outs(%zeroes : tensor<8x8xf32>) -> tensor<8x8xf32>
   %large = arith.constant dense<1.0e7> : tensor<4xf64>
   %wide = arith.extf %z : tensor<4xf32> to tensor<4xf64>
   %raised = arith.addf %wide, %large : tensor<4xf64>
   %lowered = arith.subf %raised, %large : tensor<4xf64>
   %same = arith.truncf %lowered : tensor<4xf64> to tensor<4xf32>
-  return %product, %same : tensor<96x96xf32>, tensor<4xf32>
+  return %product, %same : tensor<8x8xf32>, tensor<4xf32>
 }";
 
 #[test]
@@ -156,28 +158,28 @@ fn the_tuner_keeps_what_is_quicker_and_right() {
     let target = include_str!("../../compile/targets/radiance.yaml");
     fs::write(
         path("slow.yaml"),
-        format!("{target}models: {{m: [--iree-llvmcpu-enable-ukernels=none]}}"),
+        format!("{target}models: {{m: [--iree-opt-const-expr-hoisting=false]}}"),
     )
     .unwrap();
     assert_ends(npu("tune m -o slow.yaml"), 2, "was not written by npu tune");
     assert_ends(npu("tune m --budget 0.01"), 2, "before the model had run once");
 
-    // The interpreter's time follows the count of instructions, and differs many times over.
+    // Nearly all of the work is on constants, so hoisting it wins by more than any noise.
     let tuned =
         npu("tune m --target slow.yaml --device radiance://direct?translate=0 --try=--nonsense \
-         --try=--iree-input-demote-f64-to-f32=true --try=--iree-llvmcpu-enable-ukernels=mmt4d");
+         --try=--iree-input-demote-f64-to-f32=true --try=--iree-opt-const-expr-hoisting=true");
     for verdict in [
         "failed: --nonsense",
         "rejected: --iree-input-demote",
-        "kept: --iree-llvmcpu-enable",
+        "kept: --iree-opt-const",
         "tried 3 of 3",
     ] {
         assert_ends(tuned.clone(), 0, verdict);
     }
     let written = fs::read_to_string(path("tuned.yaml")).unwrap();
     assert!(
-        written.ends_with("models:\n  \"m\":\n    - \"--iree-llvmcpu-enable-ukernels=mmt4d\"\n"),
+        written.ends_with("models:\n  \"m\":\n    - \"--iree-opt-const-expr-hoisting=true\"\n"),
         "{written}"
     );
-    assert_ends(npu("compile m --target tuned.yaml --dry-run"), 0, "ukernels=mmt4d");
+    assert_ends(npu("compile m --target tuned.yaml --dry-run"), 0, "hoisting=true");
 }

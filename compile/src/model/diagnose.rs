@@ -36,7 +36,7 @@ pub fn summary(program: &Path, input: &Path, status: ExitStatus, printed: &str) 
     })
 }
 
-/// Both programs end with 1 on finding fault, but so does Python after a mishap of its own.
+/// Both programs end with 1 on finding fault, but also after a mishap of the machine's.
 pub fn is_refusal(status: ExitStatus, printed: &str) -> bool {
     let mishaps = [
         "KeyboardInterrupt",
@@ -44,7 +44,10 @@ pub fn is_refusal(status: ExitStatus, printed: &str) -> bool {
         "OSError",
         "ImportError",
         "ModuleNotFoundError",
+        "[Errno ",
         "No space left",
+        "Disk quota",
+        "Linking failed",
     ];
     status.code() == Some(1) && !mishaps.iter().any(|mishap| printed.contains(mishap))
 }

@@ -522,6 +522,7 @@ impl<T> ::core::fmt::Debug for __IncompleteArrayField<T> {
     }
 }
 pub const IREE_HAL_SEMAPHORE_MAX_VALUE: u32 = 2147483646;
+pub const IREE_VM_TYPE_CAPACITY_DEFAULT: u32 = 32;
 pub type iree_host_size_t = usize;
 pub type iree_device_size_t = usize;
 #[repr(C)]
@@ -730,6 +731,13 @@ pub struct iree_async_frontier_t {
 #[derive(Debug)]
 pub struct iree_async_frontier_tracker_t {
     _unused: [u8; 0],
+}
+#[repr(C)]
+#[derive(Default, Copy, Clone)]
+pub struct iree_async_frontier_tracker_options_t {
+    pub axis_table_capacity: u32,
+    pub session_epoch: u8,
+    pub machine_index: u8,
 }
 pub type iree_async_primitive_type_t = u8;
 #[repr(C)]
@@ -1048,11 +1056,82 @@ impl Default for iree_async_relay_t {
         }
     }
 }
+pub type iree_async_proactor_capabilities_t = u32;
+pub const IREE_ASYNC_PROACTOR_THREADING_SAME_THREAD: iree_async_proactor_threading_mode_e = 0;
+pub const IREE_ASYNC_PROACTOR_THREADING_CROSS_THREAD: iree_async_proactor_threading_mode_e = 1;
+pub type iree_async_proactor_threading_mode_e = ::core::ffi::c_uint;
+pub use self::iree_async_proactor_threading_mode_e as iree_async_proactor_threading_mode_t;
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct iree_async_proactor_options_t {
+    pub max_concurrent_operations: iree_host_size_t,
+    pub debug_name: iree_string_view_t,
+    pub allowed_capabilities: iree_async_proactor_capabilities_t,
+    pub message_pool_capacity: iree_host_size_t,
+    pub threading_mode: iree_async_proactor_threading_mode_t,
+}
+impl Default for iree_async_proactor_options_t {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
 #[repr(C)]
 #[repr(align(8))]
 #[derive(Default, Copy, Clone)]
 pub struct iree_async_proactor_t {
     pub _bindgen_opaque_blob: __BindgenOpaqueArray8<[u8; 40usize]>,
+}
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct iree_async_proactor_pool_runner_factory_t {
+    pub user_data: *mut ::core::ffi::c_void,
+    pub create: ::core::option::Option<
+        unsafe extern "C" fn(
+            user_data: *mut ::core::ffi::c_void,
+            proactor: *mut iree_async_proactor_t,
+            node_id: u32,
+            allocator: iree_allocator_t,
+            out_runner: *mut *mut ::core::ffi::c_void,
+        ) -> iree_status_t,
+    >,
+    pub request_stop: ::core::option::Option<
+        unsafe extern "C" fn(
+            user_data: *mut ::core::ffi::c_void,
+            runners: *mut *mut ::core::ffi::c_void,
+            count: iree_host_size_t,
+        ),
+    >,
+    pub destroy: ::core::option::Option<
+        unsafe extern "C" fn(user_data: *mut ::core::ffi::c_void, runner: *mut ::core::ffi::c_void),
+    >,
+}
+impl Default for iree_async_proactor_pool_runner_factory_t {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct iree_async_proactor_pool_options_t {
+    pub proactor_options: iree_async_proactor_options_t,
+    pub runner: iree_async_proactor_pool_runner_factory_t,
+}
+impl Default for iree_async_proactor_pool_options_t {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
 }
 #[repr(C)]
 #[derive(Debug)]
@@ -3122,6 +3201,55 @@ pub struct iree_hal_device_vtable_t {
         unsafe extern "C" fn(device: *mut iree_hal_device_t) -> iree_status_t,
     >,
 }
+pub const IREE_HAL_ELEMENT_TYPE_NONE: iree_hal_element_types_t = 0;
+pub const IREE_HAL_ELEMENT_TYPE_OPAQUE_8: iree_hal_element_types_t = 8;
+pub const IREE_HAL_ELEMENT_TYPE_OPAQUE_16: iree_hal_element_types_t = 16;
+pub const IREE_HAL_ELEMENT_TYPE_OPAQUE_32: iree_hal_element_types_t = 32;
+pub const IREE_HAL_ELEMENT_TYPE_OPAQUE_64: iree_hal_element_types_t = 64;
+pub const IREE_HAL_ELEMENT_TYPE_BOOL_8: iree_hal_element_types_t = 318767112;
+pub const IREE_HAL_ELEMENT_TYPE_INT_4: iree_hal_element_types_t = 268435460;
+pub const IREE_HAL_ELEMENT_TYPE_SINT_4: iree_hal_element_types_t = 285212676;
+pub const IREE_HAL_ELEMENT_TYPE_UINT_4: iree_hal_element_types_t = 301989892;
+pub const IREE_HAL_ELEMENT_TYPE_INT_8: iree_hal_element_types_t = 268435464;
+pub const IREE_HAL_ELEMENT_TYPE_SINT_8: iree_hal_element_types_t = 285212680;
+pub const IREE_HAL_ELEMENT_TYPE_UINT_8: iree_hal_element_types_t = 301989896;
+pub const IREE_HAL_ELEMENT_TYPE_INT_16: iree_hal_element_types_t = 268435472;
+pub const IREE_HAL_ELEMENT_TYPE_SINT_16: iree_hal_element_types_t = 285212688;
+pub const IREE_HAL_ELEMENT_TYPE_UINT_16: iree_hal_element_types_t = 301989904;
+pub const IREE_HAL_ELEMENT_TYPE_INT_32: iree_hal_element_types_t = 268435488;
+pub const IREE_HAL_ELEMENT_TYPE_SINT_32: iree_hal_element_types_t = 285212704;
+pub const IREE_HAL_ELEMENT_TYPE_UINT_32: iree_hal_element_types_t = 301989920;
+pub const IREE_HAL_ELEMENT_TYPE_INT_64: iree_hal_element_types_t = 268435520;
+pub const IREE_HAL_ELEMENT_TYPE_SINT_64: iree_hal_element_types_t = 285212736;
+pub const IREE_HAL_ELEMENT_TYPE_UINT_64: iree_hal_element_types_t = 301989952;
+pub const IREE_HAL_ELEMENT_TYPE_FLOAT_16: iree_hal_element_types_t = 553648144;
+pub const IREE_HAL_ELEMENT_TYPE_FLOAT_32: iree_hal_element_types_t = 553648160;
+pub const IREE_HAL_ELEMENT_TYPE_FLOAT_64: iree_hal_element_types_t = 553648192;
+pub const IREE_HAL_ELEMENT_TYPE_BFLOAT_16: iree_hal_element_types_t = 570425360;
+pub const IREE_HAL_ELEMENT_TYPE_COMPLEX_FLOAT_64: iree_hal_element_types_t = 587202624;
+pub const IREE_HAL_ELEMENT_TYPE_COMPLEX_FLOAT_128: iree_hal_element_types_t = 587202688;
+pub const IREE_HAL_ELEMENT_TYPE_FLOAT_8_E5M2: iree_hal_element_types_t = 603979784;
+pub const IREE_HAL_ELEMENT_TYPE_FLOAT_8_E4M3_FN: iree_hal_element_types_t = 620757000;
+pub const IREE_HAL_ELEMENT_TYPE_FLOAT_8_E5M2_FNUZ: iree_hal_element_types_t = 637534216;
+pub const IREE_HAL_ELEMENT_TYPE_FLOAT_8_E4M3_FNUZ: iree_hal_element_types_t = 654311432;
+pub const IREE_HAL_ELEMENT_TYPE_FLOAT_8_E8M0_FNU: iree_hal_element_types_t = 671088648;
+pub type iree_hal_element_types_t = ::core::ffi::c_uint;
+pub type iree_hal_element_type_t = u32;
+pub const IREE_HAL_ENCODING_TYPE_OPAQUE: iree_hal_encoding_types_t = 0;
+pub const IREE_HAL_ENCODING_TYPE_DENSE_ROW_MAJOR: iree_hal_encoding_types_t = 1;
+pub type iree_hal_encoding_types_t = ::core::ffi::c_uint;
+pub type iree_hal_encoding_type_t = u32;
+pub type iree_hal_dim_t = iree_device_size_t;
+#[repr(C)]
+#[derive(Debug)]
+pub struct iree_hal_buffer_view_t {
+    _unused: [u8; 0],
+}
+#[repr(C)]
+#[derive(Debug)]
+pub struct iree_hal_device_group_t {
+    _unused: [u8; 0],
+}
 #[repr(C)]
 #[derive(Copy, Clone)]
 pub struct iree_hal_driver_info_t {
@@ -3717,6 +3845,11 @@ pub struct iree_hal_slab_provider_vtable_t {
 }
 #[repr(C)]
 #[derive(Debug)]
+pub struct iree_vm_instance_t {
+    _unused: [u8; 0],
+}
+#[repr(C)]
+#[derive(Debug)]
 pub struct iree_vm_stack_t {
     _unused: [u8; 0],
 }
@@ -3970,6 +4103,101 @@ pub type iree_vm_invocation_flags_t = u32;
 pub struct iree_vm_context_t {
     _unused: [u8; 0],
 }
+pub type iree_vm_context_flags_t = u32;
+#[repr(C)]
+#[derive(Default, Copy, Clone)]
+pub struct iree_vm_type_def_t {
+    pub _bindgen_align: [u64; 0],
+    pub _bitfield_1: __BindgenBitfieldUnit<[u8; 8usize]>,
+}
+impl iree_vm_type_def_t {
+    #[inline]
+    #[allow(unnecessary_transmutes)]
+    pub fn value_type_bits(&self) -> usize {
+        unsafe { ::core::mem::transmute(self._bitfield_1.get_const::<0usize, 3u8>() as u64) }
+    }
+    #[inline]
+    #[allow(unnecessary_transmutes)]
+    pub fn set_value_type_bits(&mut self, val: usize) {
+        unsafe {
+            let val: u64 = ::core::mem::transmute(val);
+            self._bitfield_1.set_const::<0usize, 3u8>(val as u64)
+        }
+    }
+    #[inline]
+    #[allow(unnecessary_transmutes)]
+    pub unsafe fn value_type_bits_raw(this: *const Self) -> usize {
+        unsafe {
+            ::core::mem::transmute(
+                <__BindgenBitfieldUnit<[u8; 8usize]>>::raw_get_const::<0usize, 3u8>(
+                    ::core::ptr::addr_of!((*this)._bitfield_1),
+                ) as u64,
+            )
+        }
+    }
+    #[inline]
+    #[allow(unnecessary_transmutes)]
+    pub unsafe fn set_value_type_bits_raw(this: *mut Self, val: usize) {
+        unsafe {
+            let val: u64 = ::core::mem::transmute(val);
+            <__BindgenBitfieldUnit<[u8; 8usize]>>::raw_set_const::<0usize, 3u8>(
+                ::core::ptr::addr_of_mut!((*this)._bitfield_1),
+                val as u64,
+            )
+        }
+    }
+    #[inline]
+    #[allow(unnecessary_transmutes)]
+    pub fn ref_type_bits(&self) -> usize {
+        unsafe { ::core::mem::transmute(self._bitfield_1.get_const::<3usize, 61u8>() as u64) }
+    }
+    #[inline]
+    #[allow(unnecessary_transmutes)]
+    pub fn set_ref_type_bits(&mut self, val: usize) {
+        unsafe {
+            let val: u64 = ::core::mem::transmute(val);
+            self._bitfield_1.set_const::<3usize, 61u8>(val as u64)
+        }
+    }
+    #[inline]
+    #[allow(unnecessary_transmutes)]
+    pub unsafe fn ref_type_bits_raw(this: *const Self) -> usize {
+        unsafe {
+            ::core::mem::transmute(<__BindgenBitfieldUnit<[u8; 8usize]>>::raw_get_const::<
+                3usize,
+                61u8,
+            >(::core::ptr::addr_of!((*this)._bitfield_1)) as u64)
+        }
+    }
+    #[inline]
+    #[allow(unnecessary_transmutes)]
+    pub unsafe fn set_ref_type_bits_raw(this: *mut Self, val: usize) {
+        unsafe {
+            let val: u64 = ::core::mem::transmute(val);
+            <__BindgenBitfieldUnit<[u8; 8usize]>>::raw_set_const::<3usize, 61u8>(
+                ::core::ptr::addr_of_mut!((*this)._bitfield_1),
+                val as u64,
+            )
+        }
+    }
+    #[inline]
+    #[allow(unnecessary_transmutes)]
+    pub fn new_bitfield_1(
+        value_type_bits: usize,
+        ref_type_bits: usize,
+    ) -> __BindgenBitfieldUnit<[u8; 8usize]> {
+        let mut __bindgen_bitfield_unit: __BindgenBitfieldUnit<[u8; 8usize]> = Default::default();
+        __bindgen_bitfield_unit.set_const::<0usize, 3u8>({
+            let value_type_bits: u64 = unsafe { ::core::mem::transmute(value_type_bits) };
+            value_type_bits as u64
+        });
+        __bindgen_bitfield_unit.set_const::<3usize, 61u8>({
+            let ref_type_bits: u64 = unsafe { ::core::mem::transmute(ref_type_bits) };
+            ref_type_bits as u64
+        });
+        __bindgen_bitfield_unit
+    }
+}
 #[repr(C)]
 #[derive(Debug)]
 pub struct iree_vm_list_t {
@@ -3980,6 +4208,119 @@ pub struct iree_vm_list_t {
 pub struct iree_vm_invocation_policy_t {
     _unused: [u8; 0],
 }
+pub type iree_hal_module_debug_sink_release_callback_fn_t =
+    ::core::option::Option<unsafe extern "C" fn(user_data: *mut ::core::ffi::c_void)>;
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct iree_hal_module_debug_sink_release_callback_t {
+    pub fn_: iree_hal_module_debug_sink_release_callback_fn_t,
+    pub user_data: *mut ::core::ffi::c_void,
+}
+impl Default for iree_hal_module_debug_sink_release_callback_t {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+pub type iree_hal_module_buffer_view_trace_callback_fn_t = ::core::option::Option<
+    unsafe extern "C" fn(
+        user_data: *mut ::core::ffi::c_void,
+        key: iree_string_view_t,
+        buffer_view_count: iree_host_size_t,
+        buffer_views: *mut *mut iree_hal_buffer_view_t,
+        host_allocator: iree_allocator_t,
+    ) -> iree_status_t,
+>;
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct iree_hal_module_buffer_view_trace_callback_t {
+    pub fn_: iree_hal_module_buffer_view_trace_callback_fn_t,
+    pub user_data: *mut ::core::ffi::c_void,
+}
+impl Default for iree_hal_module_buffer_view_trace_callback_t {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct iree_hal_module_debug_sink_t {
+    pub release: iree_hal_module_debug_sink_release_callback_t,
+    pub buffer_view_trace: iree_hal_module_buffer_view_trace_callback_t,
+}
+impl Default for iree_hal_module_debug_sink_t {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+pub type iree_hal_module_device_allocator_select_flags_t = u64;
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct iree_hal_device_queue_affinity_pair_t {
+    pub device: *mut iree_hal_device_t,
+    pub queue_affinity: iree_hal_queue_affinity_t,
+}
+impl Default for iree_hal_device_queue_affinity_pair_t {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+pub type iree_hal_module_device_allocator_select_callback_fn_t = ::core::option::Option<
+    unsafe extern "C" fn(
+        user_data: *mut ::core::ffi::c_void,
+        device_count: iree_host_size_t,
+        devices: *const iree_hal_device_queue_affinity_pair_t,
+        memory_types: iree_hal_memory_type_t,
+        buffer_usage: iree_hal_buffer_usage_t,
+        flags: iree_hal_module_device_allocator_select_flags_t,
+        out_selection: *mut iree_host_size_t,
+    ) -> iree_status_t,
+>;
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct iree_hal_module_device_allocator_select_callback_t {
+    pub fn_: iree_hal_module_device_allocator_select_callback_fn_t,
+    pub user_data: *mut ::core::ffi::c_void,
+}
+impl Default for iree_hal_module_device_allocator_select_callback_t {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct iree_hal_module_device_policy_t {
+    pub allocator_select: iree_hal_module_device_allocator_select_callback_t,
+}
+impl Default for iree_hal_module_device_policy_t {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+pub type iree_hal_module_flags_t = u32;
 unsafe extern "C" {
     pub fn iree_string_view_match_pattern(
         value: iree_string_view_t,
@@ -4005,6 +4346,12 @@ unsafe extern "C" {
         byte_length: iree_host_size_t,
         out_ptr: *mut *mut ::core::ffi::c_void,
     ) -> iree_status_t;
+    pub fn iree_allocator_libc_ctl(
+        self_: *mut ::core::ffi::c_void,
+        command: iree_allocator_command_t,
+        params: *const ::core::ffi::c_void,
+        inout_ptr: *mut *mut ::core::ffi::c_void,
+    ) -> iree_status_t;
     pub fn iree_string_builder_append_string(
         builder: *mut iree_string_builder_t,
         value: iree_string_view_t,
@@ -4012,6 +4359,11 @@ unsafe extern "C" {
     pub fn iree_time_now() -> iree_time_t;
     pub fn iree_relative_timeout_to_deadline_ns(timeout_ns: iree_duration_t) -> iree_time_t;
     pub fn iree_absolute_deadline_to_timeout_ns(deadline_ns: iree_time_t) -> iree_duration_t;
+    pub fn iree_async_frontier_tracker_create(
+        options: iree_async_frontier_tracker_options_t,
+        allocator: iree_allocator_t,
+        out_tracker: *mut *mut iree_async_frontier_tracker_t,
+    ) -> iree_status_t;
     pub fn iree_async_frontier_tracker_retain(tracker: *mut iree_async_frontier_tracker_t);
     pub fn iree_async_frontier_tracker_release(tracker: *mut iree_async_frontier_tracker_t);
     pub fn iree_async_frontier_tracker_register_axis(
@@ -4041,6 +4393,14 @@ unsafe extern "C" {
     ) -> iree_status_t;
     pub fn iree_async_notification_retain(notification: *mut iree_async_notification_t);
     pub fn iree_async_notification_release(notification: *mut iree_async_notification_t);
+    pub fn iree_async_proactor_pool_options_default() -> iree_async_proactor_pool_options_t;
+    pub fn iree_async_proactor_pool_create(
+        node_count: iree_host_size_t,
+        node_ids: *const u32,
+        options: iree_async_proactor_pool_options_t,
+        allocator: iree_allocator_t,
+        out_pool: *mut *mut iree_async_proactor_pool_t,
+    ) -> iree_status_t;
     pub fn iree_async_proactor_pool_retain(pool: *mut iree_async_proactor_pool_t);
     pub fn iree_async_proactor_pool_release(pool: *mut iree_async_proactor_pool_t);
     pub fn iree_async_proactor_pool_get(
@@ -4048,8 +4408,38 @@ unsafe extern "C" {
         index: iree_host_size_t,
         out_proactor: *mut *mut iree_async_proactor_t,
     ) -> iree_status_t;
+    pub fn iree_hal_buffer_subspan(
+        buffer: *mut iree_hal_buffer_t,
+        byte_offset: iree_device_size_t,
+        byte_length: iree_device_size_t,
+        host_allocator: iree_allocator_t,
+        out_buffer: *mut *mut iree_hal_buffer_t,
+    ) -> iree_status_t;
     pub fn iree_hal_buffer_retain(buffer: *mut iree_hal_buffer_t);
     pub fn iree_hal_buffer_release(buffer: *mut iree_hal_buffer_t);
+    pub fn iree_hal_buffer_allocated_buffer(
+        buffer: *const iree_hal_buffer_t,
+    ) -> *mut iree_hal_buffer_t;
+    pub fn iree_hal_buffer_byte_length(buffer: *const iree_hal_buffer_t) -> iree_device_size_t;
+    pub fn iree_hal_buffer_map_read(
+        source_buffer: *mut iree_hal_buffer_t,
+        source_offset: iree_device_size_t,
+        target_buffer: *mut ::core::ffi::c_void,
+        data_length: iree_device_size_t,
+    ) -> iree_status_t;
+    pub fn iree_hal_buffer_map_write(
+        target_buffer: *mut iree_hal_buffer_t,
+        target_offset: iree_device_size_t,
+        source_buffer: *const ::core::ffi::c_void,
+        data_length: iree_device_size_t,
+    ) -> iree_status_t;
+    pub fn iree_hal_buffer_map_copy(
+        source_buffer: *mut iree_hal_buffer_t,
+        source_offset: iree_device_size_t,
+        target_buffer: *mut iree_hal_buffer_t,
+        target_offset: iree_device_size_t,
+        data_length: iree_device_size_t,
+    ) -> iree_status_t;
     pub fn iree_hal_buffer_initialize(
         placement: iree_hal_buffer_placement_t,
         allocated_buffer: *mut iree_hal_buffer_t,
@@ -4072,6 +4462,13 @@ unsafe extern "C" {
         params: iree_hal_buffer_params_t,
         allocation_size: iree_device_size_t,
         out_buffer: *mut *mut iree_hal_buffer_t,
+    ) -> iree_status_t;
+    pub fn iree_hal_allocator_export_buffer(
+        allocator: *mut iree_hal_allocator_t,
+        buffer: *mut iree_hal_buffer_t,
+        requested_type: iree_hal_external_buffer_type_t,
+        requested_flags: iree_hal_external_buffer_flags_t,
+        out_external_buffer: *mut iree_hal_external_buffer_t,
     ) -> iree_status_t;
     pub fn iree_hal_channel_retain(channel: *mut iree_hal_channel_t);
     pub fn iree_hal_channel_release(channel: *mut iree_hal_channel_t);
@@ -4205,12 +4602,50 @@ unsafe extern "C" {
     ) -> iree_status_t;
     pub fn iree_hal_device_retain(device: *mut iree_hal_device_t);
     pub fn iree_hal_device_release(device: *mut iree_hal_device_t);
+    pub fn iree_hal_device_allocator(device: *mut iree_hal_device_t) -> *mut iree_hal_allocator_t;
+    pub fn iree_hal_buffer_view_create(
+        buffer: *mut iree_hal_buffer_t,
+        shape_rank: iree_host_size_t,
+        shape: *const iree_hal_dim_t,
+        element_type: iree_hal_element_type_t,
+        encoding_type: iree_hal_encoding_type_t,
+        host_allocator: iree_allocator_t,
+        out_buffer_view: *mut *mut iree_hal_buffer_view_t,
+    ) -> iree_status_t;
+    pub fn iree_hal_buffer_view_release(buffer_view: *mut iree_hal_buffer_view_t);
+    pub fn iree_hal_buffer_view_buffer(
+        buffer_view: *const iree_hal_buffer_view_t,
+    ) -> *mut iree_hal_buffer_t;
+    pub fn iree_hal_buffer_view_shape_rank(
+        buffer_view: *const iree_hal_buffer_view_t,
+    ) -> iree_host_size_t;
+    pub fn iree_hal_buffer_view_shape_dim(
+        buffer_view: *const iree_hal_buffer_view_t,
+        index: iree_host_size_t,
+    ) -> iree_hal_dim_t;
+    pub fn iree_hal_buffer_view_byte_length(
+        buffer_view: *const iree_hal_buffer_view_t,
+    ) -> iree_device_size_t;
+    pub fn iree_hal_device_group_create_from_device(
+        device: *mut iree_hal_device_t,
+        frontier_tracker: *mut iree_async_frontier_tracker_t,
+        host_allocator: iree_allocator_t,
+        out_group: *mut *mut iree_hal_device_group_t,
+    ) -> iree_status_t;
+    pub fn iree_hal_device_group_release(group: *mut iree_hal_device_group_t);
     pub fn iree_hal_driver_retain(driver: *mut iree_hal_driver_t);
     pub fn iree_hal_driver_release(driver: *mut iree_hal_driver_t);
     pub fn iree_hal_driver_registry_default() -> *mut iree_hal_driver_registry_t;
     pub fn iree_hal_driver_registry_register_factory(
         registry: *mut iree_hal_driver_registry_t,
         factory: *const iree_hal_driver_factory_t,
+    ) -> iree_status_t;
+    pub fn iree_hal_create_device(
+        registry: *mut iree_hal_driver_registry_t,
+        device_uri: iree_string_view_t,
+        create_params: *const iree_hal_device_create_params_t,
+        host_allocator: iree_allocator_t,
+        out_device: *mut *mut iree_hal_device_t,
     ) -> iree_status_t;
     pub fn iree_hal_profile_sink_retain(sink: *mut iree_hal_profile_sink_t);
     pub fn iree_hal_profile_sink_release(sink: *mut iree_hal_profile_sink_t);
@@ -4313,6 +4748,40 @@ unsafe extern "C" {
         out_file: *mut *mut iree_hal_file_t,
     ) -> iree_status_t;
     pub fn iree_hal_memory_file_isa(file: *mut iree_hal_file_t) -> bool;
+    pub fn iree_vm_instance_create(
+        type_capacity: iree_host_size_t,
+        allocator: iree_allocator_t,
+        out_instance: *mut *mut iree_vm_instance_t,
+    ) -> iree_status_t;
+    pub fn iree_vm_instance_release(instance: *mut iree_vm_instance_t);
+    pub fn iree_vm_module_release(module: *mut iree_vm_module_t);
+    pub fn iree_vm_module_lookup_function_by_name(
+        module: *const iree_vm_module_t,
+        linkage: iree_vm_function_linkage_t,
+        name: iree_string_view_t,
+        out_function: *mut iree_vm_function_t,
+    ) -> iree_status_t;
+    pub fn iree_vm_context_create_with_modules(
+        instance: *mut iree_vm_instance_t,
+        flags: iree_vm_context_flags_t,
+        module_count: iree_host_size_t,
+        modules: *mut *mut iree_vm_module_t,
+        allocator: iree_allocator_t,
+        out_context: *mut *mut iree_vm_context_t,
+    ) -> iree_status_t;
+    pub fn iree_vm_context_release(context: *mut iree_vm_context_t);
+    pub fn iree_vm_list_create(
+        element_type: iree_vm_type_def_t,
+        initial_capacity: iree_host_size_t,
+        allocator: iree_allocator_t,
+        out_list: *mut *mut iree_vm_list_t,
+    ) -> iree_status_t;
+    pub fn iree_vm_list_release(list: *mut iree_vm_list_t);
+    pub fn iree_vm_list_size(list: *const iree_vm_list_t) -> iree_host_size_t;
+    pub fn iree_vm_list_resize(
+        list: *mut iree_vm_list_t,
+        new_size: iree_host_size_t,
+    ) -> iree_status_t;
     pub fn iree_vm_list_clear(list: *mut iree_vm_list_t);
     pub fn iree_vm_invoke(
         context: *mut iree_vm_context_t,
@@ -4322,5 +4791,34 @@ unsafe extern "C" {
         inputs: *const iree_vm_list_t,
         outputs: *mut iree_vm_list_t,
         host_allocator: iree_allocator_t,
+    ) -> iree_status_t;
+    pub fn iree_hal_module_debug_sink_null() -> iree_hal_module_debug_sink_t;
+    pub fn iree_hal_module_register_all_types(instance: *mut iree_vm_instance_t) -> iree_status_t;
+    pub fn iree_vm_list_get_buffer_view_assign(
+        list: *const iree_vm_list_t,
+        i: iree_host_size_t,
+    ) -> *mut iree_hal_buffer_view_t;
+    pub fn iree_vm_list_set_buffer_view_retain(
+        list: *mut iree_vm_list_t,
+        i: iree_host_size_t,
+        value: *mut iree_hal_buffer_view_t,
+    ) -> iree_status_t;
+    pub fn iree_hal_module_device_policy_default() -> iree_hal_module_device_policy_t;
+    pub fn iree_hal_module_create(
+        instance: *mut iree_vm_instance_t,
+        device_policy: iree_hal_module_device_policy_t,
+        device_group: *mut iree_hal_device_group_t,
+        flags: iree_hal_module_flags_t,
+        debug_sink: iree_hal_module_debug_sink_t,
+        host_allocator: iree_allocator_t,
+        out_module: *mut *mut iree_vm_module_t,
+    ) -> iree_status_t;
+    pub fn iree_vm_bytecode_module_create(
+        instance: *mut iree_vm_instance_t,
+        flags: u32,
+        archive: iree_const_byte_span_t,
+        archive_allocator: iree_allocator_t,
+        allocator: iree_allocator_t,
+        out_module: *mut *mut iree_vm_module_t,
     ) -> iree_status_t;
 }

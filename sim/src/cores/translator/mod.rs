@@ -48,6 +48,12 @@ impl Turn<'_> {
     /// Goes on while the warp can, and says what effort is left then.
     pub fn run(mut self) -> Result<i64, Fault> {
         let mut frame = Frame::new(self.core, self.warp);
+        let outcome = self.advance(&mut frame);
+        self.count_traffic(&mut frame);
+        outcome.map(|()| self.left)
+    }
+
+    fn advance(&mut self, frame: &mut Frame) -> Result<(), Fault> {
         let mut is_careful = false;
         while self.left > 0
             && !self.compiler.has_worked
@@ -57,7 +63,7 @@ impl Turn<'_> {
             let warp = &self.core.warps[self.warp];
             let key = Key { pc: warp.pc, class: Class::of(warp.mask), is_careful };
             let entry = self.translations.visit(key, self.space, self.compiler);
-            let exit = entry.and_then(|entry| self.enter(entry, key.class, &mut frame));
+            let exit = entry.and_then(|entry| self.enter(entry, key.class, frame));
             is_careful = matches!(exit, Some(Exit::Refused | Exit::NoWindow));
             match exit {
                 None => self.interpret_block(key.class)?,
@@ -72,8 +78,7 @@ impl Turn<'_> {
                 }
             }
         }
-        self.count_traffic(&mut frame);
-        Ok(self.left)
+        Ok(())
     }
 
     /// The frame has one lane's, for as long as the mask stays the same.
