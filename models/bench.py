@@ -4,7 +4,7 @@ import argparse
 import functools
 import json
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from statistics import median
@@ -24,7 +24,6 @@ INTERPRETER = "radiance://direct?translate=0&watchdog_ms=0"
 RUNS = 9
 ROUNDS = 7
 CALLS = 12
-TURNS = 9
 
 
 @dataclass(frozen=True)
@@ -60,11 +59,14 @@ class Row:
         return [self.name, f"{self.ours:.3g} {self.unit}", peer, ratio, target, verdict]
 
 
+def _median_round(rounds: Iterable[Row]) -> Row:
+    """Times vary from one process to the next."""
+    return sorted(rounds, key=lambda row: row.ratio)[ROUNDS // 2]
+
+
 def dispatches(place: Place) -> Iterator[Row]:
-    """Times this short vary from one process to the next, so each row is its median round."""
     rounds = [list(_dispatch_round(place)) for _ in range(ROUNDS)]
-    for rows in zip(*rounds, strict=True):
-        yield sorted(rows, key=lambda row: row.ratio)[ROUNDS // 2]
+    return map(_median_round, zip(*rounds, strict=True))
 
 
 def _dispatch_round(place: Place) -> Iterator[Row]:
@@ -120,31 +122,41 @@ def guest() -> Iterator[Row]:
     yield Row("On kmod: ResNet-18, steady", "s", steady[0], "direct", steady[1], most=1.3)
 
 
+def _warm(seconds: list[float]) -> float:
+    return median(seconds[CALLS // 2 :])
+
+
 def profiling() -> Iterator[Row]:
     call = _call("minilm")
-    launchers: tuple[list[str], ...] = (["npu", "profile", "--"], [])
-    turns = [
-        [peers.repeat(call, DIRECT, CALLS, words) for words in launchers] for _ in range(TURNS)
-    ]
-    on, off = map(min, zip(*turns, strict=True))
-    yield Row("MiniLM under `npu profile`", "s", on, "without", off, most=1.05)
+
+    def measure() -> Row:
+        launchers = ("npu", "profile", "--"), ()
+        on, off = (_warm(peers.repeat(call, DIRECT, CALLS, words)) for words in launchers)
+        return Row("MiniLM under `npu profile`", "s", on, "without", off, most=1.05)
+
+    yield _median_round(measure() for _ in range(ROUNDS))
+
+
+def _delegated(title: str, name: str) -> Iterator[Row]:
+    onnx, call = MODELS[name].onnx(), _call(name)
+    with tempfile.TemporaryDirectory(prefix="npu-bench-") as cache:
+        start = functools.partial(provider.on_device, onnx, uri=DIRECT, cache=cache)
+        cold, warm = (peers.seconds(start) for _ in range(2))
+        yield Row(f"{title}, warm start of a session", "s", warm, "cold", cold, True, 10)
+
+        def measure() -> Row:
+            theirs = _warm(peers.repeat(call, DIRECT, CALLS))
+            run = functools.partial(start().run, *call.inputs)
+            ours = _warm([peers.seconds(run) for _ in range(CALLS)])
+            peer = "radiance-run-module"
+            return Row(f"{title} in ONNX Runtime", "s", ours, peer, theirs, most=1.2)
+
+        yield _median_round(measure() for _ in range(ROUNDS))
 
 
 def onnxruntime() -> Iterator[Row]:
-    for title, name in (("ResNet-18", "resnet18"), ("MiniLM", "minilm")):
-        onnx, call = MODELS[name].onnx(), _call(name)
-        with tempfile.TemporaryDirectory(prefix="npu-bench-") as cache:
-            start = functools.partial(provider.on_device, onnx, uri=DIRECT, cache=cache)
-            cold, warm = (peers.seconds(start) for _ in range(2))
-            yield Row(f"{title}, warm start of a session", "s", warm, "cold", cold, True, 10)
-
-            def ours(start: Callable[[], provider.Session] = start, call: Call = call) -> float:
-                run = functools.partial(start().run, *call.inputs)
-                return min(peers.seconds(run) for _ in range(CALLS))
-
-            turns = [(ours(), peers.repeat(call, DIRECT, CALLS)) for _ in range(ROUNDS // 2)]
-        best, theirs = map(min, zip(*turns, strict=True))
-        yield Row(f"{title} in ONNX Runtime", "s", best, "radiance-run-module", theirs, most=1.2)
+    yield from _delegated("ResNet-18", "resnet18")
+    yield from _delegated("MiniLM", "minilm")
 
 
 PARTS: dict[str, Callable[[], Iterator[Row]]] = {

@@ -1,5 +1,6 @@
 """Runs the programs that scripts/bench takes its figures from."""
 
+import functools
 import json
 import os
 import platform
@@ -82,27 +83,33 @@ def seconds(action: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def repeat(call: Call, uri: str, calls: int, launcher: Sequence[str] = ()) -> float:
-    """The quickest of that many calls in one radiance-run-module."""
+def repeat(call: Call, uri: str, calls: int, launcher: Sequence[str] = ()) -> list[float]:
+    """The time of each call in one radiance-run-module."""
     with tempfile.TemporaryDirectory(prefix="npu-bench-") as folder:
         flags = [f"--device={uri}", f"--module={call.module.file}", f"--repeat={calls}"]
         flags += [f"--function={call.module.function}", "--output=@output.npy"]
         command = [*launcher, "radiance-run-module", *flags, *_save(call, folder, "--input")]
         printed = subprocess.check_output(command, cwd=folder, text=True)
-    return min(map(float, re.findall(r"^call took (\S+) s$", printed, re.MULTILINE)))
+    return list(map(float, re.findall(r"^call took (\S+) s$", printed, re.MULTILINE)))
+
+
+@functools.cache
+def _compiled_add(is_host: bool) -> tempfile.TemporaryDirectory[str]:
+    folder = tempfile.TemporaryDirectory(prefix="npu-bench-")
+    target = [f"--target={HOST_TARGET}"] * is_host
+    options = ["--output-dir=.", "--dump-artifacts", "--json", *target]
+    HERE.report("npu", "compile", str(BENCH / "add.mlir"), *options, folder=folder.name)
+    return folder
 
 
 def iree_round_trip(place: Place, uri: str) -> float:
     """The median, in seconds, of one dispatch through IREE's HAL and the wait for it."""
     is_host = uri == HOST
-    with tempfile.TemporaryDirectory(prefix="npu-bench-") as folder:
-        target = [f"--target={HOST_TARGET}"] * is_host
-        options = ["--output-dir=.", "--dump-artifacts", "--json", *target]
-        HERE.report("npu", "compile", str(BENCH / "add.mlir"), *options, folder=folder)
-        [executable] = Path(folder, "binaries").iterdir()
-        host_format = f"embedded-elf-{platform.machine().replace('aarch64', 'arm_64')}"
-        flags = [f"--device={uri}", "--module=add.vmfb", f"--runs={ROUND_TRIPS}"]
-        flags.append(f"--executable={executable}")
-        flags.append(f"--executable_format={host_format if is_host else 'radiance-muon-elf'}")
-        times: list[float] = place.report("npu-peers", *flags, folder=folder)["seconds"]
+    folder = _compiled_add(is_host).name
+    [executable] = Path(folder, "binaries").iterdir()
+    host_format = f"embedded-elf-{platform.machine().replace('aarch64', 'arm_64')}"
+    flags = [f"--device={uri}", "--module=add.vmfb", f"--runs={ROUND_TRIPS}"]
+    flags.append(f"--executable={executable}")
+    flags.append(f"--executable_format={host_format if is_host else 'radiance-muon-elf'}")
+    times: list[float] = place.report("npu-peers", *flags, folder=folder)["seconds"]
     return median(times[ROUND_TRIPS // 10 :])

@@ -1,6 +1,7 @@
 //! The copy engine. Addresses are translated on the device's thread; the bytes move there too,
 //! unless the cores need that thread.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{Receiver, Sender, TryRecvError, channel};
@@ -19,6 +20,8 @@ use crate::region::Span;
 
 /// Below this size, waking the helper costs more than moving the bytes.
 const HELPER_THRESHOLD: u64 = 64 << 10;
+/// The C library bypasses the caches for a long copy, but here it sees only short pieces of one.
+const STREAMING_THRESHOLD: u64 = 4 << 20;
 const PATTERN_BYTES: usize = size_of::<u64>();
 const SLOW_PAGE: Duration = Duration::from_millis(4);
 
@@ -51,6 +54,8 @@ struct Plan {
     /// Targets, and their patterns.
     fills: Vec<(Span, u64)>,
     lease: Option<Lease>,
+    /// What the transfers up to this one have written with no gap.
+    streak: Range<u64>,
 }
 
 impl Plan {
@@ -61,6 +66,10 @@ impl Plan {
         largest_piece: usize,
     ) -> Result<(), AccessError> {
         self.lease = Some(space.lease.clone());
+        if self.streak.end != transfer.target {
+            self.streak.start = transfer.target;
+        }
+        self.streak.end = transfer.target.saturating_add(transfer.size);
         let mut done = 0;
         while done < transfer.size as usize {
             let at = |start: u64| start.saturating_add(done as u64);
@@ -91,9 +100,11 @@ impl Plan {
 
     /// Moves the bytes, and empties the plan for its next use.
     fn run(&mut self, supervisor: &Supervisor) {
+        let is_long = self.streak.end - self.streak.start > STREAMING_THRESHOLD;
+        let copy = if is_long { Span::stream_from } else { Span::copy_from };
         for (target, source) in self.copies.drain(..) {
             supervisor.before_piece(self.lease.as_ref());
-            target.copy_from(&source);
+            copy(&target, &source);
         }
         for (target, pattern) in self.fills.drain(..) {
             supervisor.before_piece(self.lease.as_ref());

@@ -96,6 +96,50 @@ unsafe fn move_bytes(target: *mut u8, source: *const u8, size: usize) {
     unsafe { (&raw const MEMMOVE).read_volatile()(target.cast(), source.cast(), size) };
 }
 
+/// Copies the start of a range past the caches, and says how many bytes that was.
+///
+/// # Safety
+///
+/// Both ranges must be valid for `size` bytes.
+#[cfg(target_arch = "x86_64")]
+unsafe fn stream_bytes(target: *mut u8, source: *const u8, size: usize) -> usize {
+    const LINE: usize = 64;
+    const PAGE: usize = 4096;
+    /// The prefetcher follows each page by itself, so several at once are quicker.
+    const GROUP: usize = 4 * PAGE;
+    if !target.addr().is_multiple_of(LINE) || target.addr().abs_diff(source.addr()) < size {
+        return 0;
+    }
+    let size = size - size % GROUP;
+    for group in (0..size).step_by(GROUP) {
+        for line in (group..group + PAGE).step_by(LINE) {
+            for offset in (line..line + GROUP).step_by(PAGE) {
+                // SAFETY: the line is within both ranges, and the target's is aligned.
+                unsafe {
+                    std::arch::asm!(
+                        ".irp at, 0, 16, 32, 48",
+                        "movdqu {data}, [{source} + \\at]",
+                        "movntdq [{target} + \\at], {data}",
+                        ".endr",
+                        source = in(reg) source.add(offset),
+                        target = in(reg) target.add(offset),
+                        data = out(xmm_reg) _,
+                        options(nostack, preserves_flags),
+                    );
+                }
+            }
+        }
+    }
+    // SAFETY: every x86-64 has it. No other barrier orders those stores before the fence's.
+    unsafe { std::arch::x86_64::_mm_sfence() };
+    size
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+unsafe fn stream_bytes(_: *mut u8, _: *const u8, _: usize) -> usize {
+    0
+}
+
 type Memcmp = unsafe extern "C" fn(*const c_void, *const c_void, usize) -> c_int;
 type Memmove = unsafe extern "C" fn(*mut c_void, *const c_void, usize) -> *mut c_void;
 
@@ -185,6 +229,15 @@ impl Span {
         // SAFETY: both ranges are in bounds and mapped, and the target is writable.
         unsafe { move_bytes(target.as_ptr(), source.start.as_ptr(), source.size) };
         Some(())
+    }
+
+    /// The same, for part of a copy that is too long for the caches.
+    pub fn stream_from(&self, source: &Self) -> Option<()> {
+        let target = self.at_for_writing(0, source.size)?;
+        // SAFETY: both ranges are in bounds and mapped, and the target is writable.
+        let done = unsafe { stream_bytes(target.as_ptr(), source.start.as_ptr(), source.size) };
+        let rest = source.size - done;
+        self.part(done, rest)?.copy_from(&source.part(done, rest)?)
     }
 
     /// Whether these are the bytes at `offset`.

@@ -9,9 +9,15 @@ use proptest::test_runner::{RngSeed, TestRunner};
 fn a_copy_longer_than_the_engines_chunk_arrives_whole() {
     let rig = Rig::open();
     let data = noise((5 << 20) + 3, 1);
-    let (source, target) = (rig.buffer(&data), rig.allocate(data.len() + 2).unwrap());
-    rig.run(&[Command::copy(&source, &target.slice(1..=data.len()).unwrap())]).unwrap();
-    assert!(target.to_vec().unwrap() == [&[0], &data[..], &[0]].concat());
+    let source = rig.buffer(&data);
+    // The model has another routine for a long copy to the start of a cache line.
+    for (from, to) in [(0, 1), (7, 64)] {
+        let size = data.len() - from;
+        let target = rig.allocate(to + size + 1).unwrap();
+        let parts = (source.slice(from..).unwrap(), target.slice(to..to + size).unwrap());
+        rig.run(&[Command::copy(&parts.0, &parts.1)]).unwrap();
+        assert!(target.to_vec().unwrap() == [&vec![0; to], &data[from..], &[0]].concat());
+    }
 }
 
 #[test]
