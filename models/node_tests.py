@@ -84,6 +84,10 @@ def _check(session: provider.Session, case: TestCase) -> None:
         _compare(session.run(*map(_plain, inputs)), expected, case)
 
 
+def _one_line(problem: Exception) -> str:
+    return " ".join(str(problem).split())[:400]
+
+
 def _judge(case: TestCase, log: IO[bytes]) -> tuple[Outcome, str]:
     assert case.model
     model = case.model.SerializeToString()
@@ -91,12 +95,14 @@ def _judge(case: TestCase, log: IO[bytes]) -> tuple[Outcome, str]:
         session = provider.on_device(model, log_level=WARNINGS)
         _check(session, case)
     except Exception as problem:  # noqa: BLE001 - ONNX Runtime's errors have no other base.
+        is_wrong = isinstance(problem, AssertionError)
         try:
             _check(provider.on_cpu(model), case)
-        except Exception:  # noqa: BLE001
-            return Outcome.UNUSABLE, ""
-        is_wrong = isinstance(problem, AssertionError)
-        return Outcome.WRONG if is_wrong else Outcome.ERROR, " ".join(str(problem).split())[:400]
+        except Exception as own:  # noqa: BLE001
+            # Where the CPU refuses, a wrong answer would be worse.
+            if isinstance(own, AssertionError) or not is_wrong:
+                return Outcome.UNUSABLE, _one_line(own)
+        return Outcome.WRONG if is_wrong else Outcome.ERROR, _one_line(problem)
     left = (f"{node['operator']}: {node['reason']}" for node in session.nodes if node["reason"])
     if session.on_device == 0:
         return Outcome.CPU, next(left, "ONNX Runtime has left no node")

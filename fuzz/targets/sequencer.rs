@@ -426,7 +426,12 @@ impl Cores for Checked {
     }
 
     fn poll_dispatch(&mut self) -> Poll<Result<Tally, Fault>> {
-        let tally = Tally { warp_instructions: u64::MAX, lane_instructions: 1, passes: 1, ..Tally::default() };
+        let tally = Tally {
+            warp_instructions: u64::MAX,
+            lane_instructions: 1,
+            passes: 1,
+            ..Tally::default()
+        };
         self.progress.poll(&mut self.cores).map_ok(|()| tally).map_err(Fault::from)
     }
 

@@ -78,7 +78,7 @@ impl Writer<'_> {
     }
 
     fn node(&mut self, node: &Node) {
-        let [mut inputs, outputs]: [Vec<_>; 2] = [&node.inputs, &node.outputs].map(|values| {
+        let [mut inputs, mut outputs]: [Vec<_>; 2] = [&node.inputs, &node.outputs].map(|values| {
             let count = values.iter().rposition(Option::is_some).map_or(0, |last| last + 1);
             values[..count]
                 .iter()
@@ -90,6 +90,11 @@ impl Writer<'_> {
             let is_empty = self.add("Less", [limit.clone(), start.clone()]);
             *limit = self.add("Where", [is_empty, start.clone(), limit.clone()]);
         }
+        let is_quantizer = node.operator == "DynamicQuantizeLinear";
+        let mended = is_quantizer.then(|| {
+            let raw = outputs.iter().map(|name| format!("{name}_raw")).collect();
+            (std::mem::replace(&mut outputs, raw), outputs.clone())
+        });
         let attributes =
             node.attributes.iter().map(|(name, value)| attribute(name, value)).collect();
         self.out.nodes.push(onnx::Node {
@@ -98,6 +103,21 @@ impl Writer<'_> {
             operator: node.operator.clone(),
             attributes,
         });
+        if let Some((names, raw)) = mended {
+            self.mend_quantizer(names, raw);
+        }
+    }
+
+    /// For an input of all zeroes, IREE divides by a scale of 0. It should be 1.
+    fn mend_quantizer(&mut self, names: Vec<String>, raw: Vec<String>) {
+        let Some(scale) = raw.get(1).cloned() else { return };
+        let [zero, one] =
+            [0_f32, 1.0].map(|float| self.constant(Element::F32, &[], &float.to_le_bytes()));
+        let (is_flat, byte) =
+            (self.add("Equal", [scale, zero]), self.constant(Element::U8, &[], &[0]));
+        for ((name, raw), flat) in names.into_iter().zip(raw).zip([byte.clone(), one, byte]) {
+            self.define(name, "Where", [is_flat.clone(), flat, raw]);
+        }
     }
 
     fn show_indices(&mut self, gather: &Node) {
@@ -138,26 +158,29 @@ impl Writer<'_> {
     }
 
     fn number(&mut self, number: i64) -> String {
-        let (name, bytes) = (format!("c{}", self.out.constants.len()), number.to_le_bytes().into());
-        self.out.constants.push(onnx::Tensor {
-            shape: vec![1],
-            element: Element::I64.0,
-            name: name.clone(),
-            bytes,
-        });
+        self.constant(Element::I64, &[1], &number.to_le_bytes())
+    }
+
+    fn constant(&mut self, Element(element): Element, shape: &[i64], bytes: &[u8]) -> String {
+        let name = format!("c{}", self.out.constants.len());
+        let (shape, bytes) = (shape.into(), bytes.into());
+        self.out.constants.push(onnx::Tensor { shape, element, name: name.clone(), bytes });
         name
     }
 
     fn add<const N: usize>(&mut self, operator: &str, inputs: [String; N]) -> String {
         let name = format!("n{}", self.out.nodes.len());
-        let (operator, outputs) = (operator.to_owned(), vec![name.clone()]);
+        self.define(name.clone(), operator, inputs);
+        name
+    }
+
+    fn define<const N: usize>(&mut self, name: String, operator: &str, inputs: [String; N]) {
         self.out.nodes.push(onnx::Node {
             inputs: inputs.into(),
-            outputs,
-            operator,
+            outputs: vec![name],
+            operator: operator.to_owned(),
             attributes: Vec::new(),
         });
-        name
     }
 }
 

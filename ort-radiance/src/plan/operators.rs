@@ -75,7 +75,8 @@ const RULES: &[Rule] = &[
     rule("Tile", ANY, "").constant(&[1]),
     rule("Pad", NUMBER, "mode=constant pads value").constant(&[1, 2, 3]),
     rule("Trilu", WIDE, "upper").constant(&[1]),
-    rule("DepthToSpace SpaceToDepth", SINGLE, "blocksize mode"),
+    rule("DepthToSpace", SINGLE, "blocksize mode"),
+    rule("SpaceToDepth", SINGLE, "blocksize mode=DCR"),
 
     rule("Abs Relu", NUMBER, ""),
     rule("Clip", NUMBER, "min max"),
