@@ -20,7 +20,7 @@ use crate::region::Span;
 
 /// Below this size, waking the helper costs more than moving the bytes.
 const HELPER_THRESHOLD: u64 = 64 << 10;
-/// The C library bypasses the caches for a long copy, but here it sees only short pieces of one.
+/// The C library bypasses the caches for a long transfer, but here it sees only short pieces of one.
 const STREAMING_THRESHOLD: u64 = 4 << 20;
 const PATTERN_BYTES: usize = size_of::<u64>();
 const SLOW_PAGE: Duration = Duration::from_millis(4);
@@ -108,7 +108,9 @@ impl Plan {
         }
         for (target, pattern) in self.fills.drain(..) {
             supervisor.before_piece(self.lease.as_ref());
-            fill(&target, pattern.to_le_bytes());
+            let pattern = pattern.to_le_bytes();
+            let rest = if is_long { target.stream_pattern(pattern) } else { None };
+            fill(&rest.unwrap_or(target), pattern);
         }
     }
 }

@@ -21,12 +21,16 @@ fn a_copy_longer_than_the_engines_chunk_arrives_whole() {
 }
 
 #[test]
-fn a_long_unaligned_fill_keeps_its_phase() {
+fn a_long_fill_keeps_its_phase_and_its_bounds() {
     let rig = Rig::open();
-    let (size, pattern) = ((2 << 20) + 5, [1, 2, 3, 4, 5, 6, 7, 8]);
-    let target = rig.allocate(size + 3).unwrap().slice(3..).unwrap();
-    rig.run(&[Command::fill(&target, &pattern)]).unwrap();
-    assert!(target.to_vec().unwrap().into_iter().eq(pattern.into_iter().cycle().take(size)));
+    let (size, pattern) = ((5 << 20) + 5, [1, 2, 3, 4, 5, 6, 7, 8]);
+    let filled: Vec<u8> = pattern.into_iter().cycle().take(size).collect();
+    // The model has another routine for a long fill from the start of a cache line.
+    for start in [3, 64] {
+        let target = rig.allocate(start + size + 1).unwrap();
+        rig.run(&[Command::fill(&target.slice(start..start + size).unwrap(), &pattern)]).unwrap();
+        assert!(target.to_vec().unwrap() == [&vec![0; start], &filled[..], &[0]].concat());
+    }
 }
 
 #[test]

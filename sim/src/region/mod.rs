@@ -1,7 +1,9 @@
 //! Host memory that the device may touch: outside translated code, all of the model's raw pointers
-//! are in this file.
+//! are in this module.
 //!
 //! A client or a guest can write this memory at any time, so it never becomes a Rust slice.
+
+mod streaming;
 
 use std::ffi::{c_int, c_void};
 use std::ptr::NonNull;
@@ -94,50 +96,6 @@ unsafe fn move_bytes(target: *mut u8, source: *const u8, size: usize) {
     static MEMMOVE: Memmove = nix::libc::memmove;
     // SAFETY: the static is always valid, and the caller vouches for the ranges.
     unsafe { (&raw const MEMMOVE).read_volatile()(target.cast(), source.cast(), size) };
-}
-
-/// Copies the start of a range past the caches, and says how many bytes that was.
-///
-/// # Safety
-///
-/// Both ranges must be valid for `size` bytes.
-#[cfg(target_arch = "x86_64")]
-unsafe fn stream_bytes(target: *mut u8, source: *const u8, size: usize) -> usize {
-    const LINE: usize = 64;
-    const PAGE: usize = 4096;
-    /// The prefetcher follows each page by itself, so several at once are quicker.
-    const GROUP: usize = 4 * PAGE;
-    if !target.addr().is_multiple_of(LINE) || target.addr().abs_diff(source.addr()) < size {
-        return 0;
-    }
-    let size = size - size % GROUP;
-    for group in (0..size).step_by(GROUP) {
-        for line in (group..group + PAGE).step_by(LINE) {
-            for offset in (line..line + GROUP).step_by(PAGE) {
-                // SAFETY: the line is within both ranges, and the target's is aligned.
-                unsafe {
-                    std::arch::asm!(
-                        ".irp at, 0, 16, 32, 48",
-                        "movdqu {data}, [{source} + \\at]",
-                        "movntdq [{target} + \\at], {data}",
-                        ".endr",
-                        source = in(reg) source.add(offset),
-                        target = in(reg) target.add(offset),
-                        data = out(xmm_reg) _,
-                        options(nostack, preserves_flags),
-                    );
-                }
-            }
-        }
-    }
-    // SAFETY: every x86-64 has it. No other barrier orders those stores before the fence's.
-    unsafe { std::arch::x86_64::_mm_sfence() };
-    size
-}
-
-#[cfg(not(target_arch = "x86_64"))]
-unsafe fn stream_bytes(_: *mut u8, _: *const u8, _: usize) -> usize {
-    0
 }
 
 type Memcmp = unsafe extern "C" fn(*const c_void, *const c_void, usize) -> c_int;
@@ -235,9 +193,18 @@ impl Span {
     pub fn stream_from(&self, source: &Self) -> Option<()> {
         let target = self.at_for_writing(0, source.size)?;
         // SAFETY: both ranges are in bounds and mapped, and the target is writable.
-        let done = unsafe { stream_bytes(target.as_ptr(), source.start.as_ptr(), source.size) };
+        let done = unsafe { streaming::copy(target.as_ptr(), source.start.as_ptr(), source.size) };
         let rest = source.size - done;
         self.part(done, rest)?.copy_from(&source.part(done, rest)?)
+    }
+
+    /// Begins part of a fill that is too long for the caches, and gives what is left to fill. That
+    /// starts with the pattern's first byte.
+    pub fn stream_pattern(&self, pattern: [u8; 8]) -> Option<Self> {
+        let target = self.at_for_writing(0, self.size)?;
+        // SAFETY: the whole span is mapped and writable.
+        let done = unsafe { streaming::fill(target.as_ptr(), pattern, self.size) };
+        self.part(done, self.size - done)
     }
 
     /// Whether these are the bytes at `offset`.
