@@ -191,6 +191,11 @@ impl CopyEngine {
         Poll::Ready(self.outcome)
     }
 
+    /// Whether the helper has a transfer.
+    pub fn is_busy(&self) -> bool {
+        self.plan.is_none()
+    }
+
     fn is_slow(&self) -> bool {
         self.supervisor.injections.has(Injection::SlowDma)
     }

@@ -160,6 +160,7 @@ impl sequencer::Cores for Machine {
         if self.is_stuck() {
             return Poll::Pending;
         }
+        self.gpu.shorten_slices(self.copy_engine.is_busy());
         let space = space(&mut self.contexts, id);
         let outcome = space
             .map_or_else(|error| Poll::Ready(Err(error.into())), |space| self.gpu.run_slice(space));

@@ -10,7 +10,7 @@ use nix::time::{ClockId, clock_gettime};
 use uapi::hw::REG_COUNT_DOORBELLS;
 
 use super::memory::two_buffers;
-use super::{Bench, Figure, TIMEOUT, Unit, system_calls};
+use super::{Bench, Figure, Samples, TIMEOUT, Unit, system_calls};
 
 /// Jobs between waits: the most, unless a device would take longer than [`LONGEST_BURST`] over them.
 const BURSTS: RangeInclusive<u32> = 16..=5000;
@@ -162,15 +162,21 @@ pub fn beside_copies(bench: &mut Bench) -> Result<Vec<Figure>> {
         let computing = bench.sample(|bench| bench.run(&[job]))?.median();
         let copying = bench.sample(|bench| bench.run(&[copy]))?.median();
         let copies = vec![copy; ((computing / copying).round() as usize).clamp(1, 500)];
-        let in_turn =
-            bench.sample(|bench| bench.submit(&copies).and_then(|()| bench.run(&[job])))?;
-        let at_once = bench.sample(|bench| {
+        // In pairs, since a shared host changes its pace from one moment to the next.
+        let mut speedups = Vec::new();
+        bench.sample(|bench| {
+            let start = Instant::now();
+            bench.submit(&copies)?;
+            bench.run(&[job])?;
+            let in_turn = start.elapsed();
             bench.submit(&[job])?;
             other.submit_within(&[], &copies, &[], TIMEOUT)?;
             other.wait_idle(TIMEOUT)?;
-            bench.wait()
+            bench.wait()?;
+            speedups.push(in_turn.div_duration_f64(start.elapsed() - in_turn));
+            Ok(())
         })?;
-        Ok(in_turn.median() / at_once.median())
+        Ok(Samples::of(speedups).median())
     })?;
     Ok(report(Some(speedup)))
 }

@@ -104,15 +104,19 @@ impl Bench {
                 seconds.push(before.elapsed().as_secs_f64());
             }
         }
-        seconds.sort_by(f64::total_cmp);
-        Ok(Samples(seconds))
+        Ok(Samples::of(seconds))
     }
 }
 
-/// Seconds, in order.
+/// Measurements, in order.
 struct Samples(Vec<f64>);
 
 impl Samples {
+    fn of(mut values: Vec<f64>) -> Self {
+        values.sort_by(f64::total_cmp);
+        Self(values)
+    }
+
     fn percentile(&self, percent: usize) -> f64 {
         self.0[self.0.len() * percent / 100]
     }

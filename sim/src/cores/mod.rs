@@ -134,6 +134,11 @@ impl Gpu {
         self.dispatch = Dispatch { context, is_race_free, checker, ..Dispatch::default() };
     }
 
+    /// For when another engine needs this thread often.
+    pub fn shorten_slices(&mut self, are_short: bool) {
+        self.runner.wants_short_slices = are_short;
+    }
+
     pub fn run_slice(&mut self, space: &AddressSpace) -> Poll<Result<Tally, Fault>> {
         // A recall may have brought one, and its warp must not go on.
         if let Some(fault) = self.dispatch.fault {

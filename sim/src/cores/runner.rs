@@ -15,6 +15,8 @@ use crate::mmu::AddressSpace;
 const LOCKSTEP_SLICE: u64 = 2048;
 /// The same for a race-free dispatch, in units of effort: one is a translated scalar instruction.
 const SLICE_EFFORT: i64 = 1 << 16;
+/// Well under the time of a chunk of the copy engine, which gets its next only between slices.
+const SHORT_SLICE_EFFORT: i64 = SLICE_EFFORT / 16;
 const QUICK_EFFORT: i64 = 8;
 /// How soon translated code follows a change that the host or another thread made to the original.
 const SLICES_BETWEEN_CODE_CHECKS: u32 = 16;
@@ -73,12 +75,14 @@ pub struct Runner {
     decoder: Decoder,
     compiler: Option<Compiler>,
     slices: u32,
+    pub wants_short_slices: bool,
 }
 
 impl Runner {
     /// A block is translated once it has run `threshold` times, or with `None` never.
     pub fn new(threshold: Option<u32>) -> Self {
-        Self { decoder: Decoder::new(), compiler: threshold.and_then(Compiler::new), slices: 0 }
+        let compiler = threshold.and_then(Compiler::new);
+        Self { decoder: Decoder::new(), compiler, slices: 0, wants_short_slices: false }
     }
 
     /// Lets the cores take turns at every instruction. Says whether they may have more to do.
@@ -119,8 +123,9 @@ impl Runner {
         workspace: &mut Workspace,
     ) -> Result<bool, Fault> {
         let Workspace { space: Some(space), translations } = workspace else { return Ok(false) };
-        let (mut spent, allowance) = (0, SLICE_EFFORT / cores.len().max(1) as i64);
-        while spent < SLICE_EFFORT {
+        let effort = if self.wants_short_slices { SHORT_SLICE_EFFORT } else { SLICE_EFFORT };
+        let (mut spent, allowance) = (0, effort / cores.len().max(1) as i64);
+        while spent < effort {
             let before = spent;
             for core in cores.iter_mut() {
                 let Some(warp) = core.schedule_in_runs() else { continue };
