@@ -30,7 +30,7 @@ build_tools() {
     need cc build-essential
     need c++ g++
     need python3 python3
-    [ -x "$tools/npu" ] || echo "building the tools; the first time takes a few minutes" >&2
+    [ -x "$tools/npu" ] || echo "building the tools; the first time takes about 8 minutes on two cores" >&2
     (cd "$checkout" && cargo build --quiet --release --locked --lib --bins --examples) || die "the tools do not build"
 }
 

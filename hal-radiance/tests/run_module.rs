@@ -66,6 +66,7 @@ fn a_module_runs_until_its_executable_is_damaged() {
     }
     assert_ends(run(&module, "--device=radiance://direct?cors=1"), 1, "unknown parameter \"cors\"");
     assert_ends(run(&module, "--device=local-sync"), 1, "radiance-muon-elf");
+    assert_ends(run(&module, ""), 1, "needs --device=radiance");
 
     let whole = fs::read(&module).unwrap();
     let start = whole.windows(4).position(|bytes| bytes == b"\x7fELF").unwrap();

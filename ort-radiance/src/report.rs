@@ -78,8 +78,9 @@ impl Report {
         logger.say(
             level,
             format_args!(
-                "{taken} of {all} nodes run on the device, in {} subgraphs{lines}",
-                subgraphs.len()
+                "{taken} of {all} nodes run on the device, in {} subgraph{}{lines}",
+                subgraphs.len(),
+                if subgraphs.len() == 1 { "" } else { "s" }
             ),
         );
     }

@@ -142,6 +142,12 @@ class Partitioning(Case):
             self.assert_right(made, model)
             del made
 
+    def test_a_session_can_insist_on_the_device(self):
+        insist = {"session.disable_cpu_ep_fallback": "1"}
+        self.assert_right(session(DENSE, insist), DENSE)
+        with self.assertRaisesRegex(Exception, "fallback to CPU EP has been explicitly disabled"):
+            session(DENSE, insist, compiler=str(self.folder))
+
     def test_without_a_compiler_everything_falls_back(self):
         made = session(DENSE, compiler=str(self.folder))
         self.assertRegex(places(made)["Relu"], "cannot find .*iree-compile")
@@ -184,6 +190,8 @@ class Data(Case):
 
     def test_bound_tensors_stay_on_the_device_and_are_not_copied(self):
         expected = rows(5)
+        ort.set_default_logger_severity(VERBOSE)
+        self.addCleanup(ort.set_default_logger_severity, WARNING)
         with log() as logged:
             made = session(DENSE, log_level=VERBOSE)
             value = ort.OrtValue.ortvalue_from_shape_and_type([5, 64], np.float32, "npu")
@@ -195,6 +203,10 @@ class Data(Case):
                 made.inner.run_with_iobinding(binding)
                 [value], [expected] = binding.get_outputs(), provider.on_cpu(DENSE).run(expected)
             self.assertEqual(logged().count("ran a subgraph, and copied 0 bytes"), 3)
+            # That is the first input. NumPy arrays cost one more each way.
+            self.assertEqual(logged().count("transferred a tensor"), 1)
+            made.run(expected)
+            self.assertEqual(logged().count(f"transferred a tensor of {expected.nbytes} bytes"), 3)
 
             own = ort.OrtValue.ortvalue_from_shape_and_type([5, 64], np.float32, "npu")
             binding.bind_ortvalue_output("y", own)

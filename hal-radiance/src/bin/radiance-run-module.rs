@@ -78,8 +78,13 @@ fn main() {
     let count = arguments.len() as c_int;
     arguments.push(std::ptr::null_mut());
     // SAFETY: these are arguments as a C program gets them, and like one it ends on a broken pipe.
-    std::process::exit(unsafe {
+    let status = unsafe {
         libc::signal(libc::SIGPIPE, libc::SIG_DFL);
         iree_run_module_main(count, arguments.as_mut_ptr())
-    });
+    };
+    let has = |flag: &str| std::env::args_os().any(|word| word.to_string_lossy().starts_with(flag));
+    if status != 0 && has("--module=") && !has("--device=") && !has("--flagfile=") {
+        eprintln!("a module from `npu compile` needs --device=radiance");
+    }
+    std::process::exit(status);
 }

@@ -201,11 +201,11 @@ unsafe extern "C" fn release_allocator(_: *mut OrtEpFactory, allocator: *mut Ort
 }
 
 unsafe extern "C" fn create_transfer(
-    _: *mut OrtEpFactory,
+    this: *mut OrtEpFactory,
     out: *mut *mut OrtDataTransferImpl,
 ) -> *mut OrtStatus {
     // SAFETY: the interface's contract.
-    unsafe { out.write(Transfer::create()) };
+    unsafe { out.write(Transfer { logger: Factory::of(this).logger }.create()) };
     std::ptr::null_mut()
 }
 

@@ -4,15 +4,17 @@ use super::{Class, MEMORY};
 use crate::memory;
 use crate::ort::*;
 
-pub struct Transfer;
+pub struct Transfer {
+    pub logger: Logger,
+}
 
 impl Class for Transfer {
     type Table = OrtDataTransferImpl;
 }
 
 impl Transfer {
-    pub fn create() -> *mut OrtDataTransferImpl {
-        Self.into_object(OrtDataTransferImpl {
+    pub fn create(self) -> *mut OrtDataTransferImpl {
+        self.into_object(OrtDataTransferImpl {
             ort_version_supported: ORT_API_VERSION,
             Release: Some(release),
             CanCopy: Some(can_copy),
@@ -43,7 +45,7 @@ unsafe extern "C" fn can_copy(
 }
 
 unsafe extern "C" fn copy_tensors(
-    _: *mut OrtDataTransferImpl,
+    this: *mut OrtDataTransferImpl,
     sources: *mut *const OrtValue,
     targets: *mut *mut OrtValue,
     _: *mut *mut OrtSyncStream,
@@ -53,7 +55,11 @@ unsafe extern "C" fn copy_tensors(
     guard(|| unsafe {
         let mut pairs = slice(sources, count).iter().zip(slice(targets, count));
         pairs.try_for_each(|(&source, &target)| {
-            memory::copy(Tensor::of(source)?.bytes, Tensor::of(target)?.bytes)
+            let bytes = Tensor::of(source)?.bytes;
+            memory::copy(bytes, Tensor::of(target)?.bytes)?;
+            let message = format_args!("transferred a tensor of {} bytes", bytes.len());
+            Transfer::of(this).logger.say(ORT_LOGGING_LEVEL_VERBOSE, message);
+            Ok(())
         })
     })
 }
