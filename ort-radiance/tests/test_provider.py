@@ -191,7 +191,6 @@ class Data(Case):
     def test_bound_tensors_stay_on_the_device_and_are_not_copied(self):
         expected = rows(5)
         ort.set_default_logger_severity(VERBOSE)
-        self.addCleanup(ort.set_default_logger_severity, WARNING)
         with log() as logged:
             made = session(DENSE, log_level=VERBOSE)
             value = ort.OrtValue.ortvalue_from_shape_and_type([5, 64], np.float32, "npu")
@@ -207,6 +206,7 @@ class Data(Case):
             self.assertEqual(logged().count("transferred a tensor"), 1)
             made.run(expected)
             self.assertEqual(logged().count(f"transferred a tensor of {expected.nbytes} bytes"), 3)
+            ort.set_default_logger_severity(WARNING)
 
             own = ort.OrtValue.ortvalue_from_shape_and_type([5, 64], np.float32, "npu")
             binding.bind_ortvalue_output("y", own)
