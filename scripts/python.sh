@@ -29,11 +29,11 @@ need_python() {
     export VIRTUAL_ENV=$environment PATH=$environment/bin:$PATH
 }
 
-# run_models PROGRAM ARGUMENT...: replaces the script with models/PROGRAM.py.
+# run_models PROGRAM ARGUMENT...: replaces the script with tests/models/PROGRAM.py.
 run_models() {
     build_tools
     need_python
-    NPU_CACHE_DIR=$cache PATH=${tools:?}:$PATH exec python3 -B "$checkout/models/$1.py" "${@:2}"
+    NPU_CACHE_DIR=$cache PATH=${tools:?}:$PATH exec python3 -B "$checkout/tests/models/$1.py" "${@:2}"
 }
 
 # Builds the provider's wheel, and puts what it has on Python's path.

@@ -156,7 +156,7 @@ fn the_tuner_keeps_what_is_quicker_and_right() {
     };
     fs::create_dir(path("m")).unwrap();
     fs::write(path("m/m.mlir"), TUNABLE).unwrap();
-    let target = include_str!("../../compile/targets/radiance.yaml");
+    let target = include_str!("../../internal/compile/targets/radiance.yaml");
     fs::write(
         path("slow.yaml"),
         format!("{target}models: {{m: [--iree-opt-const-expr-hoisting=false]}}"),

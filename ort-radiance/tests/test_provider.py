@@ -1,4 +1,4 @@
-"""The provider as a user meets it. It needs the wheel, `models/` and `npu` on the paths."""
+"""The provider as a user meets it. It needs the wheel, `tests/models` and `npu` on the paths."""
 
 import contextlib
 import os

@@ -112,7 +112,7 @@ fn a_damaged_object_is_refused_or_links_into_a_loadable_file() {
         "-c",
         "-o",
         "-",
-        "-I../muon/runtime",
+        "-I../internal/muon/runtime",
         "../libnpu/examples/matmul.c",
     ]);
     let object = clang.current_dir(folder).output().unwrap().stdout;

@@ -30,7 +30,7 @@ fn check(folder: &str, sources: &[&str], flags: &[&str]) {
 #[test]
 fn the_runtime_is_built_from_its_sources_with_no_warning() {
     check(
-        "muon/runtime",
+        "internal/muon/runtime",
         &[
             "runtime.c",
             "muon.h",
@@ -50,6 +50,6 @@ fn the_runtime_is_built_from_its_sources_with_no_warning() {
 fn so_are_the_kernels_of_the_benchmark() {
     // The linker needs debug information, which must name no folder of this machine.
     let flags =
-        ["-I../../../muon/runtime", "-g", "-fdebug-compilation-dir=.", "-fdebug-prefix-map=/=./"];
-    check("cli/src/bench", &["kernels.c", "../../../muon/runtime/muon.h"], &flags);
+        ["-I../../../internal/muon/runtime", "-g", "-fdebug-compilation-dir=.", "-fdebug-prefix-map=/=./"];
+    check("cli/src/bench", &["kernels.c", "../../../internal/muon/runtime/muon.h"], &flags);
 }

@@ -19,7 +19,7 @@ mod models;
 mod ring;
 #[path = "../../libnpu/src/timeline.rs"]
 mod timeline;
-#[path = "../../sim/src/driver/watches.rs"]
+#[path = "../../internal/sim/src/driver/watches.rs"]
 mod watches;
 
 mod sync {

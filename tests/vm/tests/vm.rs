@@ -10,7 +10,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
 fn vm() -> Command {
-    let mut vm = Command::new(Path::new(env!("CARGO_MANIFEST_DIR")).join("../scripts/vm"));
+    let mut vm = Command::new(Path::new(env!("CARGO_MANIFEST_DIR")).join("../../scripts/vm"));
     // Cargo's variables for this test would make the script's own build start afresh.
     for (name, _) in std::env::vars()
         .filter(|(name, _)| name.starts_with("CARGO_PKG") || name.starts_with("CARGO_MANIFEST"))

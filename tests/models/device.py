@@ -15,7 +15,7 @@ import numpy as np
 from common import Array, Failure, say
 from compiler import Module
 
-VM = Path(__file__).resolve().parent.parent / "scripts/vm"
+VM = Path(__file__).resolve().parents[2] / "scripts/vm"
 BOARD_OPTIONS = ("arch", "bus", "kernel")
 
 # A shell drives the runs, because Python is slow to start in an emulated guest.

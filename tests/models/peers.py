@@ -19,8 +19,9 @@ import numpy as np
 from common import Failure
 from device import VM, Call
 
-BENCH = Path(__file__).resolve().parent.parent / "bench"
-HOST_TARGET = BENCH / "host.yaml"
+CHECKOUT = Path(__file__).resolve().parents[2]
+HOST_TARGET = CHECKOUT / "tests/bench/host.yaml"
+ADD = CHECKOUT / "hal-radiance/examples/add.mlir"
 HOST = "local-task"
 ROUND_TRIPS = 20_000
 
@@ -98,7 +99,7 @@ def _compiled_add(is_host: bool) -> tempfile.TemporaryDirectory[str]:
     folder = tempfile.TemporaryDirectory(prefix="npu-bench-")
     target = [f"--target={HOST_TARGET}"] * is_host
     options = ["--output-dir=.", "--dump-artifacts", "--json", *target]
-    HERE.report("npu", "compile", str(BENCH / "add.mlir"), *options, folder=folder.name)
+    HERE.report("npu", "compile", str(ADD), *options, folder=folder.name)
     return folder
 
 
