@@ -9,11 +9,6 @@
 #include "npu_import.h"
 #include "npu_pages.h"
 
-#define NPU_MAX_BUFFERS		SZ_128K
-/* Coherent memory may come from a small pool, for which no cgroup is charged. */
-#define NPU_MAX_COHERENT_BUFFER	SZ_4M
-#define NPU_MAX_COHERENT_TOTAL	SZ_64M
-
 struct npu_context;
 
 /* Under its context's lock, from the moment at which it has a handle. */

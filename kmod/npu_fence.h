@@ -4,9 +4,6 @@
 
 #include "npu_drv.h"
 
-#define NPU_MAX_WAIT_POINTS	256
-#define NPU_MAX_WATCHES		256
-
 struct npu_buffer;
 struct npu_context;
 

@@ -22,8 +22,6 @@
  * the next one. The first few are kept for the device's own windows.
  */
 #define NPU_MMAP_BUFFERS (16 * NPU_WINDOW_SIZE)
-/* Everybody waits while they are zapped. Splitting multiplies them by 16 at most. */
-#define NPU_MAX_WINDOW_MAPPINGS 64
 
 u64 npu_mmap_offset(u32 handle)
 {

@@ -22,6 +22,19 @@ constants! {
     /// End of that range.
     AUTO_ADDRESS_END: u64 = 0x7e00_0000;
 
+    /// Buffers in a context. A later driver may raise any limit, so prefer the values in [`Info`].
+    MAX_BUFFERS: u32 = 0x2_0000;
+    /// Points in one wait.
+    MAX_WAIT_POINTS: u32 = 256;
+    /// A context's open watches, and apart from those its sleeping waits.
+    MAX_WATCHES: u32 = 256;
+    /// Bytes in one coherent buffer.
+    MAX_COHERENT_BUFFER: u32 = 0x40_0000;
+    /// Bytes in all the coherent buffers of a context.
+    MAX_COHERENT_TOTAL: u64 = 0x400_0000;
+    /// A context's mappings of the doorbell and the registers.
+    MAX_WINDOW_MAPPINGS: u32 = 64;
+
     /// User memory can be pinned.
     CAP_PIN: u32 = 0x1;
     /// A dma-buf can be imported.

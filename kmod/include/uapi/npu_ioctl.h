@@ -29,7 +29,7 @@
 /*
  * Offsets for mmap(). Mappings are MAP_SHARED, and a child does not get them.
  * Coherent memory that is dropped with MADV_DONTNEED must be mapped again.
- * A context can have 64 mappings of these two windows (or EDQUOT).
+ * A context can have NPU_MAX_WINDOW_MAPPINGS of these two windows (or EDQUOT).
  */
 #define NPU_MMAP_DOORBELL		0x00000
 /* Read-only, and needs CAP_SYS_RAWIO. */
@@ -46,6 +46,19 @@
 /* Buffers without NPU_BUFFER_FIXED lie here, clear of Radiance's conventions. */
 #define NPU_AUTO_ADDRESS_START		0x20000000
 #define NPU_AUTO_ADDRESS_END		0x7e000000
+
+/*
+ * The limits of one context. A later driver may raise them, so prefer the
+ * values in struct npu_info.
+ */
+#define NPU_MAX_BUFFERS			0x20000
+#define NPU_MAX_WAIT_POINTS		256
+#define NPU_MAX_WATCHES			256
+/* Coherent memory may come from a small pool, for which no cgroup is charged. */
+#define NPU_MAX_COHERENT_BUFFER		0x400000
+#define NPU_MAX_COHERENT_TOTAL		0x4000000
+/* Every context waits while they are zapped. Splitting multiplies them by 16 at most. */
+#define NPU_MAX_WINDOW_MAPPINGS		64
 
 /* NPU_IOCTL_BUFFER_PIN works. */
 #define NPU_CAP_PIN			0x1
