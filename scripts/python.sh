@@ -1,11 +1,15 @@
 # shellcheck shell=bash
 # The scripts' Python environment. Source it after common.sh.
 
-cache=$(realpath -m "${NPU_CACHE_DIR:-${XDG_CACHE_HOME:-$HOME/.cache}/npu}")
+# Sets $cache to the folder for downloads.
+need_cache() {
+    cache=$("${tools:?}/npu" cache 2>/dev/null) || { build_tools && cache=$("$tools/npu" cache); } || exit
+}
 
 # Puts Python and the programs of requirements.txt on PATH. The first call installs them in $cache.
 need_python() {
     local requirements=${checkout:?}/requirements.txt key environment
+    need_cache
     need python3 python3
     python3 -c 'import sys; sys.exit(sys.version_info < (3, 11))' || die "install Python 3.11 or later"
     key=$({ python3 -VV && cat "$requirements"; } | sha256sum)
@@ -33,7 +37,7 @@ need_python() {
 run_models() {
     build_tools
     need_python
-    NPU_CACHE_DIR=$cache PATH=${tools:?}:$PATH exec python3 -B "$checkout/tests/models/$1.py" "${@:2}"
+    NPU_CACHE_DIR=$cache PATH=$tools:$PATH exec python3 -B "$checkout/tests/models/$1.py" "${@:2}"
 }
 
 # Builds the provider's wheel, and puts what it has on Python's path.

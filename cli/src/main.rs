@@ -1,6 +1,7 @@
 //! The `npu` command.
 
 mod bench;
+mod cache;
 mod cc;
 mod compile;
 mod control;
@@ -87,6 +88,8 @@ enum Command {
     Disasm(disasm::Arguments),
     /// Compile an ONNX or MLIR model into an IREE module
     Compile(compile::Arguments),
+    /// Print the folder that has the cache of compiled models
+    Cache,
     /// Find the compiler flags with which a model runs fastest on a device
     Tune(tune::Arguments),
     /// Serve the device model to other processes, or to QEMU
@@ -119,7 +122,8 @@ fn main() -> ExitCode {
         Command::Cc(arguments) => cc::main(&common, arguments),
         Command::Run(arguments) => run::main(&common, &arguments),
         Command::Disasm(arguments) => disasm::main(&common, &arguments),
-        Command::Compile(arguments) => compile::main(&common, arguments),
+        Command::Compile(arguments) => compile::main(&common, &arguments),
+        Command::Cache => cache::main(&common),
         Command::Sim(arguments) => serve::main(&common, &arguments),
         Command::Completions(arguments) => manual::completions(&arguments),
         Command::ManPages(arguments) => manual::man_pages(&arguments),

@@ -179,7 +179,7 @@ fn the_tuner_keeps_what_is_quicker_and_right() {
     }
     let written = fs::read_to_string(path("tuned.yaml")).unwrap();
     assert!(
-        written.ends_with("models:\n  \"m\":\n    - \"--iree-opt-const-expr-hoisting=true\"\n"),
+        written.ends_with("models:\n  m:\n  - --iree-opt-const-expr-hoisting=true\n"),
         "{written}"
     );
     assert_ends(npu("compile m --target tuned.yaml --dry-run"), 0, "hoisting=true");

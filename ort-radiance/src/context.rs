@@ -5,12 +5,12 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path};
 
 use anyhow::{Context, Result, ensure};
+use compile::graph::{Attribute, Node};
+use compile::model::Package;
+use compile::staging;
 
 use crate::NAME;
-use crate::cache::write_whole;
-use crate::graph::{Attribute, Node};
 use crate::options::Options;
-use crate::package::Package;
 
 const DOMAIN: &str = "com.microsoft";
 const OPERATOR: &str = "EPContext";
@@ -27,7 +27,7 @@ pub fn is_ours(node: &Node) -> bool {
 pub fn read(node: &Node, model: Option<&Path>, options: &Options) -> Result<Package> {
     let contents = node.text(CONTENTS).context("it has no contents")?;
     if node.int(EMBEDS) != Some(0) {
-        return Package::read(contents);
+        return Ok(Package::read(contents)?);
     }
     let name = Path::new(OsStr::from_bytes(contents));
     let stays_inside =
@@ -37,24 +37,22 @@ pub fn read(node: &Node, model: Option<&Path>, options: &Options) -> Result<Pack
     let model = model.with_context(|| {
         format!("set ep.context_file_path to the model's path, to find {name:?} beside it")
     })?;
-    Package::open(&model.with_file_name(name))
+    Ok(Package::open(&model.with_file_name(name))?)
 }
 
 /// Also writes the package's file, unless it goes into the node. `model` is the original.
-pub fn write(
-    name: &str,
-    package: &Package,
-    model: Option<&Path>,
-    options: &Options,
-) -> Result<Node> {
+pub fn write(name: &str, module: &[u8], model: Option<&Path>, options: &Options) -> Result<Node> {
+    let package = Package::around(module)?;
     let beside = options.context_path.as_deref().or(model).filter(|_| !options.embeds_context);
     let contents = match beside {
-        None => package.as_bytes().to_vec(),
+        None => package.stored().to_vec(),
         Some(path) => {
             // With its digest in the name, it never replaces a file that another model needs.
             let mut file = path.file_stem().unwrap_or_default().to_owned();
-            file.push(format!("_radiance_{:.16}.bin", package.digest.to_hex().as_str()));
-            write_whole(&path.with_file_name(&file), package.as_bytes())?;
+            file.push(format!("_radiance_{:.16}.bin", package.digest().to_hex().as_str()));
+            let path = path.with_file_name(&file);
+            staging::write(&path, package.stored())
+                .with_context(|| format!("cannot write {path:?}"))?;
             file.into_encoded_bytes()
         }
     };

@@ -1,22 +1,14 @@
 //! A plugin execution provider for ONNX Runtime. Its manual is `docs/onnxruntime.md`.
 //!
-//! `plugin` has the objects that ONNX Runtime calls. They read a `graph` through `ort`, have `plan`
-//! choose its subgraphs, turn each into a `package` with the `compiler`, and run that through `iree`.
+//! `plugin` has the objects that ONNX Runtime calls, and `ort` wraps the calls back into it. The crate
+//! `compile` chooses the subgraphs and compiles them, and `runtime` runs them.
 
-mod cache;
-mod checks;
 mod compiler;
 mod context;
-mod graph;
-mod iree;
 mod memory;
-mod onnx;
 mod options;
 mod ort;
-mod package;
-mod plan;
 mod plugin;
-mod report;
 mod standby;
 
 use std::ffi::CStr;

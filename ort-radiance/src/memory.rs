@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use std::sync::Mutex;
 
 use anyhow::{Result, bail, ensure};
+use runtime::{Buffer, Device};
 
-use crate::iree::{Buffer, Device};
 use crate::{lock, ort};
 
 /// What compiled code assumes of a tensor, and ONNX Runtime keeps to within a block.
@@ -61,31 +61,31 @@ pub fn find(bytes: *mut [u8]) -> Result<Option<Buffer>> {
         .range(..=address)
         .next_back()
         .filter(|(start, block)| address - *start < block.size());
-    block.map(|(start, block)| block.slice(address - start, bytes.len())).transpose()
+    Ok(block.map(|(start, block)| block.slice(address - start, bytes.len())).transpose()?)
 }
 
 /// # Safety
 ///
 /// `source` must be from [`allocate`], or readable.
 pub unsafe fn copy_in(source: *mut [u8], target: &Buffer) -> Result<()> {
-    match find(source)? {
+    Ok(match find(source)? {
         _ if source.is_empty() => Ok(()),
         Some(buffer) => buffer.copy_to(target, source.len()),
         // SAFETY: the caller vouches for it.
         None => target.write(unsafe { ort::slice(source.cast(), source.len()) }),
-    }
+    }?)
 }
 
 /// # Safety
 ///
 /// `target` must be from [`allocate`], or writable.
 pub unsafe fn copy_out(source: &Buffer, target: *mut [u8]) -> Result<()> {
-    match find(target)? {
+    Ok(match find(target)? {
         _ if target.is_empty() => Ok(()),
         Some(buffer) => source.copy_to(&buffer, target.len()),
         // SAFETY: the caller vouches for it.
-        None => unsafe { source.read(target) },
-    }
+        None => unsafe { source.read_raw(target) },
+    }?)
 }
 
 /// # Safety

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
-use compile::model::Target;
+use compile::model::{Cache, Target};
 use libnpu::Geometry;
 
 use crate::NAME;
@@ -16,7 +16,7 @@ pub struct Options {
     pub hw: Option<String>,
     /// The folder of IREE's programs.
     pub compiler: Option<PathBuf>,
-    pub cache: Option<PathBuf>,
+    pub cache: Option<Cache>,
     pub report: Option<PathBuf>,
     pub writes_context: bool,
     pub embeds_context: bool,
@@ -28,10 +28,7 @@ impl Options {
     /// Paths are made absolute, since a program may change its folder.
     pub fn parse(Pairs(entries): Pairs) -> Result<Self> {
         let prefix = format!("ep.{}.", NAME.to_string_lossy().to_lowercase());
-        let mut options = Self {
-            cache: compile::tools::cache().map(|all| all.join("onnxruntime")),
-            ..Self::default()
-        };
+        let mut options = Self { cache: Cache::standard(), ..Self::default() };
         for (key, value) in entries {
             let text = Some(value.clone()).filter(|text| !text.is_empty());
             let path = || {
@@ -49,7 +46,7 @@ impl Options {
                 (_, Some("target")) => options.target = path()?,
                 (_, Some("hw")) => options.hw = text,
                 (_, Some("compiler")) => options.compiler = path()?,
-                (_, Some("cache")) => options.cache = path()?,
+                (_, Some("cache")) => options.cache = path()?.map(Cache),
                 (_, Some("report")) => options.report = path()?,
                 (_, Some(other)) => bail!(
                     "unknown option {other:?}; there are uri, target, hw, compiler, cache and report"
@@ -62,13 +59,8 @@ impl Options {
 
     /// With the profile to use, by default the device's own.
     pub fn read_target(&self, geometry: Geometry) -> Result<(Target, Option<String>)> {
-        let target = self
-            .target
-            .as_deref()
-            .map_or_else(Target::built_in, |file| Target::load(Some(file)))?;
-        let own = Some(format!("{}x{}", geometry.clusters, geometry.cores))
-            .filter(|own| target.has_profile(own));
-        let hw = target.profile(self.hw.as_deref().or(own.as_deref()))?;
+        let target = self.target.as_deref().map_or_else(Target::built_in, Target::read)?;
+        let hw = target.profile_for(self.hw.as_deref(), geometry.clusters, geometry.cores)?;
         Ok((target, hw))
     }
 }

@@ -7,11 +7,12 @@ use std::io::{Read, Seek, Write};
 use std::sync::Mutex;
 
 use anyhow::{Context, Result};
+use compile::partition::value_name;
 use tempfile::SpooledTempFile;
 
 use crate::ort::session::{Session, host_tensor};
 use crate::ort::{Logger, ORT_LOGGING_LEVEL_WARNING, OrtValue, Owned, Tensor, c_text};
-use crate::{lock, memory, plan};
+use crate::{lock, memory};
 
 /// For a model that stays in memory.
 const SMALL_BYTES: usize = 4 << 20;
@@ -55,7 +56,7 @@ impl Standby {
             unsafe { memory::copy(*bytes, Tensor::of(value.as_ptr())?.bytes) }.map(|()| value)
         };
         let names: Vec<_> =
-            (0..inputs.len() + count).map(|port| c_text(&plan::value_name(port))).collect();
+            (0..inputs.len() + count).map(|port| c_text(&value_name(port))).collect();
         session.run(&names, &inputs.iter().map(on_host).collect::<Result<Vec<_>>>()?)
     }
 }

@@ -1,6 +1,7 @@
 """The provider as a user meets it. It needs the wheel, `tests/models` and `npu` on the paths."""
 
 import contextlib
+import json
 import os
 import subprocess
 import sys
@@ -21,6 +22,7 @@ WEIGHTS = {"w": np.random.default_rng(1).standard_normal((64, 64)).astype(np.flo
 SIGNATURE = "(float[n, 64] x) => (float[n, 64] y)"
 DENSE = graph.build(17, SIGNATURE, ["a = MatMul(x, w)", "y = Relu(a)"], WEIGHTS)
 SPLIT = graph.build(17, SIGNATURE, ["a = MatMul(x, w)", "b = Sin(a)", "y = Add(b, x)"], WEIGHTS)
+RELEASED = Path(__file__).parents[2] / "tests/released/1"
 CACHE = tempfile.TemporaryDirectory()
 unittest.addModuleCleanup(CACHE.cleanup)
 
@@ -127,7 +129,6 @@ class Partitioning(Case):
         tools = Path(sys.executable).parent
         (self.folder / "iree-import-onnx").symlink_to(tools / "iree-import-onnx")
         (self.folder / "iree-compile").write_text(f"""#!/bin/sh
-            [ "$1" = --version ] && echo fussy && exit
             grep -q onnx.Tanh "$1" && echo "m:1: error: no" && exit 1
             exec {tools}/iree-compile "$@"
         """)
@@ -304,7 +305,7 @@ class AheadOfTime(Case):
         self.assertEqual([compiles(other), compiles(other)], [(True, True), (False, False)])
 
     def test_an_epcontext_model_needs_no_compiler(self):
-        bare = {"compiler": "/nowhere", "cache": ""}
+        no_compiler = {"compiler": "/nowhere", "cache": ""}
         for embeds in "10":
             saved = self.folder / f"saved{embeds}.onnx"
             session(
@@ -315,13 +316,13 @@ class AheadOfTime(Case):
                     "ep.context_file_path": str(saved),
                 },
             )
-            made = session(saved, **bare)
+            made = session(saved, **no_compiler)
             self.assertEqual(
                 [node["operator"] for node in made.nodes], ["EPContext", "Sin", "EPContext"]
             )
             self.assert_right(made, SPLIT)
         self.assert_right(
-            session(saved.read_bytes(), {"ep.context_file_path": str(saved)}, **bare), SPLIT
+            session(saved.read_bytes(), {"ep.context_file_path": str(saved)}, **no_compiler), SPLIT
         )
 
         first, _ = self.folder.glob("saved0_radiance_*.bin")
@@ -332,11 +333,30 @@ class AheadOfTime(Case):
         ]:
             first.write_bytes(contents)
             with self.assertRaisesRegex(Exception, cause):
-                session(saved, **bare)
+                session(saved, **no_compiler)
         model = onnx.load(saved)
         next(
             it for it in model.graph.node[0].attribute if it.name == "ep_cache_context"
         ).s = b"../other"
         onnx.save(model, saved)
         with self.assertRaisesRegex(Exception, "not within the model's folder"):
-            session(saved, **bare)
+            session(saved, **no_compiler)
+
+
+class Released(Case):
+    def test_an_epcontext_model_runs_with_its_checks(self):
+        made = session(RELEASED / "context.onnx", compiler="/nowhere", cache="")
+        x = rows(3)[:, :4].copy()
+        self.assert_right(made, RELEASED / "model.onnx", x, np.array([2, -3]))
+        with self.assertRaisesRegex(Exception, "index 3, on an axis of 3"):
+            made.run(x, np.array([3]))
+
+    def test_a_report_has_all_that_it_had(self):
+        report = self.folder / "report.json"
+        options = ort.SessionOptions()
+        options.log_severity_level = SILENT
+        choices = {"report": str(report), "cache": CACHE.name, "uri": "radiance://direct"}
+        options.add_provider_for_devices(provider.devices(), choices)
+        ort.InferenceSession(RELEASED / "model.onnx", options, enable_fallback=False)
+        old, new = (json.loads(file.read_text()) for file in (RELEASED / "report.json", report))
+        self.assertEqual(new, old)

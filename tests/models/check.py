@@ -16,6 +16,8 @@ from compiler import compile_model
 
 MAX_ERROR = 1e-3
 MIN_COSINE = 0.99
+# The program that the manual gives users.
+RUNNER = "radiance-run-module"
 
 # 4, 13 and 32 tokens.
 SENTENCES = [
@@ -124,7 +126,7 @@ def main() -> bool:
     if guest is None:
         device.require(uri)
     cases = [case for name in names for case in prepare(name)]
-    with device.run([case.call for case in cases], uri, guest) as results:
+    with device.run([case.call for case in cases], uri, guest, RUNNER) as results:
         verdicts = [report(case, result) for case, result in zip(cases, results, strict=True)]
     return all(verdicts)
 

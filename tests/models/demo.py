@@ -48,7 +48,7 @@ def main() -> bool:
     guest = device.guest_options(arguments)
     uri = "radiance://direct" if guest is None else "radiance://kmod"
     outputs: list[Array] = []
-    with device.run(calls, uri, guest) as results:
+    with device.run(calls, uri, guest, "npu-call") as results:
         for count, result in zip(counts, results, strict=True):
             if isinstance(result, Failure):
                 raise result

@@ -1,4 +1,4 @@
-"""Runs modules with radiance-run-module, here or in one guest."""
+"""Runs modules with a program that takes IREE's flags, here or in one guest."""
 
 import argparse
 import json
@@ -23,7 +23,7 @@ PRELUDE = """
 export LC_ALL=C
 call() {
     local number=$1 start=$EPOCHREALTIME && shift
-    radiance-run-module "$@" --output="@$number.npy" >"$number.log" 2>&1
+    "$@" --output="@$number.npy" >"$number.log" 2>&1
     local result="$? $start $EPOCHREALTIME"
     sync "$number".*
     echo "$result"
@@ -64,13 +64,14 @@ def require(uri: str) -> None:
 
 @contextmanager
 def run(
-    calls: Sequence[Call], uri: str, guest: list[str] | None
+    calls: Sequence[Call], uri: str, guest: list[str] | None, runner: str
 ) -> Iterator[Iterator[Result | Failure]]:
     """Names the device, and gives the outcome of each call as it ends."""
     in_guest = guest is not None
     with tempfile.TemporaryDirectory(prefix="npu-models-") as scratch:
         folder = Path(scratch)
-        (folder / "run.sh").write_text(_script(calls, uri, folder), errors="surrogateescape")
+        script = _script(calls, uri, folder, runner)
+        (folder / "run.sh").write_text(script, errors="surrogateescape")
         command = [*([] if guest is None else [str(VM), *guest, "--"]), "bash", "run.sh"]
         with subprocess.Popen(
             command, cwd=folder, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, text=True
@@ -94,12 +95,13 @@ def run(
             raise Failure(f"the run on {uri} ended with status {shell.returncode}")
 
 
-def _script(calls: Sequence[Call], uri: str, folder: Path) -> str:
+def _script(calls: Sequence[Call], uri: str, folder: Path, runner: str) -> str:
     device = f"--device={uri}"
     lines = [PRELUDE, f"info=$(npu info --json {shlex.quote(device)}) || exit"]
     lines.append("echo \"${info//$'\\n'}\"")
     for number, call in enumerate(calls):
-        words = [device, f"--module={call.module.file}", f"--function={call.module.function}"]
+        words = [runner, device, f"--module={call.module.file}"]
+        words.append(f"--function={call.module.function}")
         for index, array in enumerate(call.inputs):
             np.save(folder / f"input-{number}-{index}.npy", array)
             words.append(f"--input=@input-{number}-{index}.npy")
@@ -111,5 +113,5 @@ def _outcome(stem: Path, line: str) -> Result | Failure:
     status, start, end = line.split()
     if status != "0":
         log = stem.with_suffix(".log").read_text(errors="replace").strip()
-        return Failure(f"radiance-run-module ended with status {status}: {log}")
+        return Failure(f"the call ended with status {status}: {log}")
     return Result(np.load(stem.with_suffix(".npy")), float(end) - float(start))

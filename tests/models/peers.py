@@ -4,7 +4,6 @@ import functools
 import json
 import os
 import platform
-import re
 import subprocess
 import tempfile
 import time
@@ -89,9 +88,10 @@ def repeat(call: Call, uri: str, calls: int, launcher: Sequence[str] = ()) -> li
     with tempfile.TemporaryDirectory(prefix="npu-bench-") as folder:
         flags = [f"--device={uri}", f"--module={call.module.file}", f"--repeat={calls}"]
         flags += [f"--function={call.module.function}", "--output=@output.npy"]
-        command = [*launcher, "radiance-run-module", *flags, *_save(call, folder, "--input")]
-        printed = subprocess.check_output(command, cwd=folder, text=True)
-    return list(map(float, re.findall(r"^call took (\S+) s$", printed, re.MULTILINE)))
+        flags += ["--times=times.json", *_save(call, folder, "--input")]
+        subprocess.check_output([*launcher, "radiance-run-module", *flags], cwd=folder)
+        seconds: list[float] = json.loads(Path(folder, "times.json").read_text())["seconds"]
+    return seconds
 
 
 @functools.cache

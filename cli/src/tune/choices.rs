@@ -33,7 +33,7 @@ pub fn built_in(geometry: Geometry) -> Vec<Choice> {
 }
 
 /// `flags` with those of `choice` in place of any that have the same names.
-pub fn apply(flags: &[String], choice: &Choice) -> Vec<String> {
+pub fn apply(flags: &[String], choice: &[String]) -> Vec<String> {
     let is_kept =
         |old: &&String| choice.iter().all(|new| new.split('=').next() != old.split('=').next());
     flags.iter().filter(is_kept).chain(choice).cloned().collect()

@@ -1,6 +1,7 @@
 //! `npu tune`.
 
 mod choices;
+mod file;
 mod search;
 mod tensors;
 mod trial;
@@ -13,14 +14,16 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use compile::model::TunedTarget;
+use compile::model::Function;
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::{Value, json};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use self::choices::Choice;
+use self::file::TunedFile;
 use self::search::{Search, Verdict};
-use self::trial::{Bench, Function, OutOfTime};
+use self::trial::{Bench, OutOfTime};
+use crate::compile::source::Source;
 use crate::output::{self, duration, percent};
 use crate::{Common, input};
 
@@ -73,16 +76,15 @@ pub fn main(common: &Common, arguments: &Arguments) -> Result<ExitCode> {
         (0.0..1.0).contains(tolerance),
         "--tolerance {tolerance}: give a share from 0 to below 1"
     );
-    let target = TunedTarget::new(model, *quantized, arguments.target.as_deref(), path)?;
+    let source = Source::find(model, *quantized)?;
+    let file = TunedFile::new(path, arguments.target.as_deref())?;
     trial::find_runner()?;
     // It is closed again, since a board may serve one client at a time.
     let (uri, name, capabilities) = common.open().map(|device| {
         (device.uri().to_owned(), output::device_name(&device), device.capabilities().clone())
     })?;
     let geometry = capabilities.geometry;
-    let own_hw = Some(format!("{}x{}", geometry.clusters, geometry.cores))
-        .filter(|hw| target.target.has_profile(hw));
-    let hw = arguments.hw.clone().or(own_hw);
+    let hw = file.target.profile_for(arguments.hw.as_deref(), geometry.clusters, geometry.cores)?;
     let choices = match &arguments.choices[..] {
         [] => choices::built_in(geometry),
         given => given.iter().map(|flags| parse_choice(flags)).collect::<Result<_>>()?,
@@ -94,7 +96,7 @@ pub fn main(common: &Common, arguments: &Arguments) -> Result<ExitCode> {
         .context("cannot make a temporary folder")?;
     let mut bench = Bench {
         folder: std::path::absolute(folder.path())?,
-        compile: compile_words(arguments, target.base.as_deref(), hw.as_deref()),
+        settings: source.settings(&file.target, hw.as_deref(), None)?,
         device: uri.clone(),
         function: Function::default(),
         inputs: arguments.input.clone(),
@@ -114,8 +116,8 @@ pub fn main(common: &Common, arguments: &Arguments) -> Result<ExitCode> {
         true => anyhow!("stopped before the model had run once; the budget is {budget:?}"),
         false => error,
     };
-    let original =
-        prepare(&mut bench, arguments.function.as_deref(), deadline).map_err(too_little)?;
+    let original = prepare(&mut bench, &source, arguments.function.as_deref(), deadline)
+        .map_err(too_little)?;
     let mut search = Search::start(&bench, original, deadline, *tolerance).map_err(too_little)?;
     let tried = try_each(&mut search, &choices, &bar);
     bar.set_message("the best beside the target as it is");
@@ -124,7 +126,7 @@ pub fn main(common: &Common, arguments: &Arguments) -> Result<ExitCode> {
     let [before, after] = search.confirm()?;
     drop(bar);
 
-    let (key, flags) = (target.model.clone(), search.flags);
+    let (key, flags) = (source.name, search.flags);
     let mut lines = vec![format!("tried {} of {} choices on {name}", tried.len(), choices.len())];
     if flags.is_empty() {
         lines.push(format!(
@@ -132,8 +134,8 @@ pub fn main(common: &Common, arguments: &Arguments) -> Result<ExitCode> {
             duration(before)
         ));
     } else {
-        target.write(&flags)?;
-        let words = compile_words(arguments, Some(path), hw.as_deref());
+        file.write(&key, &flags)?;
+        let words = compile_words(arguments, path, hw.as_deref());
         let words: Vec<_> = words.iter().map(|word| word.to_string_lossy()).collect();
         lines.extend([
             format!(
@@ -176,10 +178,8 @@ fn parse_choice(flags: &str) -> Result<Choice> {
     words.with_context(|| format!("--try {flags:?}: give flags as in a shell"))
 }
 
-fn compile_words(arguments: &Arguments, target: Option<&Path>, hw: Option<&str>) -> Vec<OsString> {
-    let mut words = Vec::from_iter(
-        target.map(|target| OsString::from_iter(["--target=".as_ref(), target.as_os_str()])),
-    );
+fn compile_words(arguments: &Arguments, target: &Path, hw: Option<&str>) -> Vec<OsString> {
+    let mut words = vec![OsString::from_iter(["--target=".as_ref(), target.as_os_str()])];
     words.extend(hw.map(|hw| format!("--hw={hw}").into()));
     words.extend(arguments.quantized.then(|| "--quantized".into()));
     words.extend(
@@ -190,9 +190,14 @@ fn compile_words(arguments: &Arguments, target: Option<&Path>, hw: Option<&str>)
 }
 
 /// Compiles the model with the target as it is, and works out how to run it. Gives that module.
-fn prepare(bench: &mut Bench, wanted: Option<&str>, deadline: Instant) -> Result<PathBuf> {
+fn prepare(
+    bench: &mut Bench,
+    source: &Source,
+    wanted: Option<&str>,
+    deadline: Instant,
+) -> Result<PathBuf> {
     let module = bench.folder.join("original.vmfb");
-    let functions = bench.compile(&[], &module, deadline)?;
+    let functions = bench.compile_original(source, &module, deadline)?;
     let function =
         functions.iter().find(|function| wanted.is_none_or(|name| function.name == name));
     let names = || Vec::from_iter(functions.iter().map(|function| &function.name));

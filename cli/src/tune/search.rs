@@ -77,7 +77,7 @@ impl<'a> Search<'a> {
 
     fn judge(&mut self, flags: Vec<String>, deadline: Instant) -> Result<Verdict> {
         let module = self.bench.folder.join("candidate.vmfb");
-        self.bench.compile(&flags, &module, deadline)?;
+        self.bench.compile_candidate(&flags, &module, deadline)?;
         let first = self
             .bench
             .measure(&module, deadline.min(Instant::now() + self.run_time * HOPELESS + GRACE))?;

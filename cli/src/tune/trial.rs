@@ -1,21 +1,21 @@
-//! Compiles and runs one candidate. Each step is a process, so that it can be stopped.
+//! Compiles and runs one candidate. Each step can be stopped.
 
 use std::ffi::OsString;
-use std::fs::{self, File};
-use std::os::unix::process::CommandExt;
+use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use anyhow::{Context, Result, bail};
-use nix::sys::signal::{Signal, killpg};
-use nix::unistd::Pid;
+use anyhow::{Context, Result, anyhow, bail};
+use compile::model::{self, Compiler, Format, Function, Model, Monitor, Settings};
+use compile::process::{self, Ended};
 use serde::Deserialize;
 
+use crate::compile::source::{self, Source};
+
 const RUNNER: &str = "radiance-run-module";
-const POLL: Duration = Duration::from_millis(20);
 
 /// A step was stopped, at its deadline or by the user.
 #[derive(Debug)]
@@ -29,18 +29,10 @@ impl std::fmt::Display for OutOfTime {
 
 impl std::error::Error for OutOfTime {}
 
-/// As `npu compile --json` has it.
-#[derive(Clone, Default, Deserialize)]
-pub struct Function {
-    pub name: String,
-    pub inputs: Vec<String>,
-    pub outputs: Vec<String>,
-}
-
+/// What the runner's `--times` writes.
 #[derive(Deserialize)]
-struct Compiled {
-    output: PathBuf,
-    functions: Vec<Function>,
+struct Times {
+    seconds: Vec<f64>,
 }
 
 pub struct Measurement {
@@ -51,24 +43,30 @@ pub struct Measurement {
 
 pub struct Bench {
     pub folder: PathBuf,
-    /// What `npu compile` always gets.
-    pub compile: Vec<OsString>,
+    /// Those of the target as it is. They have no cache, since every module here is thrown away.
+    pub settings: Settings,
     pub device: String,
     pub function: Function,
     pub inputs: Vec<String>,
-    /// In one run. The first ones pay for the model's translation of the code.
+    /// In one run. The first ones pay for the emulator's translation of the code.
     pub calls: u32,
     pub is_interrupted: Arc<AtomicBool>,
 }
 
+/// Stops a compilation at a deadline.
+struct Limit<'a>(&'a Bench, Instant);
+
+impl Monitor for Limit<'_> {
+    fn is_cancelled(&self) -> bool {
+        !self.0.may_go_on(self.1)
+    }
+}
+
 /// Beside this program, or else on `PATH`.
 pub fn find_runner() -> Result<PathBuf> {
-    let beside = std::env::current_exe()
-        .ok()
-        .map(|npu| npu.with_file_name(RUNNER))
-        .filter(|path| path.is_file());
-    beside
-        .or_else(|| compile::tools::on_path(RUNNER))
+    let beside = std::env::current_exe().ok().map(|npu| npu.with_file_name(RUNNER));
+    (beside.into_iter().chain([RUNNER.into()]))
+        .find_map(|runner| compile::tools::program(&runner))
         .with_context(|| format!("cannot find {RUNNER} beside npu or on PATH"))
 }
 
@@ -77,29 +75,60 @@ impl Bench {
         Instant::now() < deadline && !self.is_interrupted.load(Ordering::Relaxed)
     }
 
-    /// Writes `module`, and gives its functions.
-    pub fn compile(
+    fn mlir(&self) -> PathBuf {
+        self.folder.join("model.mlir")
+    }
+
+    /// Writes the `module` of the target as it is, and gives its functions.
+    pub fn compile_original(
+        &self,
+        source: &Source,
+        module: &Path,
+        deadline: Instant,
+    ) -> Result<Vec<Function>> {
+        let (bytes, mlir) = (source::read(&source.file)?, self.mlir());
+        let model = Model {
+            bytes: &bytes,
+            format: source.format,
+            file: Some(&source.file),
+            keep_mlir: Some(&mlir),
+        };
+        self.compile(self.settings.clone(), &model, module, deadline)?;
+        Ok(model::functions(&source::read(&mlir)?))
+    }
+
+    /// Writes the `module` of the same MLIR with more flags.
+    pub fn compile_candidate(
         &self,
         flags: &[String],
         module: &Path,
         deadline: Instant,
-    ) -> Result<Vec<Function>> {
-        let mut command = Command::new(std::env::current_exe()?);
-        command
-            .args(["compile", "--json", "--reuse-imported-mlir", "--output-dir"])
-            .arg(self.folder.join("build"));
-        command
-            .args(flags.iter().map(|flag| format!("--iree-compile-arg={flag}")))
-            .args(&self.compile);
-        let Compiled { output, functions } =
-            serde_json::from_str(&self.finish(&mut command, deadline)?)?;
-        fs::rename(output, module)?;
-        Ok(functions)
+    ) -> Result<()> {
+        let (bytes, mlir) = (source::read(&self.mlir())?, self.mlir());
+        let model = Model { file: Some(&mlir), ..Model::new(&bytes, Format::Mlir) };
+        let extra_flags = flags.iter().map(OsString::from).collect();
+        self.compile(Settings { extra_flags, ..self.settings.clone() }, &model, module, deadline)
     }
 
+    fn compile(
+        &self,
+        settings: Settings,
+        model: &Model,
+        module: &Path,
+        deadline: Instant,
+    ) -> Result<()> {
+        let package = match Compiler::new(settings)?.compile(model, &Limit(self, deadline)) {
+            Err(model::Error::Cancelled) => bail!(OutOfTime),
+            outcome => outcome?,
+        };
+        fs::write(module, package).with_context(|| format!("cannot write {module:?}"))
+    }
+
+    /// The run is a process, so that a candidate that hangs or faults harms no other.
     pub fn measure(&self, module: &Path, deadline: Instant) -> Result<Measurement> {
         let files = (0..self.function.outputs.len())
             .map(|index| self.folder.join(format!("output{index}.bin")));
+        let times = self.folder.join("times.json");
         let mut command = Command::new(find_runner()?);
         command.env("NPU_DEVICE", &self.device).arg("--device=radiance");
         command
@@ -107,48 +136,20 @@ impl Bench {
             .arg(format!("--function={}", self.function.name));
         command.args(self.inputs.iter().map(|input| format!("--input={input}")));
         command.args(files.clone().map(|file| format!("--output=@{}", file.display())));
-        let printed = self.finish(command.arg(format!("--repeat={}", self.calls)), deadline)?;
+        command.arg(format!("--repeat={}", self.calls)).arg(format!("--times={}", times.display()));
 
-        let times = printed
-            .lines()
-            .filter_map(|line| line.strip_prefix("call took ")?.strip_suffix(" s")?.parse().ok());
-        let seconds = times
-            .min_by(f64::total_cmp)
-            .with_context(|| format!("{RUNNER} has reported no time"))?;
+        let ended = process::run(&mut command, &|| !self.may_go_on(deadline));
+        let Ended { status, printed } =
+            ended.with_context(|| format!("cannot run {RUNNER}"))?.ok_or(OutOfTime)?;
+        if !status.success() {
+            let printed = String::from_utf8_lossy(&printed);
+            return Err(anyhow!("{RUNNER} failed ({status}): {}", printed.trim()));
+        }
         let take =
             |file: PathBuf| fs::read(&file).and_then(|bytes| fs::remove_file(file).map(|()| bytes));
+        let Times { seconds } = serde_json::from_slice(&take(times)?)?;
+        let seconds = seconds.into_iter().min_by(f64::total_cmp);
+        let seconds = seconds.with_context(|| format!("{RUNNER} has reported no time"))?;
         Ok(Measurement { seconds, outputs: files.map(take).collect::<Result<_, _>>()? })
-    }
-
-    /// Gives its standard output, or as the error what it has complained of.
-    fn finish(&self, command: &mut Command, deadline: Instant) -> Result<String> {
-        let [output, errors] = ["output.txt", "errors.txt"].map(|name| self.folder.join(name));
-        command.stdin(Stdio::null()).stdout(File::create(&output)?).stderr(File::create(&errors)?);
-        let mut child = command
-            .process_group(0)
-            .spawn()
-            .with_context(|| format!("cannot run {:?}", command.get_program()))?;
-        let status = loop {
-            if let Some(status) = child.try_wait()? {
-                break status;
-            }
-            if !self.may_go_on(deadline) {
-                killpg(Pid::from_raw(child.id().cast_signed()), Signal::SIGKILL)?;
-                child.wait()?;
-                bail!(OutOfTime);
-            }
-            std::thread::sleep(POLL);
-        };
-        let text = |path| fs::read(path).map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
-        if status.success() {
-            return Ok(text(output)?);
-        }
-        // What comes before our own message is progress, and the log that it names is about to go.
-        let errors = text(errors)?;
-        let complaint = errors.split_once("npu: ").map_or(&*errors, |(_, rest)| rest);
-        match complaint.split("\nall of the output").next().unwrap_or_default().trim() {
-            "" => bail!("{:?} ended with {status}", command.get_program()),
-            complaint => bail!("{complaint}"),
-        }
     }
 }

@@ -11,23 +11,29 @@ const DOUBLE: &str = "
       %0 = arith.addf %a, %a : tensor<4xf32>
       return %0 : tensor<4xf32>
     }";
-const HOST: &str = "generic: [--iree-hal-target-backends=llvm-cpu, --iree-llvmcpu-target-cpu=host]";
+pub const HOST: &str =
+    "generic: [--iree-hal-target-backends=llvm-cpu, --iree-llvmcpu-target-cpu=host]";
 
-fn desk() -> Desk {
+pub fn desk() -> Desk {
     let desk = Desk::new();
     desk.write("m.mlir", DOUBLE);
     desk.write("t.yaml", HOST);
     desk
 }
 
-/// Writes `m.onnx` from ONNX's text syntax, with the Python that the importer uses.
+/// Runs the Python that the importer uses.
+pub fn python(desk: &Desk, words: &[&str]) {
+    let importer = compile::tools::Search::default().find("iree-import-onnx").unwrap();
+    let mut python = Command::new(importer.canonicalize().unwrap().with_file_name("python3"));
+    Ran::from(python.args(words).current_dir(&desk.0)).succeeded();
+}
+
+/// Writes `m.onnx` from ONNX's text syntax.
 fn write_onnx(desk: &Desk, opsets: &str, graph: &str) {
     const SAVE: &str =
         "import onnx, sys; onnx.save(onnx.parser.parse_model(sys.argv[1]), 'm.onnx')";
-    let importer = compile::tools::iree("iree-import-onnx", "".as_ref()).unwrap();
-    let mut python = Command::new(importer.canonicalize().unwrap().with_file_name("python3"));
     let text = format!("<ir_version: 7, opset_import: [{opsets}]> {graph}");
-    Ran::from(python.args(["-c", SAVE, &text]).current_dir(&desk.0)).succeeded();
+    python(desk, &["-c", SAVE, &text]);
 }
 
 #[track_caller]

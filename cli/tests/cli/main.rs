@@ -1,12 +1,14 @@
 //! The `npu` command as a user runs it.
 
 mod bench;
+mod cache;
 mod cc;
 mod compile;
 mod data;
 mod dump;
 mod manual;
 mod profile;
+mod released;
 mod reports;
 mod run;
 mod targets;
@@ -18,8 +20,8 @@ use std::process::{Child, Command, Stdio};
 
 use serde_json::Value;
 
-/// A folder in which to run the command.
-struct Desk(tempfile::TempDir);
+/// A folder in which to run the command, and one for its cache.
+struct Desk(tempfile::TempDir, tempfile::TempDir);
 
 #[derive(Debug)]
 struct Ran {
@@ -38,7 +40,11 @@ impl Drop for Server {
 
 impl Desk {
     fn new() -> Self {
-        Self(tempfile::tempdir().unwrap())
+        let desk = Self(tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+        // IREE's programs may be only there.
+        let python = ::compile::tools::cache().unwrap().join("python");
+        std::os::unix::fs::symlink(python, desk.1.path().join("python")).unwrap();
+        desk
     }
 
     /// One with `source` assembled into the file `program`.
@@ -66,6 +72,7 @@ impl Desk {
         command
             .current_dir(&self.0)
             .env("NPU_DEVICE", "radiance://direct")
+            .env("NPU_CACHE_DIR", self.1.path())
             .env("XDG_RUNTIME_DIR", self.0.path());
         command.args(words.split(' '));
         command

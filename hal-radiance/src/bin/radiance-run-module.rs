@@ -1,9 +1,10 @@
 //! IREE's own `iree-run-module`, with the radiance driver beside the local ones, and with
-//! `--repeat=N` for timing.
+//! `--repeat=N` and `--times=FILE` for timing.
 
-use std::ffi::{CString, c_char, c_int};
+use std::ffi::{CString, OsStr, c_char, c_int};
 use std::io::Write;
-use std::os::unix::ffi::OsStringExt;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::PathBuf;
 use std::sync::OnceLock;
 use std::time::Instant;
 
@@ -25,6 +26,7 @@ unsafe extern "C" fn iree_hal_register_external_drivers(
 }
 
 static REPEAT: OnceLock<u32> = OnceLock::new();
+static TIMES_FILE: OnceLock<PathBuf> = OnceLock::new();
 
 /// The build has the tool call this in place of `iree_vm_invoke`.
 #[unsafe(no_mangle)]
@@ -37,6 +39,7 @@ unsafe extern "C" fn iree_run_module_invoke(
     outputs: *mut sys::iree_vm_list_t,
     host: sys::iree_allocator_t,
 ) -> sys::iree_status_t {
+    let mut times = Vec::new();
     for _ in 0..*REPEAT.get().unwrap_or(&1) {
         let start = Instant::now();
         // SAFETY: these are the tool's arguments for that function, which leaves the inputs alone.
@@ -47,8 +50,18 @@ unsafe extern "C" fn iree_run_module_invoke(
         if !status.is_null() {
             return status;
         }
-        if REPEAT.get().is_some() {
-            let _ = writeln!(std::io::stdout(), "call took {:.9} s", start.elapsed().as_secs_f64());
+        let seconds = start.elapsed().as_secs_f64();
+        if TIMES_FILE.get().is_some() {
+            times.push(format!("{seconds:.9}"));
+        } else if REPEAT.get().is_some() {
+            let _ = writeln!(std::io::stdout(), "call took {seconds:.9} s");
+        }
+    }
+    if let Some(file) = TIMES_FILE.get() {
+        let json = format!("{{\"version\": 1, \"seconds\": [{}]}}\n", times.join(", "));
+        if let Err(error) = std::fs::write(file, json) {
+            eprintln!("cannot write {file:?}: {error}");
+            std::process::exit(1);
         }
     }
     std::ptr::null_mut()
@@ -66,6 +79,16 @@ fn take_repeat(word: &CString) -> bool {
     std::process::exit(1);
 }
 
+/// Likewise.
+fn take_times(word: &CString) -> bool {
+    let Some(file) = word.as_bytes().strip_prefix(b"--times=") else { return false };
+    if TIMES_FILE.set(OsStr::from_bytes(file).into()).is_err() {
+        eprintln!("give --times once");
+        std::process::exit(1);
+    }
+    true
+}
+
 fn main() {
     env_logger::Builder::from_env(env_logger::Env::default().default_filter_or("warn"))
         .format(|out, record| writeln!(out, "radiance: {}", record.args()))
@@ -73,8 +96,10 @@ fn main() {
 
     // They came from C, so none has a NUL in it. IREE may keep and change them.
     let words = std::env::args_os().filter_map(|word| CString::new(word.into_vec()).ok());
-    let mut arguments: Vec<_> =
-        words.filter(|word| !take_repeat(word)).map(CString::into_raw).collect();
+    let mut arguments: Vec<_> = words
+        .filter(|word| !take_repeat(word) && !take_times(word))
+        .map(CString::into_raw)
+        .collect();
     let count = arguments.len() as c_int;
     arguments.push(std::ptr::null_mut());
     // SAFETY: these are arguments as a C program gets them, and like one it ends on a broken pipe.

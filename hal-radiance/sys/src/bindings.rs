@@ -4623,6 +4623,9 @@ unsafe extern "C" {
         buffer_view: *const iree_hal_buffer_view_t,
         index: iree_host_size_t,
     ) -> iree_hal_dim_t;
+    pub fn iree_hal_buffer_view_element_type(
+        buffer_view: *const iree_hal_buffer_view_t,
+    ) -> iree_hal_element_type_t;
     pub fn iree_hal_buffer_view_byte_length(
         buffer_view: *const iree_hal_buffer_view_t,
     ) -> iree_device_size_t;

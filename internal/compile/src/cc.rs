@@ -86,8 +86,10 @@ pub fn find_clang() -> Result<PathBuf, Error> {
     }
     let numbered =
         (OLDEST_CLANG..=NEWEST_CLANG_SOUGHT).rev().map(|version| format!("clang-{version}"));
-    let mut found =
-        ["clang".to_owned()].into_iter().chain(numbered).filter_map(|name| tools::on_path(&name));
+    let mut found = ["clang".to_owned()]
+        .into_iter()
+        .chain(numbered)
+        .filter_map(|name| tools::program(name.as_ref()));
     found.find(|clang| is_new_enough(clang)).ok_or(Error::NoClang)
 }
 

@@ -1,7 +1,15 @@
-//! Drives stock compilers for the device. This crate is internal, and prints nothing.
+//! From a model's or a kernel's bytes to what the device runs, with stock compilers. This crate is
+//! internal. It prints nothing, and looks for nothing in the current folder.
+//!
+//! - [`model`] compiles a whole model, and has the cache.
+//! - [`partition`] chooses the parts of a framework's [`graph`] that can go there.
+//! - [`cc`] compiles C, and [`linker`] links for both.
 
 pub mod cc;
+pub mod graph;
 pub mod linker;
 pub mod model;
+pub mod partition;
+pub mod process;
 pub mod staging;
 pub mod tools;

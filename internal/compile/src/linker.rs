@@ -9,7 +9,8 @@ use std::{env, fs, io};
 use muon::link::{self, LinkError, Object};
 use muon::{ElfError, Image, MAX_FILE_SIZE};
 
-use crate::{staging, tools};
+use crate::staging;
+use crate::tools::{self, Search, Wheel};
 
 /// Names the `lld` that gets objects for other processors.
 pub(crate) const HOST_LINKER: &str = "NPU_HOST_LINKER";
@@ -51,9 +52,11 @@ pub fn run(arguments: &[OsString]) -> Result<ExitCode, Error> {
         return Ok(ExitCode::SUCCESS);
     }
     let named = env::var_os(HOST_LINKER).map(PathBuf::from);
-    let beside_compiler =
-        || tools::iree_lld(&tools::iree("iree-compile", Path::new(tools::STOCK_BUILD)).ok()?);
-    let on_path = || ["iree-lld", "ld.lld"].into_iter().find_map(tools::on_path);
+    let beside_compiler = || {
+        let compiler = Search::default().find("iree-compile").ok()?;
+        tools::iree_lld(&compiler, Wheel::behind(&compiler).as_ref())
+    };
+    let on_path = || ["iree-lld", "ld.lld"].map(Path::new).into_iter().find_map(tools::program);
     let linker = named.or_else(beside_compiler).or_else(on_path).ok_or(Error::NoHostLinker)?;
     let status = Command::new(&linker).args(arguments).status();
     let status = status.map_err(|error| Error::File("run", linker, error))?;
@@ -81,13 +84,10 @@ pub(crate) fn write(
     Ok(image)
 }
 
-/// An old file stays until the new one is whole.
+/// A link or a device, such as `/dev/null`, is written through.
 fn replace(path: &Path, contents: &[u8]) -> io::Result<()> {
     if path.symlink_metadata().is_ok_and(|found| !found.is_file()) {
         return fs::write(path, contents);
     }
-    // Its own error would name the temporary file.
-    let file = staging::beside(path).map_err(|error| io::Error::from(error.kind()))?;
-    fs::write(&file, contents)?;
-    file.persist(path).map_err(|error| error.error)
+    staging::write(path, contents)
 }

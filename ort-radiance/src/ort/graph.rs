@@ -5,20 +5,32 @@
 use std::collections::HashMap;
 use std::ffi::{CStr, CString, OsStr};
 use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
 use std::ptr::{null, null_mut};
 
 use anyhow::{Context, Result, bail};
+use compile::graph::{Attribute, Element, Graph, Node, Value};
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::*;
-use crate::graph::{Attribute, Element, Graph, Node, Value};
 
-/// Gives the graph, and ONNX Runtime's own object for each of its nodes.
-///
+/// A graph that ONNX Runtime lends.
+pub struct Lent<'a> {
+    pub graph: Graph<'a>,
+    /// ONNX Runtime's own object for each of its nodes.
+    pub objects: Vec<*const OrtNode>,
+    /// The model's file, unless it came from memory.
+    pub path: Option<PathBuf>,
+    pub nesting: Nesting,
+}
+
+/// For a graph within a node: that node's operator, and the name of the graph's first value.
+pub type Nesting = Option<(String, String)>;
+
 /// # Safety
 ///
 /// `graph` must be live for `'a`.
-pub unsafe fn read<'a>(graph: *const OrtGraph) -> Result<(Graph<'a>, Vec<*const OrtNode>)> {
+pub unsafe fn read<'a>(graph: *const OrtGraph) -> Result<Lent<'a>> {
     let mut reader = Reader::default();
     // SAFETY: the interface's contract.
     unsafe {
@@ -31,14 +43,12 @@ pub unsafe fn read<'a>(graph: *const OrtGraph) -> Result<(Graph<'a>, Vec<*const 
         let parent =
             if parent.is_null() { None } else { Some(text(get!(Node_GetOperatorType(parent))?)) };
         let first = nodes.first().and_then(|node| node.makes().next());
-        let graph = Graph {
-            nested: parent.zip(first.map(|first| reader.values[first].name.clone())),
+        Ok(Lent {
+            nesting: parent.zip(first.map(|first| reader.values[first].name.clone())),
             path: path.filter(|path| !path.is_empty()).map(Into::into),
-            opset: opset(graph)?,
-            values: reader.values,
-            nodes,
-        };
-        Ok((graph, objects))
+            graph: Graph { opset: opset(graph)?, values: reader.values, nodes },
+            objects,
+        })
     }
 }
 

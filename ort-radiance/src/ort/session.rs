@@ -4,9 +4,9 @@ use std::ffi::CString;
 use std::ptr::{null, null_mut};
 
 use anyhow::Result;
+use compile::graph::Element;
 
 use super::*;
-use crate::graph::Element;
 
 pub struct Session(Owned<OrtSession>);
 

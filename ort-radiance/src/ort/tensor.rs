@@ -3,9 +3,9 @@
 use std::ptr::slice_from_raw_parts_mut;
 
 use anyhow::Result;
+use compile::graph::Element;
 
 use super::{OrtValue, Owned, api, get, list};
-use crate::graph::Element;
 
 pub struct Tensor {
     pub element: Element,

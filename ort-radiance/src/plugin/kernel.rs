@@ -4,14 +4,15 @@ use std::ffi::c_void;
 use std::ptr::null_mut;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
+use compile::graph::Element;
+use compile::partition::{self, BadData, FUNCTION};
+use runtime::{Buffer, ErrorKind, Module};
 
 use super::Class;
-use crate::graph::Element;
-use crate::iree::{Array, Buffer, Module};
+use crate::memory;
 use crate::ort::*;
 use crate::standby::Standby;
-use crate::{checks, memory};
 
 /// What runs a subgraph.
 pub struct Program {
@@ -74,10 +75,9 @@ impl Kernel {
         let (inputs, mut copied) = (inputs.collect::<Result<Vec<_>>>()?, 0);
         // SAFETY: they are live for this call.
         let arguments = inputs.iter().map(|input| unsafe { self.argument(input, &mut copied) });
-        let outcome = self.program.module.call(&arguments.collect::<Result<Vec<_>>>()?);
-        let results = match outcome.and_then(|results| checks::pass(results, self.outputs.len())) {
+        let results = match self.call(&arguments.collect::<Result<Vec<_>>>()?) {
             Err(error)
-                if checks::is_about_sizes(&error)
+                if is_about_sizes(&error)
                     && let Some(standby) = &self.program.standby =>
             {
                 // SAFETY: as for this function.
@@ -86,20 +86,22 @@ impl Kernel {
             results => results?,
         };
 
-        let all = || results.iter().map(|result| &result.buffer);
+        let all = || results.iter().map(runtime::Tensor::buffer);
         let are_ours: Vec<_> = all().map(|buffer| buffer.is_only_among(all())).collect();
         for ((result, place), is_ours) in results.iter().zip(&self.outputs).zip(are_ours) {
-            let (Array { buffer, shape, size }, Some(place)) = (result, *place) else { continue };
+            let Some(place) = *place else { continue };
+            let (buffer, size) = (result.buffer(), result.size());
+            let shape = Vec::from_iter(result.shape().iter().map(|&count| count as i64));
             // SAFETY: the interface's contract.
-            let ask = || unsafe { output(context, place, shape) };
+            let ask = || unsafe { output(context, place, &shape) };
             let Tensor { bytes, .. } =
-                if is_ours { memory::offer(buffer.slice(0, *size)?, *size, ask) } else { ask() }?;
+                if is_ours { memory::offer(buffer.slice(0, size)?, size, ask) } else { ask() }?;
             ensure!(
-                bytes.len() == *size,
+                bytes.len() == size,
                 "a result has {size} bytes, and its tensor has {}",
                 bytes.len()
             );
-            if *size != 0 && bytes.addr() != buffer.address()? {
+            if size != 0 && bytes.addr() != buffer.address()? {
                 ensure!(!bytes.is_null(), "the device has no room for a result of {size} bytes");
                 // SAFETY: they are a tensor's that we are to fill.
                 unsafe { memory::copy_out(buffer, bytes) }?;
@@ -111,6 +113,20 @@ impl Kernel {
             format_args!("ran a subgraph, and copied {copied} bytes"),
         );
         Ok(())
+    }
+
+    /// Gives the subgraph's own results, if those that follow them show nothing wrong.
+    fn call(&self, arguments: &[runtime::Tensor]) -> Result<Vec<runtime::Tensor>> {
+        let mut results = self.program.module.call(FUNCTION, arguments)?;
+        ensure!(results.len() >= self.outputs.len(), "the module has fewer results than its node");
+        let integers = |result: runtime::Tensor| {
+            let is_narrow = result.element() == runtime::Element::I32;
+            let element = if is_narrow { Element::I32 } else { Element::I64 };
+            Ok(element.integers(&result.to_vec()?).unwrap_or_default())
+        };
+        let extra = results.drain(self.outputs.len()..).map(integers);
+        partition::verify(&extra.collect::<Result<Vec<_>>>()?)?;
+        Ok(results)
     }
 
     /// # Safety
@@ -144,21 +160,41 @@ impl Kernel {
         &self,
         &Tensor { element, ref shape, bytes }: &Tensor,
         copied: &mut usize,
-    ) -> Result<(Element, Array)> {
-        let (device, size) = (&self.program.module.device, bytes.len());
-        let shape = shape.clone();
+    ) -> Result<runtime::Tensor> {
+        let (device, size) = (self.program.module.device(), bytes.len());
+        let (element, shape) =
+            (on_device(element)?, Vec::from_iter(shape.iter().map(|&count| count as usize)));
         let is_usable = |buffer: &Buffer| {
-            Arc::ptr_eq(&buffer.device, device) && bytes.addr().is_multiple_of(memory::ALIGNMENT)
+            Arc::ptr_eq(buffer.device(), device) && bytes.addr().is_multiple_of(memory::ALIGNMENT)
         };
         if let Some(buffer) = memory::find(bytes)?.filter(is_usable) {
-            return Ok((element, Array { buffer, shape, size }));
+            return Ok(runtime::Tensor::new(buffer, element, &shape)?);
         }
         let buffer = Buffer::allocate(device, size)?;
         // SAFETY: the caller vouches for it.
         unsafe { memory::copy_in(bytes, &buffer) }?;
         *copied += size;
-        Ok((element, Array { buffer, shape, size }))
+        Ok(runtime::Tensor::new(buffer, element, &shape)?)
     }
+}
+
+fn on_device(element: Element) -> Result<runtime::Element> {
+    Ok(match element {
+        Element::F32 => runtime::Element::F32,
+        Element::F64 => runtime::Element::F64,
+        Element::BOOL => runtime::Element::Bool,
+        Element::I8 | Element::U8 => runtime::Element::I8,
+        Element::I16 => runtime::Element::I16,
+        Element::I32 => runtime::Element::I32,
+        Element::I64 => runtime::Element::I64,
+        other => bail!("{other} values are not supported"),
+    })
+}
+
+/// Whether a run has failed at a check of sizes, the module's own or one that was added to it.
+fn is_about_sizes(error: &anyhow::Error) -> bool {
+    error.downcast_ref() == Some(&BadData::Sizes)
+        || error.downcast_ref().map(runtime::Error::kind) == Some(ErrorKind::BadInput)
 }
 
 /// Has ONNX Runtime find or allocate one of the node's outputs.

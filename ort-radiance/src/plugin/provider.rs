@@ -6,20 +6,23 @@ use std::ffi::c_char;
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result};
+use compile::graph::Graph;
+use compile::model::{Compiler, Format, Model, Package};
+use compile::partition::{self, Failure, Plan, Report, Subgraph, Summary};
+use compile::staging;
+use runtime::{Device, ErrorKind, Module, SharedModules};
 
 use super::Class;
 use super::allocator::Allocator;
 use super::kernel::{Kernel, Program};
-use crate::compiler::Compiler;
-use crate::graph::Graph;
-use crate::iree::{Device, Module};
+use crate::compiler::{self, Progress};
 use crate::options::Options;
+use crate::ort::graph::{Lent, Nesting};
 use crate::ort::{self, *};
-use crate::package::Package;
-use crate::plan::{self, Failure, Plan, Subgraph};
-use crate::report::Report;
 use crate::standby::Standby;
 use crate::{NAME, context, lock};
+
+static MODULES: SharedModules = SharedModules::new();
 
 pub struct Provider {
     device: Arc<Device>,
@@ -28,7 +31,7 @@ pub struct Provider {
     logger: Logger,
     /// For the graph that was last offered, each by the id of one of its nodes.
     claims: Mutex<HashMap<usize, Program>>,
-    report: Mutex<Report>,
+    report: Mutex<Report<Nesting>>,
 }
 
 impl Class for Provider {
@@ -46,11 +49,12 @@ impl Provider {
         memory: *const OrtMemoryInfo,
         logger: Logger,
     ) -> Result<*mut OrtEp> {
-        let (device, (claims, report)) = (Device::open(uri)?, <(_, Mutex<Report>)>::default());
+        let (device, (claims, report)) = (Device::open(uri)?, Default::default());
+        let provider = Self { device, options, memory, logger, claims, report };
         // A mistake in an option is an error now, and not a reason to use the CPU later.
-        options.read_target(device.geometry)?;
-        options.report.iter().try_for_each(|path| lock(&report).write(path, device.uri()))?;
-        Ok(Self { device, options, memory, logger, claims, report }.into_object(OrtEp {
+        provider.options.read_target(provider.device.geometry())?;
+        provider.write_report()?;
+        Ok(provider.into_object(OrtEp {
             ort_version_supported: ORT_API_VERSION,
             GetName: Some(name),
             GetCapability: Some(get_capability),
@@ -62,22 +66,22 @@ impl Provider {
     }
 
     /// Gives the nodes of each subgraph that it wants.
-    fn claim(&self, graph: &Graph) -> Result<Vec<Vec<usize>>> {
+    fn claim(&self, Lent { graph, path, nesting, .. }: &Lent) -> Result<Vec<Vec<usize>>> {
         let compiler = LazyCell::new(|| {
-            Compiler::new(&self.options, self.device.geometry, graph.path.as_deref(), self.logger)
+            compiler::create(&self.options, self.device.geometry(), path.as_deref())
         });
-        let Plan { subgraphs, reasons } = plan::plan(graph, |subgraph| {
-            self.check_nesting(graph).map_err(|why| Failure::Unable(why.to_owned()))?;
+        let Plan { subgraphs, reasons } = partition::plan(graph, |subgraph| {
+            self.check_nesting(nesting).map_err(|why| Failure::Unable(why.to_owned()))?;
             let compiler =
                 compiler.as_ref().map_err(|error| Failure::Unable(format!("{error:#}")))?;
-            self.build(compiler, &plan::export(graph, subgraph))
+            self.build(compiler, &partition::export(graph, subgraph))
         });
         let claim = |(subgraph, module): &(Subgraph, Arc<Module>)| {
             let standby = subgraph
                 .nodes
                 .iter()
                 .any(|&node| graph.is_dynamic(&graph.nodes[node]))
-                .then(|| Standby::new(&plan::export(graph, subgraph)));
+                .then(|| Standby::new(&partition::export(graph, subgraph)));
             let standby = standby.and_then(|made| made.map_err(|error| self.warn(error)).ok());
             let ports = [&subgraph.inputs, &subgraph.outputs].map(|values| names(graph, values));
             (graph.nodes[subgraph.nodes[0]].id, Program { module: module.clone(), standby, ports })
@@ -92,22 +96,34 @@ impl Provider {
             .filter(|(_, node)| !node.is_taken && context::is_ours(node));
         let groups = subgraphs.into_iter().map(|(subgraph, _)| subgraph.nodes);
         let groups: Vec<_> = groups.chain(saved.map(|(index, _)| vec![index])).collect();
-        let mut report = lock(&self.report);
-        report.add(graph, &Vec::from_iter(groups.iter().map(Vec::as_slice)), &reasons, self.logger);
-        if let Some(Err(error)) =
-            self.options.report.as_ref().map(|path| report.write(path, self.device.uri()))
-        {
-            self.warn(error);
-        }
+        let summary = lock(&self.report).add(nesting, graph, &groups, &reasons);
+        self.log(&summary);
+        self.write_report().unwrap_or_else(|error| self.warn(error));
         Ok(groups)
+    }
+
+    fn log(&self, summary: &Summary) {
+        let mut level = ORT_LOGGING_LEVEL_INFO;
+        for (node, why) in summary.on_cpu() {
+            let message = format_args!("{} {:?} stays on the CPU: {why}", node.operator, node.name);
+            self.logger.say(ORT_LOGGING_LEVEL_INFO, message);
+            level = ORT_LOGGING_LEVEL_WARNING;
+        }
+        self.logger.say(level, format_args!("{summary}"));
+    }
+
+    fn write_report(&self) -> Result<()> {
+        let Some(path) = &self.options.report else { return Ok(()) };
+        let json = lock(&self.report).to_json(self.device.uri());
+        staging::write(path, json.as_bytes()).with_context(|| format!("cannot write {path:?}"))
     }
 
     fn warn(&self, error: anyhow::Error) {
         self.logger.say(ORT_LOGGING_LEVEL_WARNING, format_args!("{error:#}"));
     }
 
-    fn check_nesting(&self, graph: &Graph) -> Result<(), &'static str> {
-        match graph.nested.as_ref().map(|(operator, _)| &**operator) {
+    fn check_nesting(&self, nesting: &Nesting) -> Result<(), &'static str> {
+        match nesting.as_ref().map(|(operator, _)| &**operator) {
             Some(_) if self.options.writes_context => {
                 Err("an EPContext node cannot be within another node")
             }
@@ -118,32 +134,40 @@ impl Provider {
     }
 
     fn build(&self, compiler: &Compiler, onnx: &[u8]) -> Result<Arc<Module>, Failure> {
-        let key = compiler.key(onnx);
-        self.device.share(key, || {
-            let package = compiler.package(onnx, key)?;
-            package.module().map_err(Failure::Refused)?;
-            self.load(package).map_err(|error| match self.device.is_lost() {
-                true => Failure::Unable(format!("{error:#}")),
-                false => Failure::Refused(format!("the device refuses it: {error:#}")),
+        let model = Model::new(onnx, Format::Onnx);
+        let load = || {
+            let package =
+                compiler.compile(&model, &Progress { logger: self.logger, bytes: onnx.len() })?;
+            self.load(package).map_err(|error| match error.kind() {
+                ErrorKind::DeviceLost => Failure::Unable(error.to_string()),
+                _ => Failure::Refused {
+                    why: format!("the device refuses it: {error}"),
+                    operator: None,
+                },
             })
-        })
+        };
+        match compiler.key(&model)? {
+            Some(key) => MODULES.get_or_load(&self.device, key.into(), load),
+            None => load().map(Arc::new),
+        }
     }
 
-    fn load(&self, package: Package) -> Result<Module> {
-        let (size, uri) = (package.as_bytes().len(), self.device.uri());
+    fn load(&self, package: Package) -> runtime::Result<Module> {
+        let (size, uri) = (package.stored().len(), self.device.uri());
         self.logger
             .say(ORT_LOGGING_LEVEL_INFO, format_args!("loading a module of {size} bytes on {uri}"));
         Module::load(&self.device, package)
     }
 
-    /// `graph` has just the nodes of one subgraph.
-    fn redeem(&self, graph: &Graph) -> Result<Program> {
+    /// The graph has just the nodes of one subgraph that [`Self::claim`] gave.
+    fn program_for(&self, Lent { graph, path, .. }: &Lent) -> Result<Program> {
         let Some(node) = graph.nodes.iter().find(|node| context::is_ours(node)) else {
             let claim = graph.nodes.iter().find_map(|node| lock(&self.claims).remove(&node.id));
             return claim.context("it was not asked for this subgraph");
         };
-        let module = context::read(node, graph.path.as_deref(), &self.options)
-            .and_then(|package| self.device.share(package.digest, || self.load(package)));
+        let module = context::read(node, path.as_deref(), &self.options).and_then(|package| {
+            Ok(MODULES.get_or_load(&self.device, package.digest().into(), || self.load(package))?)
+        });
         let module =
             module.with_context(|| format!("cannot load the EPContext node {:?}", node.name))?;
         let ports =
@@ -163,12 +187,12 @@ unsafe extern "C" fn get_capability(
 ) -> *mut OrtStatus {
     // SAFETY: the interface's contract.
     guard(|| unsafe {
-        let (graph, objects) = ort::graph::read(graph)?;
-        Provider::of(this).claim(&graph)?.into_iter().try_for_each(|group| {
+        let lent = ort::graph::read(graph)?;
+        Provider::of(this).claim(&lent)?.into_iter().try_for_each(|group| {
             // A module has its weights within it.
-            let drop_constant_initializers = !context::is_ours(&graph.nodes[group[0]]);
+            let drop_constant_initializers = !context::is_ours(&lent.graph.nodes[group[0]]);
             let options = OrtNodeFusionOptions { ort_version_supported: ORT_API_VERSION, drop_constant_initializers };
-            let nodes: Vec<_> = group.into_iter().map(|node| objects[node]).collect();
+            let nodes: Vec<_> = group.into_iter().map(|node| lent.objects[node]).collect();
             call!(ep_api() => EpGraphSupportInfo_AddNodesToFuse(answer, nodes.as_ptr(), nodes.len(), &options))
         })
     })
@@ -188,13 +212,13 @@ unsafe extern "C" fn compile(
         for (index, (&graph, &fused)) in
             slice(graphs, count).iter().zip(slice(fused, count)).enumerate()
         {
-            let (graph, _) = ort::graph::read(graph)?;
-            let program = provider.redeem(&graph)?;
+            let lent = ort::graph::read(graph)?;
+            let program = provider.program_for(&lent)?;
             if options.writes_context {
                 let node = context::write(
                     &text(get!(Node_GetName(fused))?),
-                    &program.module.package,
-                    graph.path.as_deref(),
+                    program.module.bytes(),
+                    lent.path.as_deref(),
                     options,
                 )?;
                 saved.add(index).write(ort::graph::write(&node, &program.ports)?.into_raw());

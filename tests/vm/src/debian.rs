@@ -34,12 +34,7 @@ pub fn fingerprint(contents: impl Hash) -> String {
 }
 
 fn cache_folder() -> Result<PathBuf> {
-    let variable =
-        |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
-    let folder = variable("NPU_CACHE_DIR")
-        .or_else(|| Some(variable("XDG_CACHE_HOME")?.join("npu")))
-        .or_else(|| Some(std::env::home_dir()?.join(".cache/npu")));
-    Ok(std::path::absolute(folder.context("no home folder; set NPU_CACHE_DIR")?)?)
+    compile::tools::cache().context("no home folder; set NPU_CACHE_DIR")
 }
 
 /// The mirror that this machine's apt uses for Debian's main archive.

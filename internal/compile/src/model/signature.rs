@@ -3,7 +3,7 @@
 use std::fmt;
 
 /// An entry point. Tensor types are written as `iree-run-module` takes them, such as `1x?xf32`.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Function {
     /// What `--function` takes.
     pub name: String,

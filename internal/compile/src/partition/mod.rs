@@ -1,0 +1,218 @@
+//! Chooses what runs on the device. A subgraph counts only once it has been compiled and loaded,
+//! since a framework takes no node back.
+
+mod checks;
+mod export;
+mod groups;
+mod operators;
+mod report;
+mod support;
+
+use std::collections::BTreeSet;
+
+pub use self::checks::{BadData, verify};
+pub use self::export::{CHECK_SIZES, FUNCTION, export, value_name};
+pub use self::groups::Subgraph;
+pub use self::report::{Placement, Report, Summary};
+use crate::graph::{Graph, Node};
+use crate::model::{self, Cause};
+
+/// Each search for a node that does not compile costs several compilations.
+const MAX_SEARCHES: usize = 8;
+/// A file of ONNX ends at 2 GiB, and so does the device's memory.
+const MAX_WEIGHT_BYTES: usize = 1 << 30;
+
+/// Why a subgraph has no module.
+#[derive(Clone, Debug)]
+pub enum Failure {
+    /// Something in it is at fault.
+    Refused {
+        /// For the user.
+        why: String,
+        /// The operator that the compiler blames, if any.
+        operator: Option<String>,
+    },
+    /// Any other would fail too.
+    Unable(String),
+}
+
+impl From<model::Error> for Failure {
+    fn from(error: model::Error) -> Self {
+        let Some(diagnosis) = error.diagnosis() else { return Self::Unable(error.to_string()) };
+        let operator = match &diagnosis.cause {
+            Cause::Operator(name) => Some(name.clone()),
+            _ => None,
+        };
+        Self::Refused { why: diagnosis.brief(), operator }
+    }
+}
+
+/// Where each node of a graph is to run.
+pub struct Plan<T> {
+    /// Those for the device, each with what was built of it.
+    pub subgraphs: Vec<(Subgraph, T)>,
+    /// For each node that is in none, why.
+    pub reasons: Vec<Option<String>>,
+}
+
+/// `build` gets the same subgraph more than once, and should remember it.
+pub fn plan<T>(graph: &Graph, mut build: impl FnMut(&Subgraph) -> Result<T, Failure>) -> Plan<T> {
+    let reason = |node: &Node| match node.is_taken {
+        true => Some("another provider has it".to_owned()),
+        false => support::check(graph, node).err().map(|error| error.to_string()),
+    };
+    let (mut reasons, mut searches) = (Vec::from_iter(graph.nodes.iter().map(reason)), 0);
+    let mut earlier = Vec::new();
+    // Each round but the last gives up at least one node.
+    loop {
+        let groups = groups::group(graph, |node| reasons[node].is_none());
+        let mut losses: Vec<_> = groups.iter().filter_map(|group| obstacle(graph, group)).collect();
+        let mut subgraphs = Vec::new();
+        let is_clear = losses.is_empty();
+        for group in groups.into_iter().filter(|_| is_clear) {
+            match build(&group) {
+                Ok(module) => subgraphs.push((group, module)),
+                Err(Failure::Unable(why)) => {
+                    losses.push(((0..graph.nodes.len()).collect(), why));
+                    break;
+                }
+                Err(Failure::Refused { why, .. })
+                    if group.nodes.len() == 1 || searches == MAX_SEARCHES =>
+                {
+                    losses.push((group.nodes, why));
+                }
+                Err(Failure::Refused { why, operator }) => {
+                    searches += 1;
+                    losses.push(blame(graph, &group, why, operator, &mut build));
+                    break;
+                }
+            }
+        }
+        if losses.is_empty() {
+            return Plan { subgraphs, reasons };
+        }
+        // What has been loaded stays so for the next round.
+        drop(std::mem::replace(&mut earlier, subgraphs));
+        for (nodes, why) in losses {
+            nodes.into_iter().for_each(|node| _ = reasons[node].get_or_insert_with(|| why.clone()));
+        }
+    }
+}
+
+/// Nodes that keep a group from being a model of its own, and why.
+fn obstacle(graph: &Graph, group: &Subgraph) -> Option<(Vec<usize>, String)> {
+    let values = group.nodes.iter().flat_map(|&node| graph.nodes[node].uses());
+    let weights =
+        BTreeSet::from_iter(values).into_iter().filter_map(|value| graph.values[value].constant);
+    if weights.map(<[u8]>::len).sum::<usize>() > MAX_WEIGHT_BYTES {
+        return Some((
+            group.nodes.clone(),
+            "its subgraph has more than the limit of 1 GiB of weights".to_owned(),
+        ));
+    }
+    if group.outputs.is_empty() {
+        return Some((group.nodes.clone(), "nothing uses its result".to_owned()));
+    }
+    let ports = group.inputs.iter().chain(&group.outputs).copied();
+    let unranked: BTreeSet<_> =
+        ports.filter(|&value| graph.values[value].shape.is_none()).collect();
+    let touches =
+        |node: &Node| node.uses().chain(node.makes()).any(|value| unranked.contains(&value));
+    let nodes: Vec<_> =
+        group.nodes.iter().copied().filter(|&node| touches(&graph.nodes[node])).collect();
+    (!nodes.is_empty())
+        .then(|| (nodes, "the rank of a value to or from the CPU is not known".to_owned()))
+}
+
+/// Finds the first node that does not compile, by bisecting over prefixes of the group. Gives it with
+/// every node that has the same operator, attributes and operand types.
+fn blame<T>(
+    graph: &Graph,
+    group: &Subgraph,
+    mut why: String,
+    operator: Option<String>,
+    build: &mut impl FnMut(&Subgraph) -> Result<T, Failure>,
+) -> (Vec<usize>, String) {
+    let node_at = |place: usize| &graph.nodes[group.nodes[place]];
+    let is_named = |place: &usize| operator.as_ref() == Some(&node_at(*place).operator);
+    let mut suspects: Vec<_> = (0..group.nodes.len()).filter(is_named).collect();
+    if suspects.is_empty() {
+        suspects.extend(0..group.nodes.len());
+    }
+    let innocent = suspects[..suspects.len() - 1].partition_point(|&last| {
+        let start = Subgraph::new(graph, &graph.uses(), group.nodes[..=last].to_vec());
+        match obstacle(graph, &start).map_or_else(|| build(&start).err(), |_| None) {
+            Some(Failure::Refused { why: cause, .. }) => {
+                why = cause;
+                false
+            }
+            _ => true,
+        }
+    });
+
+    let operands = |node: &Node| {
+        let values = node.uses().map(|value| &graph.values[value]);
+        Vec::from_iter(values.map(|value| (value.element, &value.shape, value.constant.is_some())))
+    };
+    let culprit = node_at(suspects[innocent]);
+    let is_alike = |node: &Node| {
+        (&node.operator, &node.attributes) == (&culprit.operator, &culprit.attributes)
+            && operands(node) == operands(culprit)
+    };
+    let first = group.nodes[suspects[innocent]];
+    (
+        group
+            .nodes
+            .iter()
+            .copied()
+            .filter(|&node| node == first || is_alike(&graph.nodes[node]))
+            .collect(),
+        why,
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::graph::{Element, Value};
+
+    /// Plans a chain of operators, of which `Tanh` does not compile. Also counts the failures.
+    fn plan_chain(operators: &[&str], failure: Failure) -> (Plan<()>, usize) {
+        let value = Value { element: Element::F32, shape: Some(vec![Some(2)]), ..Value::default() };
+        let mut graph = Graph { values: vec![value; operators.len() + 1], ..Graph::default() };
+        graph.values[operators.len()].is_output = true;
+        graph.nodes.extend(operators.iter().enumerate().map(|(n, operator)| Node {
+            operator: operator.to_string(),
+            inputs: vec![Some(n)],
+            outputs: vec![Some(n + 1)],
+            ..Node::default()
+        }));
+        let mut failures = 0;
+        let plan = plan(&graph, |group| {
+            let fails = group.nodes.iter().any(|&node| operators[node] == "Tanh");
+            failures += usize::from(fails);
+            if fails { Err(failure.clone()) } else { Ok(()) }
+        });
+        (plan, failures)
+    }
+
+    #[test]
+    fn only_what_does_not_compile_is_given_up_and_it_is_found_once() {
+        let mut chain = ["Relu"; 64];
+        (chain[20], chain[50]) = ("Tanh", "Tanh");
+        for (operator, most) in [(None, 7), (Some("Tanh".to_owned()), 2)] {
+            let (plan, failures) =
+                plan_chain(&chain, Failure::Refused { why: "no".into(), operator });
+            let sizes = plan.subgraphs.iter().map(|(group, ())| group.nodes.len());
+            assert!(sizes.eq([20, 29, 13]) && failures <= most, "{failures}");
+            assert_eq!(plan.reasons[50].as_deref(), Some("no"));
+        }
+    }
+
+    #[test]
+    fn without_a_compiler_nothing_is_tried_twice() {
+        let (plan, failures) = plan_chain(&["Tanh", "Sin", "Tanh"], Failure::Unable("none".into()));
+        let reasons = plan.reasons.iter().flatten();
+        assert!(reasons.eq(["none", "the operator is not supported", "none"]) && failures == 1);
+    }
+}

@@ -1,0 +1,100 @@
+//! Which nodes went where, and why: for a framework's log, and for the file of the option `report`.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde_json::{Value, json};
+
+use crate::graph::Graph;
+
+const VERSION: u32 = 1;
+/// In a [`Summary`].
+const REASONS_SHOWN: usize = 5;
+
+/// Where one node runs.
+#[derive(Clone)]
+pub struct Placement {
+    /// The node's, or else that of its first output.
+    pub name: String,
+    /// Such as `MatMul`.
+    pub operator: String,
+    /// The number of its subgraph, or why it stays on the CPU.
+    pub place: Result<usize, String>,
+}
+
+/// The placements of one graph. It prints as a few lines.
+pub struct Summary {
+    /// In the graph's order.
+    pub nodes: Vec<Placement>,
+    subgraphs: usize,
+}
+
+/// The placements of all graphs of a model. `Id` tells those apart, such as the branches of an `If`.
+#[derive(Default)]
+pub struct Report<Id> {
+    entries: Vec<(Id, Placement)>,
+    subgraphs: usize,
+}
+
+impl<Id: Clone + PartialEq> Report<Id> {
+    /// A framework may offer a graph again, without what is taken. That replaces the earlier reasons.
+    pub fn add(
+        &mut self,
+        id: &Id,
+        graph: &Graph,
+        subgraphs: &[Vec<usize>],
+        reasons: &[Option<String>],
+    ) -> Summary {
+        self.entries.retain(|(other, entry)| other != id || entry.place.is_ok());
+        let mut places: Vec<_> =
+            reasons.iter().map(|reason| Err(reason.clone().unwrap_or_default())).collect();
+        for nodes in subgraphs {
+            nodes.iter().for_each(|&node| places[node] = Ok(self.subgraphs));
+            self.subgraphs += 1;
+        }
+        let offered = graph.nodes.iter().zip(places).filter(|(node, _)| !node.is_taken);
+        let nodes = Vec::from_iter(offered.map(|(node, place)| {
+            let output = node.makes().next().map(|value| &graph.values[value].name);
+            let name = output.filter(|_| node.name.is_empty()).unwrap_or(&node.name).clone();
+            Placement { name, operator: node.operator.clone(), place }
+        }));
+        self.entries.extend(nodes.iter().map(|node| (id.clone(), node.clone())));
+        Summary { nodes, subgraphs: subgraphs.len() }
+    }
+
+    /// The text of the file, for the device with that URI.
+    pub fn to_json(&self, uri: &str) -> String {
+        let nodes = self.entries.iter().map(|(_, Placement { name, operator, place })| {
+            let (subgraph, reason) = (place.as_ref().ok(), place.as_ref().err());
+            json!({ "name": name, "operator": operator, "subgraph": subgraph, "reason": reason })
+        });
+        let report = json!({ "version": VERSION, "device": uri, "nodes": Value::from_iter(nodes) });
+        format!("{report:#}\n")
+    }
+}
+
+impl Summary {
+    /// The nodes that stay on the CPU, each with its reason.
+    pub fn on_cpu(&self) -> impl Iterator<Item = (&Placement, &String)> {
+        self.nodes.iter().filter_map(|node| Some((node, node.place.as_ref().err()?)))
+    }
+}
+
+impl fmt::Display for Summary {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let (all, subgraphs) = (self.nodes.len(), self.subgraphs);
+        let (taken, plural) = (all - self.on_cpu().count(), if subgraphs == 1 { "" } else { "s" });
+        write!(f, "{taken} of {all} nodes run on the device, in {subgraphs} subgraph{plural}")?;
+
+        let mut counts = BTreeMap::<_, usize>::new();
+        self.on_cpu()
+            .for_each(|(node, why)| *counts.entry((&node.operator, why)).or_default() += 1);
+        for ((operator, why), count) in counts.iter().take(REASONS_SHOWN) {
+            write!(f, "\n  {count} {} on the CPU: {why}", operator.escape_debug())?;
+        }
+        if counts.len() > REASONS_SHOWN {
+            f.write_str("\n  The option `report` lists the rest.")?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,126 @@
+//! Memory on a device.
+//!
+//! Each SAFETY comment here relies on the buffers being live, and on IREE checking every range.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI32, Ordering};
+
+use hal_radiance::sys::*;
+
+use crate::device::Device;
+use crate::error::Result;
+use crate::handle::{HEAP, Handle, check};
+
+/// A range of a device's memory. It keeps the device open.
+pub struct Buffer {
+    handle: Handle<iree_hal_buffer_t>,
+    device: Arc<Device>,
+}
+
+impl Buffer {
+    pub(crate) fn new(handle: Handle<iree_hal_buffer_t>, device: &Arc<Device>) -> Self {
+        Self { handle, device: device.clone() }
+    }
+
+    pub(crate) fn as_ptr(&self) -> *mut iree_hal_buffer_t {
+        self.handle.as_ptr()
+    }
+
+    /// Its contents are not defined.
+    pub fn allocate(device: &Arc<Device>, size: usize) -> Result<Self> {
+        let params = iree_hal_buffer_params_t::default();
+        // SAFETY: a constructor with its release.
+        let handle = unsafe {
+            Handle::new(iree_hal_buffer_release, |out| {
+                iree_hal_allocator_allocate_buffer(device.allocator(), params, size, out)
+            })
+        };
+        Ok(Self::new(device.note_loss(handle)?, device))
+    }
+
+    /// Where it lies.
+    pub fn device(&self) -> &Arc<Device> {
+        &self.device
+    }
+
+    /// In bytes.
+    pub fn size(&self) -> usize {
+        // SAFETY: see above.
+        unsafe { iree_hal_buffer_byte_length(self.as_ptr()) }
+    }
+
+    /// Part of the same memory.
+    pub fn slice(&self, offset: usize, size: usize) -> Result<Self> {
+        // SAFETY: see above.
+        let handle = unsafe {
+            Handle::new(iree_hal_buffer_release, |out| {
+                iree_hal_buffer_subspan(self.as_ptr(), offset, size, HEAP, out)
+            })
+        };
+        Ok(Self::new(handle?, &self.device))
+    }
+
+    /// Where the host has it mapped. Only the calls below keep the caches in step.
+    pub fn address(&self) -> Result<usize> {
+        let (kind, allocator) =
+            (IREE_HAL_EXTERNAL_BUFFER_TYPE_HOST_ALLOCATION, self.device.allocator());
+        let mut external = Default::default();
+        // SAFETY: see above; that kind of export sets that member of the union.
+        unsafe {
+            check(iree_hal_allocator_export_buffer(
+                allocator,
+                self.as_ptr(),
+                kind,
+                0,
+                &mut external,
+            ))?;
+            Ok(external.handle.host_allocation.ptr.expose_provenance())
+        }
+    }
+
+    /// Copies from its start.
+    pub fn read(&self, target: &mut [u8]) -> Result<()> {
+        // SAFETY: a slice is writable.
+        unsafe { self.read_raw(target) }
+    }
+
+    /// Likewise, into memory that need not be initialised.
+    ///
+    /// # Safety
+    ///
+    /// `target` must be writable.
+    pub unsafe fn read_raw(&self, target: *mut [u8]) -> Result<()> {
+        // SAFETY: see above, and the caller vouches for the rest.
+        self.device.note_loss(unsafe {
+            check(iree_hal_buffer_map_read(self.as_ptr(), 0, target.cast(), target.len()))
+        })
+    }
+
+    /// Copies to its start.
+    pub fn write(&self, source: &[u8]) -> Result<()> {
+        // SAFETY: see above.
+        self.device.note_loss(unsafe {
+            check(iree_hal_buffer_map_write(self.as_ptr(), 0, source.as_ptr().cast(), source.len()))
+        })
+    }
+
+    /// Copies from its start to that of `target`, which may be on another device.
+    pub fn copy_to(&self, target: &Self, size: usize) -> Result<()> {
+        // SAFETY: see above.
+        unsafe { check(iree_hal_buffer_map_copy(self.as_ptr(), 0, target.as_ptr(), 0, size)) }
+    }
+
+    /// Whether nothing but it and those beside it can reach its memory. A result that is a module's
+    /// constant or one of its arguments is not.
+    pub fn is_only_among<'a>(&self, all: impl Iterator<Item = &'a Self>) -> bool {
+        // SAFETY: see above. A buffer starts with its count of references, which is atomic.
+        unsafe {
+            let references = |buffer: *mut iree_hal_buffer_t| {
+                AtomicI32::from_ptr(buffer.cast()).load(Ordering::Acquire) as usize
+            };
+            let whole = |buffer: &Self| iree_hal_buffer_allocated_buffer(buffer.as_ptr());
+            let siblings = all.filter(|other| whole(other) == whole(self)).count();
+            references(self.as_ptr()) == 1 && references(whole(self)) == siblings
+        }
+    }
+}

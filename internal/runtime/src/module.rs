@@ -1,0 +1,116 @@
+//! A compiled model that is loaded on a device, with its weights.
+
+use std::ptr::null;
+use std::sync::{Arc, Mutex};
+
+use hal_radiance::sys::*;
+
+use crate::device::{Device, instance};
+use crate::error::{Error, ErrorKind, Result};
+use crate::handle::{HEAP, Handle, check, lock, view};
+use crate::tensor::Tensor;
+
+/// A compiled model on a device. Any thread may call it, and it runs one call at a time.
+pub struct Module {
+    // Fields drop in this order, and each of these uses those below it.
+    context: Mutex<Handle<iree_vm_context_t>>,
+    bytecode: Handle<iree_vm_module_t>,
+    bytes: Arc<dyn AsRef<[u8]> + Send + Sync>,
+    device: Arc<Device>,
+}
+
+impl Module {
+    /// Takes the bytes of a `.vmfb` file. If they start on a multiple of 64, the device may use
+    /// the weights in place.
+    pub fn load(
+        device: &Arc<Device>,
+        bytes: impl AsRef<[u8]> + Send + Sync + 'static,
+    ) -> Result<Self> {
+        let (instance, bytes) = (instance()?, Arc::new(bytes));
+        let (slice, no_allocator) = ((*bytes).as_ref(), iree_allocator_t::default());
+        let span = iree_const_byte_span_t { data: slice.as_ptr(), data_length: slice.len() };
+        // SAFETY: a constructor with its release. The bytes stay in place, and outlive the module.
+        let bytecode = unsafe {
+            Handle::new(iree_vm_module_release, |out| {
+                iree_vm_bytecode_module_create(instance, 0, span, no_allocator, HEAP, out)
+            })
+        }?;
+        let mut modules = [device.hal(), bytecode.as_ptr()];
+        // SAFETY: a constructor with its release, which retains the modules.
+        let context = unsafe {
+            Handle::new(iree_vm_context_release, |out| {
+                let (count, modules) = (modules.len(), modules.as_mut_ptr());
+                iree_vm_context_create_with_modules(instance, 0, count, modules, HEAP, out)
+            })
+        };
+        let context = Mutex::new(device.note_loss(context)?);
+        Ok(Self { context, bytecode, bytes, device: device.clone() })
+    }
+
+    /// What it was loaded from.
+    pub fn bytes(&self) -> &[u8] {
+        (*self.bytes).as_ref()
+    }
+
+    /// Where it is loaded.
+    pub fn device(&self) -> &Arc<Device> {
+        &self.device
+    }
+
+    /// Returns once the device has finished. A result may share memory with an argument, a weight
+    /// or another result.
+    pub fn call(&self, function: &str, arguments: &[Tensor]) -> Result<Vec<Tensor>> {
+        let (function, inputs, outputs) = (self.function(function)?, list()?, list()?);
+        // SAFETY: the list is live.
+        unsafe { check(iree_vm_list_resize(inputs.as_ptr(), arguments.len())) }?;
+        for (index, argument) in arguments.iter().enumerate() {
+            if !Arc::ptr_eq(argument.buffer().device(), &self.device) {
+                let message = format!("argument {index} is on another device than its module");
+                return Err(Error::new(ErrorKind::BadInput, message));
+            }
+            let view = argument.view()?;
+            // SAFETY: both are live, and the list retains the view.
+            unsafe {
+                check(iree_vm_list_set_buffer_view_retain(inputs.as_ptr(), index, view.as_ptr()))
+            }?;
+        }
+
+        let (context, inputs, outputs) = (lock(&self.context), inputs.as_ptr(), outputs.as_ptr());
+        // SAFETY: the objects are live, and the VM checks the arguments against the function.
+        self.device.note_loss(unsafe {
+            check(iree_vm_invoke(context.as_ptr(), function, 0, null(), inputs, outputs, HEAP))
+        })?;
+        drop(context);
+        // SAFETY: the list is live, and gives a live view or null for each index within it.
+        unsafe {
+            let result = |index| iree_vm_list_get_buffer_view_assign(outputs, index);
+            (0..iree_vm_list_size(outputs)).map(|at| Tensor::of(result(at), &self.device)).collect()
+        }
+    }
+
+    fn function(&self, name: &str) -> Result<iree_vm_function_t> {
+        let (module, linkage) = (self.bytecode.as_ptr(), IREE_VM_FUNCTION_LINKAGE_EXPORT);
+        let mut function = Default::default();
+        // SAFETY: the module is live.
+        let found = unsafe {
+            check(iree_vm_module_lookup_function_by_name(
+                module,
+                linkage,
+                view(name),
+                &mut function,
+            ))
+        };
+        let unknown =
+            |_| Error::new(ErrorKind::BadInput, format!("the module has no function {name:?}"));
+        found.map(|()| function).map_err(unknown)
+    }
+}
+
+fn list() -> Result<Handle<iree_vm_list_t>> {
+    // SAFETY: a constructor with its release.
+    unsafe {
+        Handle::new(iree_vm_list_release, |out| {
+            iree_vm_list_create(Default::default(), 8, HEAP, out)
+        })
+    }
+}
