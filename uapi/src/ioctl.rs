@@ -39,7 +39,7 @@ constants! {
     CAP_PIN: u32 = 0x1;
     /// A dma-buf can be imported.
     CAP_DMA_BUF: u32 = 0x2;
-    /// The device is bare cores, which the one opener drives through `mmap`.
+    /// The device is Radiance as built: cores alone, which the one opener drives through `mmap`.
     CAP_BARE: u32 = 0x4;
 
     /// The device may not write the buffer.

@@ -6,7 +6,7 @@
 //! writes is trusted. This crate is internal: its interface may change in any release.
 
 #[cfg_attr(not(feature = "server"), allow(dead_code))]
-mod bare;
+mod as_built;
 mod bus;
 mod config;
 mod copy_engine;

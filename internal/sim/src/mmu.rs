@@ -8,7 +8,7 @@ use std::sync::atomic::{self, AtomicBool, Ordering};
 use sequencer::AccessError;
 use uapi::hw::*;
 
-use crate::bare::Cache;
+use crate::as_built::Cache;
 use crate::bus::Bus;
 use crate::region::Span;
 

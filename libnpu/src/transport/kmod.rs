@@ -12,7 +12,7 @@ use uapi::ioctl::*;
 use uapi::request::*;
 use zerocopy::{FromBytes, IntoBytes};
 
-use super::bare::Bare;
+use super::as_built::AsBuilt;
 use super::window::Window;
 use super::{Placed, Placement, Transport, no_free_context};
 use crate::error::errno_of;
@@ -153,7 +153,7 @@ pub fn open(index: u32) -> Result<Box<dyn Transport>> {
         query(&file).map_err(|errno| Error::os(&format!("query {}", node.display()), errno))?;
     check_version(&info)?;
     if info.capabilities & CAP_BARE != 0 {
-        return Ok(Box::new(Bare::open(file, info)?));
+        return Ok(Box::new(AsBuilt::open(file, info)?));
     }
     let doorbell = Window::writable(&file, MMAP_DOORBELL, WINDOW_SIZE);
     let doorbell = doorbell.map_err(|errno| Error::os("map the doorbell", errno))?;

@@ -2,7 +2,7 @@
 //! their errno; rings and fences are the same code on all of them.
 
 #[cfg(feature = "kmod")]
-mod bare;
+mod as_built;
 #[cfg(feature = "direct")]
 mod direct;
 #[cfg(feature = "kmod")]

@@ -22,7 +22,10 @@ use std::path::{Path, PathBuf};
 
 /// The top of the source tree.
 fn checkout() -> &'static Path {
-    Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).expect("this crate lies in the checkout")
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+        .ancestors()
+        .nth(2)
+        .expect("this crate lies in the checkout")
 }
 
 /// The folder in which Cargo has built this program, and `npu` beside it.

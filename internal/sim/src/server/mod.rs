@@ -1,6 +1,6 @@
 //! Serves the model to other processes.
 
-mod bare;
+mod as_built;
 mod function;
 mod injector;
 mod interrupts;

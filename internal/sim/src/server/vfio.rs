@@ -9,11 +9,11 @@ use nix::sys::socket::SockType;
 use vfio_bindings::bindings::vfio::*;
 use vfio_user::{DmaMapFlags, DmaUnmapFlags, IrqInfo, Server, ServerBackend, ServerRegion};
 
-use super::bare::BareFunction;
+use super::as_built::AsBuiltFunction;
 use super::function::Function;
 use super::socket::{SocketFile, listen};
 use super::{Injector, InterruptKind, ServeError, pci_config};
-use crate::bare::{Chip, WINDOW_BYTES};
+use crate::as_built::{Chip, WINDOW_BYTES};
 use crate::bus::Bus;
 use crate::{Config, Region};
 
@@ -39,7 +39,7 @@ impl VfioServer {
 
     /// The same for Radiance as built.
     pub fn bind_as_built(path: &Path, config: Config) -> Result<Self, ServeError> {
-        let function = Box::new(BareFunction::new(Chip::start(config)?));
+        let function = Box::new(AsBuiltFunction::new(Chip::start(config)?));
         Self::of(function, path, WINDOW_BYTES, InterruptKind::Intx)
     }
 

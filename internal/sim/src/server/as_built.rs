@@ -9,20 +9,20 @@ use vfio_user::{DmaMapFlags, DmaUnmapFlags, ServerBackend};
 use super::pci_config::PciConfig;
 use super::vfio::{Backend, map_for_dma, register_offset, unmap_for_dma};
 use super::{Injector, InterruptKind};
-use crate::bare::{Chip, WINDOW_BYTES};
+use crate::as_built::{Chip, WINDOW_BYTES};
 
-pub struct BareFunction {
+pub struct AsBuiltFunction {
     chip: Chip,
     config: PciConfig,
 }
 
-impl BareFunction {
+impl AsBuiltFunction {
     pub fn new(chip: Chip) -> Self {
         Self { chip, config: PciConfig::new(InterruptKind::Intx, WINDOW_BYTES) }
     }
 }
 
-impl Backend for BareFunction {
+impl Backend for AsBuiltFunction {
     fn disconnect(&mut self) {
         self.chip.hold(true);
         self.chip.bus.remove(0, u64::MAX);
@@ -33,7 +33,7 @@ impl Backend for BareFunction {
     }
 }
 
-impl ServerBackend for BareFunction {
+impl ServerBackend for AsBuiltFunction {
     fn region_read(&mut self, region: u32, offset: u64, data: &mut [u8]) -> io::Result<()> {
         match (region, register_offset(offset, data.len())) {
             (VFIO_PCI_CONFIG_REGION_INDEX, _) => {

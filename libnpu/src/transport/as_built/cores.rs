@@ -1,4 +1,4 @@
-//! Starts and stops bare cores.
+//! Starts and stops the as-built cores.
 //!
 //! They always start at the reset address, and get no argument. So the word there is borrowed for
 //! a jump to a routine in page zero, where they report and wait. Once all have, the word goes back,

@@ -11,7 +11,7 @@ use super::cores::{Cores, Unresponsive};
 use super::memory::{Access, Memory};
 use crate::memory::View;
 
-/// Bare cores do not tell where they stand.
+/// As-built cores do not tell where they stand.
 const NOWHERE: Position = Position { pc: 0, core: FAULT_NO_CORE, warp: 0 };
 
 pub struct Machine {

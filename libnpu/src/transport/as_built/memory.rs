@@ -1,4 +1,4 @@
-//! The buffers of bare cores. The cores check no address, but the host does, for every packet.
+//! The buffers of the as-built cores. The cores check no address, but the host does, for every packet.
 //!
 //! Rings and fences lie in the host's own memory, where no stray store can reach them.
 

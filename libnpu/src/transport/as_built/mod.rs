@@ -96,7 +96,7 @@ impl Shared {
     }
 }
 
-pub struct Bare {
+pub struct AsBuilt {
     info: Info,
     shared: Arc<Shared>,
     reset_word: Arc<Mutex<()>>,
@@ -104,7 +104,7 @@ pub struct Bare {
     thread: Option<JoinHandle<()>>,
 }
 
-impl Bare {
+impl AsBuilt {
     pub fn open(file: File, mut info: Info) -> Result<Self> {
         let unmapped = |errno| Error::os("map the device", errno);
         let view = View::shared(&file, MMAP_BARE_MEMORY, ADDRESS_SPACE_SIZE as usize);
@@ -155,14 +155,14 @@ impl Bare {
     }
 }
 
-impl Drop for Bare {
+impl Drop for AsBuilt {
     fn drop(&mut self) {
         self.change(|state| state.is_closing = true);
         let _ = self.thread.take().map(JoinHandle::join);
     }
 }
 
-impl Transport for Bare {
+impl Transport for AsBuilt {
     fn info(&self) -> Info {
         self.info
     }
