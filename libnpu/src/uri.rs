@@ -1,9 +1,11 @@
 //! Device URIs.
 
 use std::ffi::OsString;
-use std::fmt::{self, Write};
+use std::fmt;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::PathBuf;
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, percent_encode};
 
 use crate::{Error, Result};
 
@@ -11,6 +13,9 @@ const SCHEME: &str = "radiance://";
 const FORMS: &str = "use radiance://, radiance://kmod[/N], radiance://rpc[?socket=PATH] or \
                      radiance://direct";
 const CHECK: &str = "check";
+/// The bytes of a path that are printed as escapes.
+const ESCAPED: &AsciiSet =
+    &NON_ALPHANUMERIC.remove(b'/').remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 /// The parameters of `radiance://direct`, in the order of [`Uri::Direct`]'s values.
 const MODEL_PARAMETERS: [&str; 5] = ["clusters", "cores", "watchdog_ms", "threads", "translate"];
 
@@ -108,16 +113,10 @@ fn number(text: &str) -> Result<u32, String> {
 }
 
 fn unescape(text: &str) -> Result<PathBuf, String> {
-    let mut parts = text.split('%');
-    let mut bytes = parts.next().unwrap_or_default().as_bytes().to_vec();
-    for part in parts {
-        let digits = part.split_at_checked(2).filter(|(digits, _)| !digits.starts_with('+'));
-        let escape =
-            digits.and_then(|(digits, rest)| Some((u8::from_str_radix(digits, 16).ok()?, rest)));
-        let (byte, rest) =
-            escape.ok_or("% must be followed by two hexadecimal digits; write it as %25")?;
-        bytes.push(byte);
-        bytes.extend(rest.as_bytes());
+    let bytes: Vec<u8> = percent_decode_str(text).collect();
+    // The library lets a stray % through. Each proper escape makes the text two bytes shorter.
+    if bytes.len() + 2 * text.matches('%').count() != text.len() {
+        return Err("% must be followed by two hexadecimal digits; write it as %25".to_owned());
     }
     Ok(OsString::from_vec(bytes).into())
 }
@@ -131,12 +130,7 @@ impl fmt::Display for Uri {
             Self::Kmod(Some(index)) => write!(f, "kmod/{index}"),
             Self::Rpc(None) => f.write_str("rpc"),
             Self::Rpc(Some(socket)) => {
-                f.write_str("rpc?socket=")?;
-                socket.as_os_str().as_bytes().iter().try_for_each(|&byte| match byte {
-                    b'/' | b'-' | b'.' | b'_' | b'~' => f.write_char(byte.into()),
-                    _ if byte.is_ascii_alphanumeric() => f.write_char(byte.into()),
-                    _ => write!(f, "%{byte:02X}"),
-                })
+                write!(f, "rpc?socket={}", percent_encode(socket.as_os_str().as_bytes(), ESCAPED))
             }
             Self::Direct(values) => {
                 f.write_str("direct")?;
@@ -162,6 +156,11 @@ mod tests {
             ("radiance://kmod/1", Uri::Kmod(Some(1))),
             ("radiance://rpc", Uri::Rpc(None)),
             ("radiance://rpc?socket=/a%20b/%26%25", Uri::Rpc(Some("/a b/&%".into()))),
+            ("radiance://rpc?socket=/A-1_~.%2541", Uri::Rpc(Some("/A-1_~.%41".into()))),
+            (
+                "radiance://rpc?socket=%C3%A9%FF",
+                Uri::Rpc(Some(OsString::from_vec(b"\xc3\xa9\xff".into()).into())),
+            ),
             ("radiance://direct", Uri::Direct([None; 5])),
             (
                 "radiance://direct?clusters=2&watchdog_ms=0",
@@ -192,6 +191,9 @@ mod tests {
             ("radiance://rpc?socket=a&socket=b", "give socket exactly one value"),
             ("radiance://rpc?socket=100%", "write it as %25"),
             ("radiance://rpc?socket=%é", "write it as %25"),
+            ("radiance://rpc?socket=%4", "write it as %25"),
+            ("radiance://rpc?socket=%+1", "write it as %25"),
+            ("radiance://rpc?socket=%%41", "write it as %25"),
         ] {
             let message = Choice::parse(text).unwrap_err().to_string();
             assert!(message.contains(cause), "{message}");
