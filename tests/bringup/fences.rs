@@ -182,6 +182,9 @@ fn limits_are_named() {
         watches.len() == limits.watches
     });
     assert_refused(rig.watch_all(&[fence.at(1)]), Exhausted, "limit of 256 watches");
+    // One that has ended counts until it is closed.
+    fence.signal(1).unwrap();
+    assert_refused(rig.watch_all(&[fence.at(1)]), Exhausted, "limit of 256 watches");
     watches.pop();
     eventually(|| rig.watch_all(&[fence.at(1)]).is_ok());
 }

@@ -1,7 +1,7 @@
 //! Barriers as loom's fences, any of which a test can take out.
 
 use std::cell::{Cell, RefCell};
-use std::panic::{self, Location};
+use std::panic::{self, Location, RefUnwindSafe};
 
 use loom::sync::atomic::AtomicU64;
 use loom::sync::atomic::Ordering::{self, Acquire, Relaxed, Release, SeqCst};
@@ -47,7 +47,11 @@ pub fn full() {
 }
 
 /// Checks that `model` passes, and that it fails with `symptom` without any one of `needed`.
-pub fn check(needed: &[Barrier], symptom: &str, model: fn()) {
+pub fn check(
+    needed: &[Barrier],
+    symptom: &str,
+    model: impl Fn() + Copy + Send + Sync + RefUnwindSafe + 'static,
+) {
     let explore = || {
         let mut builder = loom::model::Builder::new();
         builder.max_branches = 10_000;

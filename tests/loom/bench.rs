@@ -1,13 +1,11 @@
 //! A host and a device around one ring and one fence.
 
 use std::mem::offset_of;
-use std::os::fd::{AsFd, OwnedFd};
 use std::rc::Rc;
 use std::task::Poll;
 use std::time::Duration;
 
 use loom::sync::atomic::{AtomicBool, Ordering};
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use sequencer::{AccessError, Activity, ContextId, Launch, Position, Sequencer, Tally, Transfer};
 use uapi::hw::{ContextDescriptor, Fault, RingDescriptor};
 use uapi::init;
@@ -15,18 +13,18 @@ use uapi::packet::Packet;
 use zerocopy::IntoBytes;
 
 use crate::barrier;
+use crate::driver::{Driver, Owner, Watch};
 use crate::memory::{DESCRIPTOR, ENTRIES, FENCE, Memory, PACKETS, RING, Span, Storage};
 use crate::ring::Ring;
 use crate::timeline::Timeline;
 use crate::transport::Transport;
-use crate::watches::{Awaited, Watches};
 
 /// The library and the driver.
 pub struct Host {
     pub memory: Rc<Memory>,
     pub ring: Ring,
     fence: Storage,
-    watches: Watches,
+    pub driver: Driver,
     /// It orders nothing, like a write to a register.
     doorbell: AtomicBool,
 }
@@ -48,26 +46,17 @@ impl Host {
         let has_sleeper = Timeline(&self.fence).publish(value);
         self.ring.wake_if_blocked(self);
         if has_sleeper {
-            self.watches.rescan();
+            self.driver.notify();
         }
     }
 
     /// Awaits `value` on the timeline at `address`.
     pub fn watch(&self, address: usize, value: u64) -> Watch {
-        let point = Awaited { handle: 1, fence: Span(self.memory.clone(), address), value };
-        Watch(self.watches.add(vec![point], false).unwrap())
+        self.driver.watch(&[(address, value)])
     }
 
     pub fn take_doorbell(&self) -> bool {
         self.doorbell.swap(false, Ordering::Relaxed)
-    }
-}
-
-pub struct Watch(OwnedFd);
-
-impl Watch {
-    pub fn has_ended(&self) -> bool {
-        poll(&mut [PollFd::new(self.0.as_fd(), PollFlags::POLLIN)], PollTimeout::ZERO) == Ok(1)
     }
 }
 
@@ -79,11 +68,15 @@ pub struct Device {
 impl Device {
     /// With its queue awake, and ready to sleep as soon as that stalls.
     pub fn start() -> (Rc<Host>, Self) {
+        Self::start_under(Owner::Emulator)
+    }
+
+    pub fn start_under(owner: Owner) -> (Rc<Host>, Self) {
         let memory = Memory::new();
         let host = Rc::new(Host {
             ring: Ring::new(Storage(memory.clone(), RING), ENTRIES, 0),
             fence: Storage(memory.clone(), FENCE),
-            watches: Watches::new(Span(memory.clone(), DESCRIPTOR)),
+            driver: Driver::new(owner, memory.clone()),
             doorbell: AtomicBool::new(false),
             memory: memory.clone(),
         });
@@ -100,10 +93,22 @@ impl Device {
         self.sequencer.start_queue(&mut self.hw, 0, 0, ring).unwrap();
     }
 
+    /// The as-built transport holds one lock over the sequencer and the table, and rescans between
+    /// steps instead of taking interrupts.
+    fn step(&mut self) -> Activity {
+        let (host, events) = (self.hw.host.clone(), self.hw.events);
+        let watches = host.driver.lock_for_step();
+        let activity = self.sequencer.step(&mut self.hw);
+        if let Some(mut watches) = watches.filter(|_| self.hw.events != events) {
+            watches.rescan();
+        }
+        activity
+    }
+
     /// Returns when it is asleep with no doorbell pending. It has no timer to fall back on.
     pub fn run(&mut self) {
         loop {
-            while self.sequencer.step(&mut self.hw) != Activity::Asleep {}
+            while self.step() != Activity::Asleep {}
             if !self.hw.host.take_doorbell() {
                 return;
             }
@@ -162,7 +167,7 @@ impl sequencer::Host for Hardware {
     fn interrupt(&mut self, _: ContextId) {
         self.events += 1;
         self.memory.store(DESCRIPTOR + offset_of!(ContextDescriptor, events), self.events);
-        self.host.watches.service(false);
+        self.host.driver.interrupt();
     }
 }
 

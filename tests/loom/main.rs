@@ -1,4 +1,4 @@
-//! Runs the real ring, timeline, watches and sequencer in the interleavings that loom finds.
+//! Runs the real ring, timeline, watch table and sequencer in the interleavings that loom finds.
 //!
 //! The host's files are compiled here unchanged, among stand-ins for the modules that they use. Each
 //! model also runs once without each barrier that it depends on, and must then fail.
@@ -11,16 +11,19 @@ extern crate std as real_std;
 
 use real_std::*;
 
+#[path = "../../libnpu/src/transport/as_built/watches.rs"]
+mod as_built_watches;
 mod barrier;
 mod bench;
+mod driver;
+#[path = "../../internal/sim/src/driver/watches.rs"]
+mod emulator_watches;
 mod memory;
 mod models;
 #[path = "../../libnpu/src/ring.rs"]
 mod ring;
 #[path = "../../libnpu/src/timeline.rs"]
 mod timeline;
-#[path = "../../internal/sim/src/driver/watches.rs"]
-mod watches;
 
 mod sync {
     pub use loom::sync::{Mutex, MutexGuard};
@@ -32,6 +35,10 @@ mod sync {
     }
 }
 
+mod error {
+    pub(crate) use crate::errno as errno_of;
+}
+
 mod region {
     pub use crate::memory::Span;
 }
@@ -41,8 +48,6 @@ mod transport {
         fn doorbell(&self, queue: u32);
     }
 }
-
-const MAX_WATCHES: u32 = 2;
 
 fn errno(error: io::Error) -> nix::errno::Errno {
     nix::errno::Errno::try_from(error).unwrap()

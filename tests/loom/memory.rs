@@ -68,10 +68,32 @@ impl Storage {
     }
 }
 
-/// The driver's and the device's view, whose loads acquire and whose stores release.
+/// The as-built transport's view of all the control words, which orders nothing.
+pub struct View(pub Rc<Memory>);
+
+impl View {
+    pub fn size(&self) -> usize {
+        PACKETS
+    }
+
+    pub fn load(&self, offset: usize) -> Option<u64> {
+        Some(self.0.word(offset).load(Ordering::Relaxed))
+    }
+
+    pub fn store(&self, offset: usize, value: u64) -> Option<()> {
+        self.0.word(offset).store(value, Ordering::Relaxed);
+        Some(())
+    }
+}
+
+/// The emulator's and the device's view, whose loads acquire and whose stores release.
 pub struct Span(pub Rc<Memory>, pub usize);
 
 impl Span {
+    pub fn size(&self) -> usize {
+        PACKETS - self.1
+    }
+
     pub fn load(&self, offset: usize) -> Option<u64> {
         Some(self.0.word(self.1 + offset).load(Ordering::Acquire))
     }

@@ -1,5 +1,7 @@
 //! The models. None waits: each lets its threads finish, and then asks whether anything was missed.
 
+use std::rc::Rc;
+
 use loom::sync::atomic::Ordering::{Acquire, Release, SeqCst};
 use loom::thread;
 use uapi::hw::{FENCE_CAUSE_HOST, failed_value};
@@ -8,7 +10,8 @@ use uapi::packet::*;
 use zerocopy::transmute;
 
 use crate::barrier::{Barrier, check};
-use crate::bench::Device;
+use crate::bench::{Device, Host};
+use crate::driver::Owner;
 use crate::memory::{CALLED, ENTRIES, FENCE, RING};
 
 const BEFORE_TAIL: Barrier = ("libnpu/src/ring.rs", Release);
@@ -18,7 +21,8 @@ const BEFORE_HOST_SIGNAL: Barrier = ("libnpu/src/timeline.rs", Release);
 const AFTER_HOST_SIGNAL: Barrier = ("libnpu/src/timeline.rs", SeqCst);
 const AFTER_SLEEP_FLAG: Barrier = ("sequencer/src/queue.rs", SeqCst);
 const AFTER_DEVICE_SIGNAL: Barrier = ("sequencer/src/fence.rs", SeqCst);
-const AFTER_ARMING: Barrier = ("sim/src/driver/watches.rs", SeqCst);
+const AFTER_EMULATOR_ARMS: Barrier = ("sim/src/driver/watches.rs", SeqCst);
+const AFTER_AS_BUILT_ARMS: Barrier = ("transport/as_built/watches.rs", SeqCst);
 
 /// Loom's words for a data race.
 const RACE: &str = "Causality violation";
@@ -177,10 +181,38 @@ fn the_device_never_stays_off_after_a_host_signal() {
     });
 }
 
+/// Runs a model of the host's sleep, in which the device signals, under both owners of the table.
+fn check_device_signals(model: fn(Rc<Host>, Device)) {
+    // The as-built transport's lock orders its sequencer's signals, so it needs neither barrier.
+    check_under(Owner::Emulator, &[AFTER_EMULATOR_ARMS, AFTER_DEVICE_SIGNAL], model);
+    check_under(Owner::AsBuilt, &[], model);
+}
+
+/// The same for one in which another thread of the host signals, which takes no lock for that.
+fn check_host_signals(model: fn(Rc<Host>, Device)) {
+    check_under(Owner::Emulator, &[AFTER_EMULATOR_ARMS, AFTER_HOST_SIGNAL], model);
+    check_under(Owner::AsBuilt, &[AFTER_AS_BUILT_ARMS, AFTER_HOST_SIGNAL], model);
+}
+
+fn check_under(owner: Owner, needed: &[Barrier], model: fn(Rc<Host>, Device)) {
+    check(needed, HOST_SLEEPS, move || {
+        let (host, device) = Device::start_under(owner);
+        model(host, device);
+    });
+}
+
+/// Signals `value` from another thread, beside `action`.
+fn race_with_signal<T>(host: &Rc<Host>, value: u64, action: impl FnOnce() -> T) -> T {
+    let signaller = host.clone();
+    let signalling = thread::spawn(move || signaller.signal(value));
+    let outcome = action();
+    signalling.join().unwrap();
+    outcome
+}
+
 #[test]
 fn the_host_never_sleeps_through_a_device_signal() {
-    check(&[AFTER_ARMING, AFTER_DEVICE_SIGNAL], HOST_SLEEPS, || {
-        let (host, device) = Device::start();
+    check_device_signals(|host, device| {
         host.submit(&[on_fence(OP_SIGNAL, 1)]);
         let (_, watch) = race(device, || host.watch(FENCE, 1));
         assert!(watch.has_ended(), "{HOST_SLEEPS}");
@@ -189,8 +221,7 @@ fn the_host_never_sleeps_through_a_device_signal() {
 
 #[test]
 fn the_host_never_sleeps_through_room_in_the_ring() {
-    check(&[AFTER_ARMING, AFTER_DEVICE_SIGNAL], HOST_SLEEPS, || {
-        let (host, device) = Device::start();
+    check_device_signals(|host, device| {
         host.submit(&[mark(1), mark(2)]);
         let (_, watch) = race(device, || host.watch(RING, 2));
         assert!(watch.has_ended(), "{HOST_SLEEPS}");
@@ -199,12 +230,21 @@ fn the_host_never_sleeps_through_room_in_the_ring() {
 
 #[test]
 fn the_host_never_sleeps_through_a_host_failure() {
-    check(&[AFTER_ARMING, AFTER_HOST_SIGNAL], HOST_SLEEPS, || {
-        let (host, _) = Device::start();
-        let signaller = host.clone();
-        let signalling = thread::spawn(move || signaller.signal(failed_value(FENCE_CAUSE_HOST, 0)));
-        let watch = host.watch(FENCE, 1);
-        signalling.join().unwrap();
+    check_host_signals(|host, _| {
+        let failure = failed_value(FENCE_CAUSE_HOST, 0);
+        let watch = race_with_signal(&host, failure, || host.watch(FENCE, 1));
+        assert!(watch.has_ended(), "{HOST_SLEEPS}");
+    });
+}
+
+/// The point that is reached stays armed, for a failure alone.
+#[test]
+fn a_wait_for_all_never_sleeps_through_the_failure_of_a_fence_that_it_has_passed() {
+    check_host_signals(|host, _| {
+        host.signal(1);
+        let failure = failed_value(FENCE_CAUSE_HOST, 0);
+        let watch =
+            race_with_signal(&host, failure, || host.driver.watch(&[(FENCE, 1), (RING, 1)]));
         assert!(watch.has_ended(), "{HOST_SLEEPS}");
     });
 }
@@ -212,15 +252,33 @@ fn the_host_never_sleeps_through_a_host_failure() {
 /// A new watch disarms the fence for a moment, under one that already sleeps.
 #[test]
 fn a_second_watch_costs_the_first_no_signal() {
-    check(&[AFTER_ARMING, AFTER_HOST_SIGNAL], HOST_SLEEPS, || {
-        let (host, _) = Device::start();
-        let (first, signaller) = (host.watch(FENCE, 1), host.clone());
-        let signalling = thread::spawn(move || signaller.signal(1));
-        let second = host.watch(FENCE, 2);
-        signalling.join().unwrap();
+    check_host_signals(|host, _| {
+        let first = host.watch(FENCE, 1);
+        let second = race_with_signal(&host, 1, || host.watch(FENCE, 2));
         assert!(first.has_ended(), "{HOST_SLEEPS}");
         assert!(!second.has_ended());
         host.signal(2);
         assert!(second.has_ended(), "{HOST_SLEEPS}");
+    });
+}
+
+#[test]
+fn forgetting_a_closed_watch_costs_another_no_signal() {
+    check_host_signals(|host, _| {
+        let kept = host.watch(FENCE, 2);
+        drop(host.watch(FENCE, 1));
+        race_with_signal(&host, 2, || host.driver.recheck());
+        assert!(kept.has_ended(), "{HOST_SLEEPS}");
+    });
+}
+
+/// The watch that the buffer takes with it disarms its other fence too.
+#[test]
+fn destroying_a_buffer_costs_another_watch_no_signal() {
+    check_host_signals(|host, _| {
+        let (kept, ended) = (host.watch(FENCE, 1), host.driver.watch(&[(FENCE, 2), (RING, 1)]));
+        race_with_signal(&host, 1, || host.driver.destroy_buffer(RING));
+        assert!(ended.has_ended());
+        assert!(kept.has_ended(), "{HOST_SLEEPS}");
     });
 }

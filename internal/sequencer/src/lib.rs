@@ -4,7 +4,10 @@
 //! It is a state machine with no thread and no lock of its own. Whoever owns a [`Sequencer`] calls
 //! [`Sequencer::step`] and supplies the [`Hardware`], so the same code serves the device model and
 //! a host thread that stands in for a chip without a command processor. Everything that it reads
-//! from memory is untrusted. This crate is internal: its interface may change in any release.
+//! from memory is untrusted.
+//!
+//! Both of those owners also play the kernel module's part, for which they share [`Placement`] and
+//! [`WatchTable`]. This crate is internal: its interface may change in any release.
 
 #![no_std]
 #![forbid(unsafe_code)]
@@ -20,8 +23,9 @@ mod placement;
 mod queue;
 mod scheduler;
 mod trace;
+mod watch;
 
-pub use fence::value as fence_value;
 pub use hardware::*;
 pub use placement::{Misplaced, Placement};
 pub use scheduler::{Activity, Refused, Sequencer, TRANSFER_CHUNK};
+pub use watch::{FenceMemory, Waiter, WatchError, WatchTable};

@@ -2,6 +2,7 @@
 
 mod bench;
 mod power;
+mod watches;
 
 use std::mem::offset_of;
 

@@ -16,7 +16,7 @@ use std::time::{Duration, Instant};
 use nix::errno::Errno;
 use uapi::hw::{self, ContextDescriptor};
 use uapi::init;
-use uapi::ioctl::{ABI_MAJOR, Info};
+use uapi::ioctl::*;
 
 pub use self::session::{Placed, Session};
 use self::watches::Watches;
@@ -24,13 +24,6 @@ use crate::device::Device;
 use crate::region::{Region, Span};
 use crate::registers::{CONTEXTS, Registers};
 use crate::{Config, ConfigError, lock};
-
-/// The kernel module has the same limits.
-const MAX_WAIT_POINTS: u32 = 256;
-const MAX_WATCHES: u32 = 256;
-const MAX_BUFFERS: u32 = 1 << 17;
-const MAX_COHERENT_BUFFER: u32 = 4 << 20;
-const MAX_COHERENT_TOTAL: u64 = 64 << 20;
 
 /// How often waits are checked in case their interrupt never came.
 const RECHECK_PERIOD: Duration = Duration::from_millis(500);

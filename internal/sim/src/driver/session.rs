@@ -6,14 +6,14 @@ use std::os::fd::OwnedFd;
 use std::sync::{Arc, Mutex};
 
 use nix::errno::Errno;
-use uapi::hw::{self, ContextDescriptor, Fault, Fence, RingDescriptor};
+use uapi::hw::{self, ContextDescriptor, Fault, RingDescriptor};
 use uapi::init;
 use uapi::ioctl::*;
 use zerocopy::IntoBytes;
 
 use super::page_table::{PageTable, TABLE_BYTES};
-use super::watches::{Awaited, Watches};
-use super::{Driver, MAX_BUFFERS, MAX_COHERENT_BUFFER, MAX_COHERENT_TOTAL, MAX_WAIT_POINTS, errno};
+use super::watches::Watches;
+use super::{Driver, errno};
 use crate::lock;
 use crate::region::{Region, Span};
 
@@ -173,7 +173,7 @@ impl Session {
         state.bytes -= buffer.memory.size() as u64;
         state.coherent_bytes -= buffer.coherent_bytes();
         state.page_table.unmap(buffer.address);
-        self.watches.end_where(|awaited| awaited.handle == handle);
+        self.watches.forget_buffer(handle);
         let outcome = self.command(hw::COMMAND_INVALIDATE, 0);
         self.driver.unmap_for_dma(buffer.bus_address);
         outcome
@@ -214,19 +214,11 @@ impl Session {
 
     /// A descriptor that becomes readable when a wait with these `WAIT_*` flags would end.
     pub fn watch(&self, points: &[Point], flags: u32) -> Result<OwnedFd, Errno> {
-        if flags & !WAIT_ANY != 0 || !(1..=MAX_WAIT_POINTS as usize).contains(&points.len()) {
-            return Err(Errno::EINVAL);
-        }
         // Held throughout, so that no buffer goes away before its watch is known.
         let state = lock(&self.state);
-        let resolve = |&Point { handle, offset, value, .. }| {
-            let (offset, size) = (offset as usize, size_of::<Fence>());
-            let fence = state.coherent(handle)?.memory.part(offset, size);
-            let fence = fence.filter(|_| offset.is_multiple_of(size)).ok_or(Errno::EINVAL)?;
-            Ok(Awaited { handle, fence, value })
-        };
-        let points = points.iter().map(resolve).collect::<Result<_, Errno>>()?;
-        self.watches.add(points, flags & WAIT_ANY != 0)
+        let find =
+            |handle| state.buffers.get(&handle).map(|each| (each.memory.clone(), each.flags));
+        self.watches.add(points, flags, find)
     }
 
     /// Looks at all awaited fences again, after a host signal.
@@ -260,7 +252,7 @@ impl Drop for Session {
     fn drop(&mut self) {
         // The model never refuses a stop.
         let _ = self.command(hw::COMMAND_CONTEXT_STOP, 0);
-        self.watches.end_where(|_| true);
+        self.watches.end_all();
         let state = lock(&self.state);
         let buffers = state.buffers.values().map(|buffer| buffer.bus_address);
         for address in buffers.chain([state.page_table.bus_address]) {

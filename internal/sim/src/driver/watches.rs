@@ -1,9 +1,7 @@
-//! The waits of one context, and the arming of their fences.
-//!
-//! A watch is a socket pair. Closing our end makes the client's readable for good, which cannot
-//! block us, and the client cancels by closing its own.
+//! One context's watch table, which its client's threads share with the interrupt thread.
 
 use std::mem::offset_of;
+use std::net::Shutdown;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::sync::Mutex;
@@ -11,93 +9,51 @@ use std::sync::atomic::{self, Ordering};
 
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use uapi::hw::{ContextDescriptor, FENCE_FAILED, Fence};
+use sequencer::{FenceMemory, Waiter, WatchTable};
+use uapi::hw::ContextDescriptor;
+use uapi::ioctl::Point;
 
-use super::{MAX_WATCHES, errno};
+use super::errno;
 use crate::lock;
 use crate::region::Span;
 
-const WAKE_AT: usize = offset_of!(Fence, wake_at);
-
-pub struct Awaited {
-    pub handle: u32,
-    pub fence: Span,
-    pub value: u64,
-}
-
-impl Awaited {
-    fn current(&self) -> u64 {
-        let words = [offset_of!(Fence, device), offset_of!(Fence, host)];
-        words.into_iter().filter_map(|word| self.fence.load(word)).max().unwrap_or(0)
+impl FenceMemory for Span {
+    fn size(&self) -> usize {
+        self.size()
     }
 
-    fn is_reached(&self) -> bool {
-        self.current() >= self.value.min(FENCE_FAILED)
+    fn load(&self, offset: usize) -> u64 {
+        self.load(offset).unwrap_or(0)
     }
 
-    /// Lowers the fence's threshold to what this point still cares about.
-    fn arm(&self) {
-        let wanted = if self.is_reached() { FENCE_FAILED } else { self.value.min(FENCE_FAILED) };
-        let armed = self.fence.load(WAKE_AT).filter(|&armed| armed != 0);
-        self.fence.store(WAKE_AT, armed.map_or(wanted, |armed| armed.min(wanted)));
+    fn store(&self, offset: usize, value: u64) {
+        self.store(offset, value);
+    }
+
+    fn full_barrier() {
+        atomic::fence(Ordering::SeqCst);
     }
 }
 
-struct Watch {
-    points: Vec<Awaited>,
-    any: bool,
-    socket: UnixStream,
-}
+/// Our end of a socket pair.
+struct Socket(UnixStream);
 
-impl Watch {
-    fn is_over(&self) -> bool {
-        if self.any {
-            return self.points.iter().any(Awaited::is_reached);
-        }
-        self.points.iter().all(Awaited::is_reached)
-            || self.points.iter().any(|point| point.current() >= FENCE_FAILED)
+impl Waiter for Socket {
+    fn wake(&self) {
+        let _ = self.0.shutdown(Shutdown::Write);
     }
 
-    fn is_cancelled(&self) -> bool {
-        poll(&mut [PollFd::new(self.socket.as_fd(), PollFlags::empty())], PollTimeout::ZERO)
-            == Ok(1)
-    }
-}
-
-impl Drop for Watch {
-    fn drop(&mut self) {
-        // Closing alone would not do if a child process has inherited our end.
-        let _ = self.socket.shutdown(std::net::Shutdown::Both);
+    fn is_closed(&self) -> bool {
+        poll(&mut [PollFd::new(self.0.as_fd(), PollFlags::empty())], PollTimeout::ZERO) == Ok(1)
     }
 }
 
 #[derive(Default)]
 struct State {
-    watches: Vec<Watch>,
+    table: WatchTable<Span, Socket>,
     events_seen: u64,
     interrupts: u64,
     late_wakeups: u64,
-}
-
-impl State {
-    /// Ends the watches that are over or `doomed`, arms the rest, and says how many were over.
-    fn rescan(&mut self, doomed: impl Fn(&Watch) -> bool) -> usize {
-        let mut over = 0;
-        loop {
-            for point in self.watches.iter().flat_map(|watch| &watch.points) {
-                point.fence.store(WAKE_AT, 0);
-            }
-            over += self.watches.extract_if(.., |watch| watch.is_over()).count();
-            self.watches.retain(|watch| !doomed(watch));
-            self.watches.iter().flat_map(|watch| &watch.points).for_each(Awaited::arm);
-            // Pairs with the signaller's barrier between writing the fence and reading `wake_at`.
-            // Either it sees our threshold or we see its value.
-            atomic::fence(Ordering::SeqCst);
-            if !self.watches.iter().any(Watch::is_over) {
-                return over;
-            }
-        }
-    }
 }
 
 pub struct Watches {
@@ -110,26 +66,28 @@ impl Watches {
         Self { descriptor, state: Mutex::default() }
     }
 
-    pub fn add(&self, points: Vec<Awaited>, any: bool) -> Result<OwnedFd, Errno> {
-        let mut state = lock(&self.state);
-        if state.watches.len() >= MAX_WATCHES as usize {
-            state.rescan(Watch::is_cancelled);
-            if state.watches.len() >= MAX_WATCHES as usize {
-                return Err(Errno::EDQUOT);
-            }
-        }
-        let (socket, clients_end) = UnixStream::pair().map_err(errno)?;
-        state.watches.push(Watch { points, any, socket });
-        state.rescan(|_| false);
-        Ok(clients_end.into())
+    /// Returns the client's end of the watch.
+    pub fn add(
+        &self,
+        points: &[Point],
+        flags: u32,
+        find: impl Fn(u32) -> Option<(Span, u32)>,
+    ) -> Result<OwnedFd, Errno> {
+        let (ours, clients) = UnixStream::pair().map_err(errno)?;
+        let added = lock(&self.state).table.add(points, flags, find, Socket(ours));
+        added.map(|()| clients.into()).map_err(|error| Errno::from_raw(error as i32))
     }
 
     pub fn rescan(&self) {
-        lock(&self.state).rescan(|_| false);
+        lock(&self.state).table.rescan();
     }
 
-    pub fn end_where(&self, doomed: impl Fn(&Awaited) -> bool) {
-        lock(&self.state).rescan(|watch| watch.points.iter().any(&doomed));
+    pub fn forget_buffer(&self, handle: u32) {
+        lock(&self.state).table.forget_buffer(handle);
+    }
+
+    pub fn end_all(&self) {
+        lock(&self.state).table.end_all();
     }
 
     /// Acts on an interrupt, which may be for another context, or on the timer.
@@ -138,9 +96,9 @@ impl Watches {
         let events = self.descriptor.load(offset_of!(ContextDescriptor, events)).unwrap_or(0);
         if std::mem::replace(&mut state.events_seen, events) != events {
             state.interrupts += 1;
-            state.rescan(|_| false);
+            state.table.rescan();
         } else if is_timer {
-            state.late_wakeups += state.rescan(Watch::is_cancelled) as u64;
+            state.late_wakeups += state.table.recheck() as u64;
         }
     }
 

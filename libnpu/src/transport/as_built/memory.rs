@@ -70,6 +70,12 @@ impl Memory {
         self.buffers.remove(&address).map(drop).ok_or(Errno::ENOENT)
     }
 
+    /// The memory and the flags of the buffer that starts at `address`.
+    pub fn buffer(&self, address: u64) -> Option<(View, u32)> {
+        let Buffer { view, flags } = self.buffers.get(&address)?;
+        Some((view.part(0, view.size())?, *flags))
+    }
+
     /// The buffer that holds `address`, and as much of `size` bytes from there as it has.
     pub fn find(
         &self,

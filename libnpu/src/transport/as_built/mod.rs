@@ -18,27 +18,26 @@ use nix::errno::Errno;
 use sequencer::{Activity, ContextId, Sequencer};
 use uapi::hw::*;
 use uapi::init;
-use uapi::ioctl::{ContextStatus, Info, MMAP_BARE_MEMORY, Point};
+use uapi::ioctl::{
+    ContextStatus, Info, MAX_BUFFERS, MAX_WAIT_POINTS, MAX_WATCHES, MMAP_BARE_MEMORY, Point,
+};
 
 use self::cores::Cores;
 use self::machine::Machine;
 use self::memory::Memory;
-use self::watches::{MAX_WATCHES, Watches};
+use self::watches::Watches;
 use super::{Placed, Placement, Transport, kmod};
 use crate::error::errno_of;
 use crate::memory::View;
 use crate::{Error, ErrorKind, Result, lock};
 
 const CONTEXT: ContextId = 0;
-/// The kernel module has the same limits.
-const MAX_BUFFERS: u32 = 1 << 17;
-const MAX_WAIT_POINTS: u32 = 256;
 
 /// The end of a dispatch is noticed late by at most this share of its time, or by the longest nap.
 const NAP_DIVISOR: u32 = 8;
 const NAPS: Range<Duration> = Duration::from_micros(20)..Duration::from_millis(1);
 
-/// How often the driver is asked whether it still has the device.
+/// How often the driver is asked whether it still has the device, and closed watches are forgotten.
 const PROBE_PERIOD: Duration = Duration::from_millis(200);
 
 /// A buffer's handle is the number of its first page.
@@ -80,10 +79,11 @@ impl Shared {
                     (*is_closing, machine.cores.are_gone) = (true, true);
                     return watches.end_all();
                 }
+                watches.recheck();
             }
             let activity = sequencer.step(machine);
             if std::mem::take(&mut machine.has_news) {
-                watches.rescan(machine);
+                watches.rescan();
             }
             let nap = machine.progressed_at.elapsed() / NAP_DIVISOR;
             drop(state);
@@ -181,8 +181,8 @@ impl Transport for AsBuilt {
     }
 
     fn destroy_buffer(&self, handle: u32) -> Result<(), Errno> {
-        self.change(|State { machine, .. }| {
-            machine.has_news = true;
+        self.change(|State { machine, watches, .. }| {
+            watches.forget_buffer(handle);
             machine.memory.destroy(address_of(handle))
         })
     }
@@ -215,12 +215,14 @@ impl Transport for AsBuilt {
 
     fn watch(&self, points: &[Point], flags: u32) -> Result<OwnedFd, Errno> {
         let State { watches, machine, is_closing, .. } = &mut *self.state();
-        if *is_closing { Err(Errno::ENODEV) } else { watches.add(machine, points, flags) }
+        if *is_closing {
+            return Err(Errno::ENODEV);
+        }
+        watches::add(watches, points, flags, |handle| machine.memory.buffer(address_of(handle)))
     }
 
     fn notify(&self) -> Result<(), Errno> {
-        let State { watches, machine, .. } = &mut *self.state();
-        watches.rescan(machine);
+        self.state().watches.rescan();
         Ok(())
     }
 

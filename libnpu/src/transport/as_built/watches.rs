@@ -1,93 +1,60 @@
-//! Waits for fences that this process's own sequencer signals.
+//! The watch table for fences that this process's own sequencer signals.
 
-use std::io::Read;
-use std::mem::offset_of;
 use std::net::Shutdown;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
+use std::sync::atomic::{self, Ordering};
 
 use nix::errno::Errno;
-use sequencer::Memory;
-use uapi::hw::{FENCE_FAILED, Fence};
-use uapi::ioctl::{Point, WAIT_ANY};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use sequencer::{FenceMemory, Waiter, WatchTable};
+use uapi::ioctl::Point;
 
-use super::machine::Machine;
-use super::{CONTEXT, address_of};
 use crate::error::errno_of;
+use crate::memory::View;
 
-pub const MAX_WATCHES: u32 = 256;
+pub type Watches = WatchTable<View, Socket>;
 
-/// Shutting our end of the pair makes the caller's readable for good.
-struct Watch {
-    /// Fences by address, with the values that are awaited.
-    points: Vec<(u64, u64)>,
-    is_any: bool,
-    socket: UnixStream,
-}
-
-impl Watch {
-    /// A fence that is gone counts as failed.
-    fn is_over(&self, machine: &mut Machine) -> bool {
-        let mut reached = 0;
-        for &(fence, wanted) in &self.points {
-            match sequencer::fence_value(machine, CONTEXT, fence) {
-                Ok(FENCE_FAILED..) | Err(_) => return true,
-                Ok(value) => reached += usize::from(value >= wanted),
-            }
-        }
-        reached >= if self.is_any { 1 } else { self.points.len() }
+impl FenceMemory for View {
+    fn size(&self) -> usize {
+        self.size()
     }
 
-    fn is_cancelled(&self) -> bool {
-        matches!((&self.socket).read(&mut [0]), Ok(0))
+    fn load(&self, offset: usize) -> u64 {
+        self.load(offset).unwrap_or(0)
+    }
+
+    fn store(&self, offset: usize, value: u64) {
+        self.store(offset, value);
+    }
+
+    /// Every signaller is a thread of this process, so no device barrier is needed.
+    fn full_barrier() {
+        atomic::fence(Ordering::SeqCst);
     }
 }
 
-impl Drop for Watch {
-    fn drop(&mut self) {
-        // Closing alone would not do if a child process has inherited our end.
-        let _ = self.socket.shutdown(Shutdown::Both);
+/// Our end of a socket pair.
+pub struct Socket(UnixStream);
+
+impl Waiter for Socket {
+    fn wake(&self) {
+        let _ = self.0.shutdown(Shutdown::Write);
+    }
+
+    fn is_closed(&self) -> bool {
+        poll(&mut [PollFd::new(self.0.as_fd(), PollFlags::empty())], PollTimeout::ZERO) == Ok(1)
     }
 }
 
-#[derive(Default)]
-pub struct Watches(Vec<Watch>);
-
-impl Watches {
-    pub fn add(
-        &mut self,
-        machine: &mut Machine,
-        points: &[Point],
-        flags: u32,
-    ) -> Result<OwnedFd, Errno> {
-        if self.0.len() >= MAX_WATCHES as usize {
-            self.0.retain(|watch| !watch.is_cancelled());
-            if self.0.len() >= MAX_WATCHES as usize {
-                return Err(Errno::EDQUOT);
-            }
-        }
-        let (socket, callers) = UnixStream::pair().map_err(errno_of)?;
-        socket.set_nonblocking(true).map_err(errno_of)?;
-        let place =
-            |point: &Point| (address_of(point.handle) + u64::from(point.offset), point.value);
-        let points: Vec<_> = points.iter().map(place).collect();
-        // Telling us costs no more than a call, so every later signal may as well.
-        for (fence, _) in &points {
-            let wake_at = fence + offset_of!(Fence, wake_at) as u64;
-            machine.store(CONTEXT, wake_at, 1).map_err(|_| Errno::ENOENT)?;
-        }
-        // Pairs with the signaller's barrier between writing the fence and reading `wake_at`.
-        machine.full_barrier();
-        self.0.push(Watch { points, is_any: flags & WAIT_ANY != 0, socket });
-        self.rescan(machine);
-        Ok(callers.into())
-    }
-
-    pub fn rescan(&mut self, machine: &mut Machine) {
-        self.0.retain(|watch| !watch.is_over(machine));
-    }
-
-    pub fn end_all(&mut self) {
-        self.0.clear();
-    }
+/// Returns the caller's end of the watch.
+pub fn add(
+    watches: &mut Watches,
+    points: &[Point],
+    flags: u32,
+    find: impl Fn(u32) -> Option<(View, u32)>,
+) -> Result<OwnedFd, Errno> {
+    let (ours, callers) = UnixStream::pair().map_err(errno_of)?;
+    let added = watches.add(points, flags, find, Socket(ours));
+    added.map(|()| callers.into()).map_err(|error| Errno::from_raw(error as i32))
 }
