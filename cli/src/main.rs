@@ -43,7 +43,7 @@ struct Common {
     /// radiance://kmod[/N], radiance://rpc[?socket=PATH] or radiance://direct
     ///
     /// The default is NPU_DEVICE, or else radiance://, which takes a kernel device if one exists
-    /// and otherwise the embedded model.
+    /// and otherwise the embedded emulator.
     #[arg(long, global = true, value_name = "URI", verbatim_doc_comment)]
     device: Option<String>,
     /// Print the report as JSON
@@ -89,7 +89,7 @@ enum Command {
     Compile(compile::Arguments),
     /// Find the compiler flags with which a model runs fastest on a device
     Tune(tune::Arguments),
-    /// Serve the device model to other processes, or to QEMU
+    /// Serve the emulator to other processes, or to QEMU
     Sim(serve::Arguments),
     /// Print a script that completes these commands in a shell
     Completions(manual::Completions),

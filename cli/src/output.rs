@@ -24,7 +24,7 @@ pub fn json(report: &serde_json::Value) -> Result<()> {
     lines([format!("{report:#}")])
 }
 
-/// A device's URI, with a note that keeps a model's results from passing for a chip's.
+/// A device's URI, with a note that keeps an emulator's results from passing for a chip's.
 pub fn device_name(device: &libnpu::Device) -> String {
     format!("{}{}", device.uri(), if device.capabilities().emulated { " (emulated)" } else { "" })
 }

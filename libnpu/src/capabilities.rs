@@ -27,7 +27,7 @@ bitflags::bitflags! {
 pub struct Capabilities {
     /// Major and minor version of the hardware contract. Radiance as built has 0.0.
     pub hardware_version: (u16, u16),
-    /// It is a software model, not a chip or an FPGA.
+    /// It is an emulator, not a chip or an FPGA.
     pub emulated: bool,
     /// The types in which the cores compute.
     pub data_types: DataTypes,

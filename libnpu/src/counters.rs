@@ -128,7 +128,7 @@ impl Counters {
     }
 
     /// The warp instructions that there would have been with every warp of the device at work
-    /// throughout. The model [estimates](Figure::estimate) it.
+    /// throughout. The emulator [estimates](Figure::estimate) it.
     pub fn warp_slots(&self) -> Option<u64> {
         self.get(COUNTER_WARP_SLOTS)
     }
@@ -153,7 +153,7 @@ impl Counters {
         self.get(COUNTER_SHARED_WRITTEN)
     }
 
-    /// Their global accesses that needed no walk of the page tables. The model estimates it.
+    /// Their global accesses that needed no walk of the page tables. The emulator estimates it.
     pub fn tlb_hits(&self) -> Option<u64> {
         self.get(COUNTER_TLB_HITS)
     }

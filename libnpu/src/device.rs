@@ -39,16 +39,16 @@ impl Device {
     ///
     /// | URI | Device |
     /// |---|---|
-    /// | `radiance://` | A kernel device if one exists, otherwise the embedded model |
+    /// | `radiance://` | A kernel device if one exists, otherwise the embedded emulator |
     /// | `radiance://kmod`, `radiance://kmod/1` | The first kernel device, or `/dev/npu1` |
-    /// | `radiance://rpc`, `radiance://rpc?socket=PATH` | The model that `npu sim` serves |
-    /// | `radiance://direct` | A model in this process; takes `clusters`, `cores`, `watchdog_ms`, `threads`, `translate` |
+    /// | `radiance://rpc`, `radiance://rpc?socket=PATH` | The emulator that `npu sim` serves |
+    /// | `radiance://direct` | An emulator in this process; takes `clusters`, `cores`, `watchdog_ms`, `threads`, `translate` |
     ///
-    /// Each also takes `check=1`, with which the model looks for what the chip gets wrong in
+    /// Each also takes `check=1`, with which the emulator looks for what the chip gets wrong in
     /// silence. A dispatch then faults if there are [findings](Fault::findings).
     ///
     /// [`Self::uri`] says what `radiance://` chose. A device that exists but cannot be opened is an
-    /// error, never a reason to use the model.
+    /// error, never a reason to use the emulator.
     pub fn open(uri: &str) -> Result<Self> {
         Self::open_uri(Choice::parse(uri)?)
     }

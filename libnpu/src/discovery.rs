@@ -17,7 +17,7 @@ pub struct DeviceEntry {
     pub description: String,
 }
 
-/// The kernel's devices, a server at [`default_socket_path`], and the embedded model, in that
+/// The kernel's devices, a server at [`default_socket_path`], and the embedded emulator, in that
 /// order. Nothing is opened, so an entry may still be denied to this user.
 pub fn list_devices() -> Vec<DeviceEntry> {
     let mut entries = Vec::new();
@@ -30,10 +30,10 @@ pub fn list_devices() -> Vec<DeviceEntry> {
     }
     let socket = default_socket_path();
     if cfg!(feature = "rpc") && socket.exists() {
-        add(Uri::Rpc(None), format!("device model served at {socket:?}"));
+        add(Uri::Rpc(None), format!("emulator served at {socket:?}"));
     }
     if cfg!(feature = "direct") {
-        add(Uri::Direct(Default::default()), "device model in this process".to_owned());
+        add(Uri::Direct(Default::default()), "emulator in this process".to_owned());
     }
     entries
 }

@@ -14,9 +14,9 @@ use crate::{Capabilities, Error, ErrorKind, Result, lock};
 const PROBE_PERIOD: Duration = Duration::from_millis(100);
 
 /// A page that the kernel wipes in a child, which tells of a fork without a system call.
-struct ForkWitness(MmapRaw);
+struct ForkDetector(MmapRaw);
 
-impl ForkWitness {
+impl ForkDetector {
     fn new() -> std::io::Result<Self> {
         let mut page = MmapMut::map_anon(1)?;
         page[0] = 1;
@@ -36,7 +36,7 @@ impl ForkWitness {
 pub struct Link {
     /// Only `drop` takes it.
     transport: Option<Box<dyn Transport>>,
-    witness: ForkWitness,
+    detector: ForkDetector,
     /// When a poll last asked whether the device is still there.
     probed_at: Mutex<Instant>,
     pub spin: Spin,
@@ -46,8 +46,8 @@ pub struct Link {
 
 impl Link {
     pub fn open(Choice { uri, is_checked }: Choice) -> Result<Self> {
-        let witness =
-            ForkWitness::new().map_err(|error| Error::os("open a device", errno_of(error)))?;
+        let detector =
+            ForkDetector::new().map_err(|error| Error::os("open a device", errno_of(error)))?;
         let (uri, transport) = transport::open(uri, is_checked)?;
         let capabilities = Capabilities::from_info(&transport.info());
         if is_checked && !capabilities.checker {
@@ -56,7 +56,7 @@ impl Link {
         }
         Ok(Self {
             transport: Some(transport),
-            witness,
+            detector,
             probed_at: Mutex::new(Instant::now()),
             spin: Spin::new(!matches!(uri, Uri::Kmod(_))),
             uri: Choice { uri, is_checked }.to_string(),
@@ -68,7 +68,7 @@ impl Link {
     /// call and every drop must start here.
     #[inline]
     pub fn transport(&self) -> Result<&dyn Transport> {
-        self.transport.as_deref().filter(|_| !self.witness.has_forked()).ok_or_else(|| {
+        self.transport.as_deref().filter(|_| !self.detector.has_forked()).ok_or_else(|| {
             Error::new(
                 ErrorKind::Forked,
                 "this device was opened before a fork; open it again in the child",
@@ -95,7 +95,7 @@ impl Link {
 
 impl Drop for Link {
     fn drop(&mut self) {
-        if self.witness.has_forked() {
+        if self.detector.has_forked() {
             std::mem::forget(self.transport.take());
         }
     }

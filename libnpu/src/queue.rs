@@ -184,19 +184,19 @@ impl Queue {
         let submission = Submission { waits, commands, signals };
         let (context, tracer) = (&*self.context, &self.state.tracer);
         if !tracer.is_on() {
-            return self.submit_patiently(submission, &mut None, timeout).map(drop);
+            return self.submit_blocking(submission, &mut None, timeout).map(drop);
         }
         context.link.check()?;
         let start = clock::now();
         self.state.collect_trace(context);
         let number =
-            self.submit_patiently(submission, &mut tracer.prepare(context, commands)?, timeout)?;
+            self.submit_blocking(submission, &mut tracer.prepare(context, commands)?, timeout)?;
         context.profile.iter().for_each(|profile| profile.submit(start, tracer.id, number));
         Ok(())
     }
 
     /// Gives the submission's number.
-    fn submit_patiently(
+    fn submit_blocking(
         &self,
         submission: Submission,
         trace: &mut Option<Prepared>,
@@ -224,7 +224,7 @@ impl Queue {
         let (ring, start) = (&self.state.ring, Instant::now());
         let roomy_head = ring.tail().saturating_sub((ring.entries / 2).into()).max(needed_head);
         // The wait that follows finds any error again, and says more about a timeout.
-        let _ = self.condition(roomy_head).wait_with_few_looks(WAIT_FOR_MORE_ROOM.min(timeout / 2));
+        let _ = self.condition(roomy_head).wait_polling_slowly(WAIT_FOR_MORE_ROOM.min(timeout / 2));
         if ring.head().value() >= needed_head {
             return Ok(());
         }

@@ -121,7 +121,7 @@ struct Pending {
 
 /// A time on the host's clock, and the queue's counters then.
 #[derive(Clone, Copy)]
-struct Moment(u64, Counters);
+struct Snapshot(u64, Counters);
 
 #[derive(Default)]
 struct State {
@@ -129,7 +129,7 @@ struct State {
     spare: VecDeque<Room>,
     clock: Option<Clock>,
     /// One that was skipped has no moment.
-    open_markers: VecDeque<(Arc<str>, Option<Moment>)>,
+    open_markers: VecDeque<(Arc<str>, Option<Snapshot>)>,
     /// The end of the latest event.
     latest: u64,
     events: Vec<Event>,
@@ -238,12 +238,15 @@ impl State {
         let shift = earliest.saturating_sub(on_host(records[0].start));
         let time = |time| (time != 0).then(|| on_host(time).saturating_add(shift).min(noticed));
         let mut records = records.iter().map(|record| {
-            (time(record.start), time(record.end).map(|end| Moment(end, Counters(record.counters))))
+            (
+                time(record.start),
+                time(record.end).map(|end| Snapshot(end, Counters(record.counters))),
+            )
         });
 
         let mut events = Vec::with_capacity(prepared.steps.len() + 1);
-        let mut add = |kind, name: &Arc<str>, from: Option<Moment>, to: Option<Moment>| {
-            events.extend(from.map(|Moment(start_ns, before)| Event {
+        let mut add = |kind, name: &Arc<str>, from: Option<Snapshot>, to: Option<Snapshot>| {
+            events.extend(from.map(|Snapshot(start_ns, before)| Event {
                 kind,
                 name: name.clone(),
                 submission: *number,
@@ -257,7 +260,8 @@ impl State {
         let mut previous = first;
         for step in &prepared.steps {
             let (start, end) = records.next().unwrap_or_default();
-            let from = start.zip(previous).map(|(start, Moment(_, before))| Moment(start, before));
+            let from =
+                start.zip(previous).map(|(start, Snapshot(_, before))| Snapshot(start, before));
             match step {
                 Step::Dispatch(name) => add(EventKind::Dispatch, name, from, end),
                 Step::Copy => add(EventKind::Copy, &"copy".into(), from, end),

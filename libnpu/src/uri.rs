@@ -17,14 +17,14 @@ const CHECK: &str = "check";
 const ESCAPED: &AsciiSet =
     &NON_ALPHANUMERIC.remove(b'/').remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 /// The parameters of `radiance://direct`, in the order of [`Uri::Direct`]'s values.
-const MODEL_PARAMETERS: [&str; 5] = ["clusters", "cores", "watchdog_ms", "threads", "translate"];
+const EMULATOR_PARAMETERS: [&str; 5] = ["clusters", "cores", "watchdog_ms", "threads", "translate"];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Uri {
     Automatic,
     Kmod(Option<u32>),
     Rpc(Option<PathBuf>),
-    Direct([Option<u32>; MODEL_PARAMETERS.len()]),
+    Direct([Option<u32>; EMULATOR_PARAMETERS.len()]),
 }
 
 /// A device, with what any kind of device can be asked for.
@@ -78,8 +78,9 @@ impl Uri {
                 Ok(Self::Rpc(socket.map(unescape).transpose()?))
             }
             ("direct", "") => {
-                let mut values = [None; MODEL_PARAMETERS.len()];
-                for (value, text) in values.iter_mut().zip(parameters(query, MODEL_PARAMETERS)?) {
+                let mut values = [None; EMULATOR_PARAMETERS.len()];
+                for (value, text) in values.iter_mut().zip(parameters(query, EMULATOR_PARAMETERS)?)
+                {
                     *value = text.map(number).transpose()?;
                 }
                 Ok(Self::Direct(values))
@@ -135,7 +136,7 @@ impl fmt::Display for Uri {
             Self::Direct(values) => {
                 f.write_str("direct")?;
                 let given =
-                    MODEL_PARAMETERS.iter().zip(values).filter_map(|(n, v)| Some((n, (*v)?)));
+                    EMULATOR_PARAMETERS.iter().zip(values).filter_map(|(n, v)| Some((n, (*v)?)));
                 given.enumerate().try_for_each(|(index, (name, value))| {
                     write!(f, "{}{name}={value}", if index == 0 { '?' } else { '&' })
                 })

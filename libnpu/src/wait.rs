@@ -14,8 +14,8 @@ use crate::timeline::Timeline;
 use crate::transport::poll_readable;
 use crate::{Device, Error, ErrorKind, Fence, Point, Result, clock};
 
-const NAP: Duration = Duration::from_millis(5);
-const BETWEEN_FEW_LOOKS: Duration = Duration::from_micros(10);
+const RETRY_PERIOD: Duration = Duration::from_millis(5);
+const SLOW_POLL_PERIOD: Duration = Duration::from_micros(10);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {
@@ -81,14 +81,14 @@ impl<'a, T: Iterator<Item = (Timeline<'a>, u64)> + Clone> Condition<'a, T> {
         self.spin_then_sleep(start, timeout, || self.evaluate().transpose())
     }
 
-    /// For a timeline that moves all the time. Each look takes its cache line from the device,
+    /// For a timeline that moves all the time. Each poll takes its cache line from the device,
     /// which then stalls at its next write.
-    pub fn wait_with_few_looks(&self, timeout: Duration) -> Result<usize> {
+    pub fn wait_polling_slowly(&self, timeout: Duration) -> Result<usize> {
         let start = Instant::now();
-        let mut next_look = start;
+        let mut next_poll = start;
         self.spin_then_sleep(start, timeout, || {
-            let now = Some(Instant::now()).filter(|&now| now >= next_look)?;
-            next_look = now + BETWEEN_FEW_LOOKS;
+            let now = Some(Instant::now()).filter(|&now| now >= next_poll)?;
+            next_poll = now + SLOW_POLL_PERIOD;
             self.evaluate().transpose()
         })
     }
@@ -97,10 +97,10 @@ impl<'a, T: Iterator<Item = (Timeline<'a>, u64)> + Clone> Condition<'a, T> {
         &self,
         start: Instant,
         timeout: Duration,
-        look: impl FnMut() -> Option<Result<usize>>,
+        poll: impl FnMut() -> Option<Result<usize>>,
     ) -> Result<usize> {
         let (transport, spin) = (self.context.link.transport()?, &self.context.link.spin);
-        if let Some(outcome) = spin.until(start, timeout, look) {
+        if let Some(outcome) = spin.until(start, timeout, poll) {
             return outcome;
         }
 
@@ -115,7 +115,9 @@ impl<'a, T: Iterator<Item = (Timeline<'a>, u64)> + Clone> Condition<'a, T> {
                 (None, Ok(())) => {}
                 (None, Err(Errno::ETIMEDOUT)) => return Err(self.timed_out(timeout)),
                 // So many threads sleep on this context that the rest have to poll.
-                (None, Err(Errno::EDQUOT)) if start.elapsed() < timeout => std::thread::sleep(NAP),
+                (None, Err(Errno::EDQUOT)) if start.elapsed() < timeout => {
+                    std::thread::sleep(RETRY_PERIOD)
+                }
                 (None, Err(Errno::EDQUOT)) => return Err(self.timed_out(timeout)),
                 (None, Err(errno)) => return Err(self.refused("wait for a fence", errno)),
             }

@@ -6,7 +6,9 @@ use std::task::Poll;
 use std::time::Duration;
 
 use loom::sync::atomic::{AtomicBool, Ordering};
-use sequencer::{AccessError, Activity, ContextId, Launch, Position, Sequencer, Tally, Transfer};
+use sequencer::{
+    AccessError, Activity, ContextId, DispatchStats, Launch, Position, Sequencer, Transfer,
+};
 use uapi::hw::{ContextDescriptor, Fault, RingDescriptor};
 use uapi::init;
 use uapi::packet::Packet;
@@ -176,7 +178,7 @@ impl sequencer::Cores for Hardware {
         unreachable!()
     }
 
-    fn poll_dispatch(&mut self) -> Poll<Result<Tally, Fault>> {
+    fn poll_dispatch(&mut self) -> Poll<Result<DispatchStats, Fault>> {
         unreachable!()
     }
 

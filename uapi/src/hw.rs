@@ -86,7 +86,7 @@ constants! {
     FEATURE_BF16: u32 = 0x2;
     /// The Gemmini matrix unit is present.
     FEATURE_GEMMINI: u32 = 0x4;
-    /// The device is a software model.
+    /// The device is an emulator.
     FEATURE_EMULATED: u32 = 0x8;
     /// It has [`REG_MILLICELSIUS`].
     FEATURE_THERMOMETER: u32 = 0x10;

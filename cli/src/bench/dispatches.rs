@@ -181,7 +181,7 @@ pub fn beside_copies(bench: &mut Bench) -> Result<Vec<Figure>> {
     Ok(report(Some(speedup)))
 }
 
-/// Counts this process alone, which includes the model only on `direct`.
+/// Counts this process alone, which includes the emulator only on `direct`.
 pub fn idle(bench: &mut Bench) -> Result<Vec<Figure>> {
     let used = || clock_gettime(ClockId::CLOCK_PROCESS_CPUTIME_ID).map(Duration::from);
     bench.run(&[])?;

@@ -91,7 +91,7 @@ fn naming(what: &str, pid: u64, tid: u64, name: &str) -> Value {
 struct Layout<'a> {
     contexts: &'a [Context],
     origin: u64,
-    /// By URI and, for a model that no other context shares, that context.
+    /// By URI and, for an emulator that no other context shares, that context.
     devices: BTreeMap<(&'a str, Option<usize>), u64>,
     lanes: BTreeMap<(u64, Track), Vec<Lane>>,
     /// For each context, queue and submission: its arrow, and whether that has reached an engine.

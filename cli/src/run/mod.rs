@@ -119,7 +119,7 @@ fn allow_for(device: Device, timeout: Option<Duration>) -> Result<Device> {
             format!("use `npu sim --watchdog-ms {milliseconds}`")
         }
         _ if uri.contains("watchdog_ms=") => "drop watchdog_ms from the URI".to_owned(),
-        // Nobody shares an embedded model, so there is nobody for its watchdog to protect.
+        // Nobody shares an embedded emulator, so there is nobody for its watchdog to protect.
         _ => {
             return Ok(Device::open(&with_parameter(uri, &format!("watchdog_ms={milliseconds}")))?);
         }

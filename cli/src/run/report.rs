@@ -102,7 +102,7 @@ impl Outcome {
             FaultKind::Verdict(verdict) => Some(verdict),
             _ => None,
         });
-        // The model stops at some of them, so those come as the fault itself.
+        // The emulator stops at some of them, so those come as the fault itself.
         let findings =
             self.fault().into_iter().flat_map(|fault| fault.findings.iter().chain([fault]));
         let findings = findings.filter_map(|finding| {

@@ -70,7 +70,9 @@ impl Sources {
                 },
             },
             "direct" => {
-                bail!("nothing else can see the model inside a process; share one with `npu sim`")
+                bail!(
+                    "nothing else can see the emulator inside a process; share one with `npu sim`"
+                )
             }
             _ if base.starts_with(kernel::SCHEME) => {
                 Self { kernel: Some(base.to_owned()), server: None }

@@ -109,7 +109,7 @@ fn sim_serves_plain_rpc_until_a_signal_and_then_tidies_up() {
     let mut server = desk.serve("sim --clusters 2 --watchdog-ms 500");
 
     assert!(desk.npu("selftest --device radiance://rpc").succeeded().output.contains("512 lanes"));
-    assert!(desk.npu("info").output.contains("radiance://rpc: device model served at"));
+    assert!(desk.npu("info").output.contains("radiance://rpc: emulator served at"));
     desk.assert_refuses("run program --device radiance://rpc --timeout 1", &["--watchdog-ms 1000"]);
     desk.assert_refuses("sim", &["another server is listening"]);
 

@@ -92,7 +92,7 @@ fn a_failure_on_another_geometry_comes_with_a_hint() {
 }
 
 #[test]
-fn a_long_timeout_raises_the_embedded_models_watchdog() {
+fn a_long_timeout_raises_the_embedded_emulators_watchdog() {
     let report = Desk::with_program("tohost zero")
         .npu("run program --timeout 600 --json")
         .succeeded()

@@ -62,7 +62,7 @@ pub struct Launch {
 
 /// What a finished dispatch did.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Tally {
+pub struct DispatchStats {
     /// Instructions, counted once a warp.
     pub warp_instructions: u64,
     /// Instructions, counted once for each active lane.
@@ -120,15 +120,15 @@ impl Position {
 
 /// The cores, which run one dispatch at a time.
 pub trait Cores {
-    /// Whether a [`Tally`] means anything. If not, its counters are absent.
-    const KEEPS_TALLY: bool = true;
+    /// Whether a [`DispatchStats`] means anything. If not, its counters are absent.
+    const HAS_STATS: bool = true;
     /// Whether they can check a dispatch. If not, a packet that asks for that is malformed.
     const CAN_CHECK: bool = false;
 
     /// Releases them from soft reset.
     fn start_dispatch(&mut self, context: ContextId, launch: Launch);
     /// Says whether every warp has ended. It must return promptly.
-    fn poll_dispatch(&mut self) -> Poll<Result<Tally, Fault>>;
+    fn poll_dispatch(&mut self) -> Poll<Result<DispatchStats, Fault>>;
     /// Stops them, and says where a live warp stood. No access follows.
     fn abort_dispatch(&mut self) -> Position;
 }
@@ -169,7 +169,7 @@ pub trait Host {
     fn now(&mut self) -> u64;
     /// Publishes a context's fault, or clears it with a record of kind `FAULT_NONE`.
     fn record_fault(&mut self, context: ContextId, fault: &Fault);
-    /// Tells the driver that the context has news.
+    /// Tells the driver that the context has an event.
     fn interrupt(&mut self, context: ContextId);
     /// Publishes how long a context has had the cores and the copy engine, if anybody listens.
     fn record_usage(&mut self, _context: ContextId, _engine_ns: [u64; 2]) {}

@@ -2,7 +2,7 @@
 //! engines among contexts and reports faults.
 //!
 //! It is a state machine with no thread and no lock of its own. Whoever owns a [`Sequencer`] calls
-//! [`Sequencer::step`] and supplies the [`Hardware`], so the same code serves the device model and
+//! [`Sequencer::step`] and supplies the [`Hardware`], so the same code serves the emulator and
 //! a host thread that stands in for a chip without a command processor. Everything that it reads
 //! from memory is untrusted.
 //!

@@ -96,7 +96,7 @@ impl Queue {
                 left: hw.load(context, ring + RECORDS_LEFT).ok()?,
             },
             active_at: 0,
-            counters: counters::new(H::KEEPS_TALLY),
+            counters: counters::new(H::HAS_STATS),
         };
         hw.read(context, ring + COUNTERS, queue.counters.values.as_mut_bytes()).ok()?;
         // Only a power-off may leave a trace for a queue to take up.

@@ -119,7 +119,7 @@ impl Sequencer {
     pub fn abort_context(&mut self, hw: &mut impl Hardware, id: ContextId) {
         for engine in Engine::ALL {
             if self.running[engine as usize].is_some_and(|running| running.context == id) {
-                self.cut_off(hw, engine, FAULT_HUNG);
+                self.abort_job(hw, engine, FAULT_HUNG);
             }
         }
     }
@@ -206,13 +206,13 @@ impl Sequencer {
     ///
     /// A transfer can be done again, but a dispatch cannot, so that one's context faults.
     pub fn power_off(&mut self, hw: &mut impl Hardware) {
-        self.cut_off(hw, Engine::Cores, FAULT_POWER_OFF);
+        self.abort_job(hw, Engine::Cores, FAULT_POWER_OFF);
         self.abort(hw, |_| true);
         self.publish_usage(hw);
         self.contexts.drain(..).flat_map(|context| context.queues).for_each(|queue| queue.save(hw));
     }
 
-    fn cut_off(&mut self, hw: &mut impl Hardware, engine: Engine, kind: u32) {
+    fn abort_job(&mut self, hw: &mut impl Hardware, engine: Engine, kind: u32) {
         if let Some(Running { context, queue, .. }) = self.running[engine as usize] {
             let fault = match engine {
                 Engine::Cores => {
@@ -374,7 +374,7 @@ fn poll_cores(
     queue: &mut Queue,
     Running { started_at, limit_ms, .. }: Running,
 ) -> Poll<Result<Progress, Fault>> {
-    let Poll::Ready(tally) = hw.poll_dispatch()? else {
+    let Poll::Ready(stats) = hw.poll_dispatch()? else {
         let limit = u64::from(limit_ms) * NANOSECONDS_PER_MS;
         if limit == 0 || hw.now().saturating_sub(started_at) < limit {
             return Poll::Pending;
@@ -382,7 +382,7 @@ fn poll_cores(
         return Poll::Ready(Err(hw.abort_dispatch().fault(FAULT_WATCHDOG, limit_ms.into())));
     };
     queue.count(COUNTER_DISPATCHES, 1);
-    for (counter, increase) in counters::of_tally(&tally) {
+    for (counter, increase) in counters::of_stats(&stats) {
         queue.count(counter, increase);
     }
     Poll::Ready(Ok(Progress::Finished))

@@ -1,4 +1,4 @@
-//! What can be chosen about the model.
+//! What can be chosen about the emulator.
 
 use std::ops::RangeInclusive;
 
@@ -7,7 +7,7 @@ const CORES: RangeInclusive<u32> = 1..=2;
 const THREADS: RangeInclusive<u32> = 0..=*CLUSTERS.end() * *CORES.end();
 const DMA_BITS: RangeInclusive<u32> = 32..=64;
 
-/// The model's geometry, how it runs code, and the watchdog that [`Driver`](crate::Driver) sets.
+/// The emulator's geometry, how it runs code, and the watchdog that [`Driver`](crate::Driver) sets.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Config {
     /// Clusters of cores.
@@ -37,7 +37,7 @@ impl Default for Config {
     }
 }
 
-/// Why the model could not start.
+/// Why the emulator could not start.
 #[derive(Debug, thiserror::Error)]
 pub enum ConfigError {
     /// A setting is out of range.
@@ -51,7 +51,7 @@ pub enum ConfigError {
         range: RangeInclusive<u32>,
     },
     /// The host had no thread or no memory for it.
-    #[error("cannot start the device model: {0}")]
+    #[error("cannot start the emulator: {0}")]
     Host(std::io::Error),
 }
 

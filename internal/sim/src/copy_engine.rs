@@ -18,24 +18,24 @@ use crate::injection::Injections;
 use crate::mmu::{Access, AddressSpace, Lease};
 use crate::region::Span;
 
-/// Below this size, waking the helper costs more than moving the bytes.
-const HELPER_THRESHOLD: u64 = 64 << 10;
+/// Below this size, waking the worker costs more than moving the bytes.
+const WORKER_THRESHOLD: u64 = 64 << 10;
 /// The C library bypasses the caches for a long transfer, but here it sees only short pieces of one.
 const STREAMING_THRESHOLD: u64 = 4 << 20;
 const PATTERN_BYTES: usize = size_of::<u64>();
 const SLOW_PAGE: Duration = Duration::from_millis(4);
 
-/// What both threads look at while they move bytes.
-struct Supervisor {
+/// What both threads read while they move bytes.
+struct Shared {
     bus: Arc<Bus>,
     injections: Arc<Injections>,
     /// A command is waiting, and even a slow engine must not hold that up.
-    hurry: AtomicBool,
+    skips_delay: AtomicBool,
 }
 
-impl Supervisor {
+impl Shared {
     fn before_piece(&self, lease: Option<&Lease>) {
-        if self.injections.has(Injection::SlowDma) && !self.hurry.load(Ordering::Relaxed) {
+        if self.injections.has(Injection::SlowDma) && !self.skips_delay.load(Ordering::Relaxed) {
             std::thread::sleep(SLOW_PAGE);
         }
         if lease.is_some_and(Lease::has_ended) {
@@ -55,7 +55,7 @@ struct Plan {
     fills: Vec<(Span, u64)>,
     lease: Option<Lease>,
     /// What the transfers up to this one have written with no gap.
-    streak: Range<u64>,
+    contiguous: Range<u64>,
 }
 
 impl Plan {
@@ -66,10 +66,10 @@ impl Plan {
         largest_piece: usize,
     ) -> Result<(), AccessError> {
         self.lease = Some(space.lease.clone());
-        if self.streak.end != transfer.target {
-            self.streak.start = transfer.target;
+        if self.contiguous.end != transfer.target {
+            self.contiguous.start = transfer.target;
         }
-        self.streak.end = transfer.target.saturating_add(transfer.size);
+        self.contiguous.end = transfer.target.saturating_add(transfer.size);
         let mut done = 0;
         while done < transfer.size as usize {
             let at = |start: u64| start.saturating_add(done as u64);
@@ -99,15 +99,15 @@ impl Plan {
     }
 
     /// Moves the bytes, and empties the plan for its next use.
-    fn run(&mut self, supervisor: &Supervisor) {
-        let is_long = self.streak.end - self.streak.start > STREAMING_THRESHOLD;
+    fn run(&mut self, shared: &Shared) {
+        let is_long = self.contiguous.end - self.contiguous.start > STREAMING_THRESHOLD;
         let copy = if is_long { Span::stream_from } else { Span::copy_from };
         for (target, source) in self.copies.drain(..) {
-            supervisor.before_piece(self.lease.as_ref());
+            shared.before_piece(self.lease.as_ref());
             copy(&target, &source);
         }
         for (target, pattern) in self.fills.drain(..) {
-            supervisor.before_piece(self.lease.as_ref());
+            shared.before_piece(self.lease.as_ref());
             let pattern = pattern.to_le_bytes();
             let rest = if is_long { target.stream_pattern(pattern) } else { None };
             fill(&rest.unwrap_or(target), pattern);
@@ -128,39 +128,33 @@ fn fill(target: &Span, pattern: [u8; PATTERN_BYTES]) {
 }
 
 pub struct CopyEngine {
-    /// `None` while the helper has it.
+    /// `None` while the worker has it.
     plan: Option<Plan>,
     outcome: Result<(), AccessError>,
-    supervisor: Arc<Supervisor>,
-    to_helper: Sender<Plan>,
-    from_helper: Receiver<Plan>,
+    shared: Arc<Shared>,
+    to_worker: Sender<Plan>,
+    from_worker: Receiver<Plan>,
 }
 
 impl CopyEngine {
-    /// The helper thread ends once the engine is dropped.
+    /// The worker thread ends once the engine is dropped.
     pub fn start(
         bus: Arc<Bus>,
         injections: Arc<Injections>,
     ) -> std::io::Result<(Self, JoinHandle<()>)> {
-        let supervisor = Arc::new(Supervisor { bus, injections, hurry: AtomicBool::new(false) });
-        let helpers = supervisor.clone();
-        let (to_helper, plans) = channel::<Plan>();
-        let (done, from_helper) = channel();
-        let helper = std::thread::Builder::new().name("npu-copy".into()).spawn(move || {
+        let shared = Arc::new(Shared { bus, injections, skips_delay: AtomicBool::new(false) });
+        let workers_share = shared.clone();
+        let (to_worker, plans) = channel::<Plan>();
+        let (done, from_worker) = channel();
+        let worker = std::thread::Builder::new().name("npu-copy".into()).spawn(move || {
             while let Some(mut plan) = crate::next_work(&plans) {
-                plan.run(&helpers);
+                plan.run(&workers_share);
                 let _ = done.send(plan);
             }
         })?;
         Ok((
-            Self {
-                plan: Some(Plan::default()),
-                outcome: Ok(()),
-                supervisor,
-                to_helper,
-                from_helper,
-            },
-            helper,
+            Self { plan: Some(Plan::default()), outcome: Ok(()), shared, to_worker, from_worker },
+            worker,
         ))
     }
 
@@ -169,13 +163,13 @@ impl CopyEngine {
         let mut plan = self.plan.take().unwrap_or_default();
         let largest_piece = if self.is_slow() { PAGE_SIZE as usize } else { usize::MAX };
         self.outcome = plan.translate(space, transfer, largest_piece);
-        if (cores_busy && transfer.size >= HELPER_THRESHOLD) || self.is_slow() {
-            match self.to_helper.send(plan) {
+        if (cores_busy && transfer.size >= WORKER_THRESHOLD) || self.is_slow() {
+            match self.to_worker.send(plan) {
                 Ok(()) => return,
                 Err(refused) => plan = refused.0,
             }
         }
-        plan.run(&self.supervisor);
+        plan.run(&self.shared);
         self.plan = Some(plan);
     }
 
@@ -183,7 +177,7 @@ impl CopyEngine {
         if !cores_busy && !self.is_slow() {
             self.wait();
         } else if self.plan.is_none() {
-            match self.from_helper.try_recv() {
+            match self.from_worker.try_recv() {
                 Err(TryRecvError::Empty) => return Poll::Pending,
                 received => self.plan = Some(received.unwrap_or_default()),
             }
@@ -191,27 +185,27 @@ impl CopyEngine {
         Poll::Ready(self.outcome)
     }
 
-    /// Whether the helper has a transfer.
+    /// Whether the worker has a transfer.
     pub fn is_busy(&self) -> bool {
         self.plan.is_none()
     }
 
     fn is_slow(&self) -> bool {
-        self.supervisor.injections.has(Injection::SlowDma)
+        self.shared.injections.has(Injection::SlowDma)
     }
 
     /// Waits until no byte is moving.
     pub fn drain(&mut self) {
-        if !self.supervisor.injections.has(Injection::EarlyAcknowledgement) {
+        if !self.shared.injections.has(Injection::EarlyAcknowledgement) {
             self.wait();
         }
     }
 
     fn wait(&mut self) {
         if self.plan.is_none() {
-            self.supervisor.hurry.store(true, Ordering::Relaxed);
-            self.plan = Some(self.from_helper.recv().unwrap_or_default());
-            self.supervisor.hurry.store(false, Ordering::Relaxed);
+            self.shared.skips_delay.store(true, Ordering::Relaxed);
+            self.plan = Some(self.from_worker.recv().unwrap_or_default());
+            self.shared.skips_delay.store(false, Ordering::Relaxed);
         }
     }
 }

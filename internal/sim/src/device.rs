@@ -13,7 +13,7 @@ use crate::copy_engine::CopyEngine;
 use crate::cores::{Gpu, reset_float_environment};
 use crate::injection::Injections;
 use crate::machine::Machine;
-use crate::registers::{CONTEXTS, InterruptLine, Mail, Outcome, Registers, Request};
+use crate::registers::{CONTEXTS, InterruptLine, Outcome, PendingWork, Registers, Request};
 use crate::{Config, ConfigError, Injection};
 
 /// How long a stalled queue is polled before it sleeps: longer than it takes to wake the client
@@ -22,13 +22,13 @@ const LINGER: Duration = Duration::from_millis(1);
 /// A few microseconds of them. A submission that comes during a yield has to wait for its end.
 const POLLS_BEFORE_YIELDING: u32 = 100;
 /// A yield that takes longer than this has run another thread.
-const LONELY_YIELD: Duration = Duration::from_micros(3);
+const UNCONTENDED_YIELD: Duration = Duration::from_micros(3);
 /// One that takes this long has lost a whole time slice. A thread that sleeps gets the processor
 /// back as soon as it is woken, so for a while the queues sleep instead.
 const COSTLY_YIELD: Duration = Duration::from_micros(500);
 /// It takes two within this many yields, since one alone may be a hypervisor's doing.
 const YIELDS_TO_FORGET: u32 = 16;
-const CROWDED_PERIOD: Duration = Duration::from_millis(100);
+const CONTENDED_PERIOD: Duration = Duration::from_millis(100);
 
 pub struct Device {
     pub registers: Arc<Registers>,
@@ -44,7 +44,7 @@ impl Device {
     ) -> Result<Self, ConfigError> {
         config.check()?;
         let bus = Arc::new(Bus::new(config.dma_bits));
-        let (copy_engine, helper) = CopyEngine::start(bus.clone(), injections.clone())?;
+        let (copy_engine, worker) = CopyEngine::start(bus.clone(), injections.clone())?;
         let registers = Arc::new(Registers::new(config, line, injections));
         let processor = Processor {
             sequencer: Sequencer::new(LINGER),
@@ -58,7 +58,7 @@ impl Device {
         };
         let main =
             std::thread::Builder::new().name("npu-device".into()).spawn(|| processor.run())?;
-        Ok(Self { registers, bus, threads: vec![main, helper] })
+        Ok(Self { registers, bus, threads: vec![main, worker] })
     }
 }
 
@@ -95,12 +95,12 @@ impl Processor {
         reset_float_environment();
         loop {
             let activity = self.step();
-            if activity == Activity::Asleep || self.registers.has_mail() {
-                let mail = self.registers.take_mail();
-                if mail.request == Some(Request::Quit) {
+            if activity == Activity::Asleep || self.registers.has_work() {
+                let work = self.registers.take_work();
+                if work.request == Some(Request::Quit) {
                     return;
                 }
-                self.handle(&mail);
+                self.handle(&work);
             } else if activity == Activity::Polling {
                 self.pause();
             } else {
@@ -122,11 +122,11 @@ impl Processor {
         // The thread that is about to submit may be waiting for this processor.
         std::thread::yield_now();
         let away = start.elapsed();
-        self.shares_processor = (LONELY_YIELD..COSTLY_YIELD).contains(&away);
+        self.shares_processor = (UNCONTENDED_YIELD..COSTLY_YIELD).contains(&away);
         let (is_costly, suspicion) = (away >= COSTLY_YIELD, self.yields_until_forgotten);
         self.yields_until_forgotten =
             if is_costly { YIELDS_TO_FORGET } else { suspicion.saturating_sub(1) };
-        self.crowded_until = (is_costly && suspicion != 0).then(|| start + away + CROWDED_PERIOD);
+        self.crowded_until = (is_costly && suspicion != 0).then(|| start + away + CONTENDED_PERIOD);
     }
 
     fn step(&mut self) -> Activity {
@@ -152,20 +152,20 @@ impl Processor {
         Activity::Asleep
     }
 
-    fn handle(&mut self, mail: &Mail) {
+    fn handle(&mut self, work: &PendingWork) {
         let is_hung = self.registers.is_hung();
         for (context, queues) in
-            (0..).zip(mail.doorbells).filter(|(_, queues)| *queues != 0 && !is_hung)
+            (0..).zip(work.doorbells).filter(|(_, queues)| *queues != 0 && !is_hung)
         {
             for queue in (0..MAX_QUEUES as u8).filter(|queue| queues & (1 << queue) != 0) {
                 self.sequencer.doorbell(&mut self.machine, context, queue);
             }
         }
-        if mail.flush {
+        if work.flush {
             (0..CONTEXTS as ContextId).for_each(|context| self.machine.invalidate(context));
         }
         let done = |result: Result<(), Refused>| Outcome::Done { refused: result.is_err() };
-        let outcome = match mail.request {
+        let outcome = match work.request {
             Some(Request::Reset) if !self.registers.injections.has(Injection::DeadDevice) => {
                 self.reset()
             }
@@ -177,7 +177,7 @@ impl Processor {
             Some(Request::Command { word, context_table }) => {
                 done(self.command(word, context_table))
             }
-            _ if mail.flush => Outcome::Flushed,
+            _ if work.flush => Outcome::Flushed,
             _ => return,
         };
         self.registers.finish(outcome);

@@ -1,6 +1,6 @@
-//! A functional model of the device in `docs/device.md`: Radiance's cores behind our front end.
+//! An emulator of the device in `docs/device.md`: Radiance's cores behind our front end.
 //!
-//! The model runs on threads of its own and is reached only through registers, DMA and an
+//! The emulator runs on threads of its own and is reached only through registers, DMA and an
 //! interrupt line. QEMU attaches to those over vfio-user. Where there is no kernel, [`Driver`]
 //! plays its part, in the client's process or behind a socket. Nothing that a client or a guest
 //! writes is trusted. This crate is internal: its interface may change in any release.
@@ -37,11 +37,11 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// A helper thread's next piece of work. That often comes sooner than a sleeper could wake.
+/// A worker thread's next piece of work. That often comes sooner than a sleeper could wake.
 fn next_work<T>(inbox: &Receiver<T>) -> Option<T> {
-    const ALERT: Duration = Duration::from_micros(500);
+    const SPIN_PERIOD: Duration = Duration::from_micros(500);
     let start = Instant::now();
-    while start.elapsed() < ALERT {
+    while start.elapsed() < SPIN_PERIOD {
         match inbox.try_recv() {
             Err(TryRecvError::Empty) => std::thread::yield_now(),
             outcome => return outcome.ok(),

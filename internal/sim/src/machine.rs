@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{self, Ordering};
 use std::task::Poll;
 
-use sequencer::{AccessError, ContextId, Launch, Position, Tally, Transfer};
+use sequencer::{AccessError, ContextId, DispatchStats, Launch, Position, Transfer};
 use uapi::hw::{ContextDescriptor, FAULT_NONE, Fault, JOB_RUNNING, JOB_SERIAL_SHIFT};
 
 use crate::Injection;
@@ -153,9 +153,9 @@ impl sequencer::Cores for Machine {
         self.registers.dispatches.fetch_add(1, Ordering::Relaxed);
     }
 
-    fn poll_dispatch(&mut self) -> Poll<Result<Tally, Fault>> {
+    fn poll_dispatch(&mut self) -> Poll<Result<DispatchStats, Fault>> {
         let Some(id) = self.dispatching else {
-            return Poll::Ready(Ok(Tally::default()));
+            return Poll::Ready(Ok(DispatchStats::default()));
         };
         if self.is_stuck() {
             return Poll::Pending;

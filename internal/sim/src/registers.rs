@@ -38,7 +38,7 @@ pub enum Request {
     Quit,
 }
 
-/// How the device's thread has answered its mail.
+/// How the device's thread has dealt with its pending work.
 #[derive(Clone, Copy)]
 pub enum Outcome {
     /// There was no request.
@@ -55,7 +55,7 @@ pub enum Outcome {
 }
 
 /// All that the device's thread has to act on.
-pub struct Mail {
+pub struct PendingWork {
     /// For each context, a bit for each queue.
     pub doorbells: [u8; CONTEXTS],
     pub request: Option<Request>,
@@ -64,7 +64,7 @@ pub struct Mail {
 }
 
 struct State {
-    mail: Mail,
+    work: PendingWork,
     values: Values,
     /// The device's thread is acting on a request or a flush that it has taken.
     acting: bool,
@@ -86,13 +86,13 @@ struct Values {
     interrupts: u32,
 }
 
-impl Mail {
+impl PendingWork {
     const EMPTY: Self = Self { doorbells: [0; CONTEXTS], request: None, flush: false };
 }
 
 impl State {
     fn is_busy(&self) -> bool {
-        self.acting || self.stuck || self.mail.request.is_some()
+        self.acting || self.stuck || self.work.request.is_some()
     }
 }
 
@@ -101,9 +101,9 @@ pub struct Registers {
     epoch: Instant,
     line: InterruptLine,
     state: Mutex<State>,
-    /// Lets the device's thread check for mail without the lock.
-    has_mail: AtomicBool,
-    mail_arrived: Condvar,
+    /// Lets the device's thread check for work without the lock.
+    has_work: AtomicBool,
+    work_arrived: Condvar,
     mail_done: Condvar,
     pub dispatches: AtomicU32,
     pub faults: AtomicU32,
@@ -117,7 +117,7 @@ pub struct Registers {
 impl Registers {
     pub fn new(config: Config, line: InterruptLine, injections: Arc<Injections>) -> Self {
         let state = State {
-            mail: Mail::EMPTY,
+            work: PendingWork::EMPTY,
             values: Values::default(),
             acting: false,
             stuck: false,
@@ -128,8 +128,8 @@ impl Registers {
             epoch: Instant::now(),
             line,
             state: Mutex::new(state),
-            has_mail: AtomicBool::new(false),
-            mail_arrived: Condvar::new(),
+            has_work: AtomicBool::new(false),
+            work_arrived: Condvar::new(),
             mail_done: Condvar::new(),
             dispatches: AtomicU32::new(0),
             faults: AtomicU32::new(0),
@@ -205,10 +205,10 @@ impl Registers {
             REG_CONTEXT_TABLE_HI => state.values.table_high = value,
             WINDOW_SIZE.. if offset.is_multiple_of(WINDOW_SIZE) && value < MAX_QUEUES as u32 => {
                 let context = (offset / WINDOW_SIZE - 1) as usize;
-                if let Some(queues) = state.mail.doorbells.get_mut(context) {
+                if let Some(queues) = state.work.doorbells.get_mut(context) {
                     *queues |= 1 << value;
                     state.values.doorbells = state.values.doorbells.wrapping_add(1);
-                    return self.announce_mail(state);
+                    return self.announce_work(state);
                 }
             }
             _ => {}
@@ -219,7 +219,7 @@ impl Registers {
     /// Waits for a command, a reset or a flush to end, instead of polling the status.
     pub fn wait_until_idle(&self) {
         let pending =
-            |state: &mut State| state.acting || state.mail.request.is_some() || state.mail.flush;
+            |state: &mut State| state.acting || state.work.request.is_some() || state.work.flush;
         drop(self.mail_done.wait_while(lock(&self.state), pending));
     }
 
@@ -227,8 +227,8 @@ impl Registers {
     #[cfg(feature = "server")]
     pub fn flush(&self) {
         let mut state = lock(&self.state);
-        state.mail.flush = true;
-        self.announce_mail(state);
+        state.work.flush = true;
+        self.announce_work(state);
         self.wait_until_idle();
     }
 
@@ -237,14 +237,14 @@ impl Registers {
     }
 
     fn post(&self, mut state: MutexGuard<State>, request: Request) {
-        state.mail.request = Some(request);
-        self.announce_mail(state);
+        state.work.request = Some(request);
+        self.announce_work(state);
     }
 
-    fn announce_mail(&self, state: MutexGuard<State>) {
-        self.has_mail.store(true, Ordering::Relaxed);
+    fn announce_work(&self, state: MutexGuard<State>) {
+        self.has_work.store(true, Ordering::Relaxed);
         drop(state);
-        self.mail_arrived.notify_one();
+        self.work_arrived.notify_one();
     }
 
     fn update_line(&self, state: &mut State) {
@@ -258,17 +258,17 @@ impl Registers {
 
 /// The device thread's side.
 impl Registers {
-    pub fn has_mail(&self) -> bool {
-        self.has_mail.load(Ordering::Relaxed)
+    pub fn has_work(&self) -> bool {
+        self.has_work.load(Ordering::Relaxed)
     }
 
-    /// Sleeps until there is mail. If that has a request or a flush, [`Self::finish`] must follow.
-    pub fn take_mail(&self) -> Mail {
-        let waited = self.mail_arrived.wait_while(lock(&self.state), |_| !self.has_mail());
+    /// Sleeps until there is work. If that has a request or a flush, [`Self::finish`] must follow.
+    pub fn take_work(&self) -> PendingWork {
+        let waited = self.work_arrived.wait_while(lock(&self.state), |_| !self.has_work());
         let mut state = waited.unwrap_or_else(PoisonError::into_inner);
-        self.has_mail.store(false, Ordering::Relaxed);
-        state.acting = state.mail.request.is_some() || state.mail.flush;
-        std::mem::replace(&mut state.mail, Mail::EMPTY)
+        self.has_work.store(false, Ordering::Relaxed);
+        state.acting = state.work.request.is_some() || state.work.flush;
+        std::mem::replace(&mut state.work, PendingWork::EMPTY)
     }
 
     pub fn finish(&self, outcome: Outcome) {

@@ -91,13 +91,13 @@ impl From<Error> for Failure {
 thread_local! {
     static LAST: ManuallyDrop<RefCell<Option<Failure>>> =
         const { ManuallyDrop::new(RefCell::new(None)) };
-    static SWEEPER: Sweeper = const { Sweeper };
+    static CLEANUP: ErrorCleanup = const { ErrorCleanup };
 }
 
 /// Frees a thread's last error. The main thread keeps its own, since exit handlers run after this.
-struct Sweeper;
+struct ErrorCleanup;
 
-impl Drop for Sweeper {
+impl Drop for ErrorCleanup {
     fn drop(&mut self) {
         // SAFETY: it only reads the caller's identity.
         if unsafe { libc::gettid() } as u32 != std::process::id() {
@@ -119,7 +119,7 @@ pub fn guard(call: impl FnOnce() -> Result<()>) -> Status {
     let Err(failure) = catch(call) else { return OK };
     let status = failure.status;
     // Its first use arranges for its drop.
-    let _ = SWEEPER.try_with(|_| ());
+    let _ = CLEANUP.try_with(|_| ());
     LAST.with(|last| last.replace(Some(failure)));
     status
 }

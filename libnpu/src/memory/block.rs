@@ -20,12 +20,12 @@ pub struct Block {
     pub is_read_only: bool,
     /// If it is imported, its exporter does the syncs.
     dma_buf: Option<DmaBuf>,
-    tenancy: Tenancy,
+    mapping_state: MappingState,
 }
 
 /// Whether the device has the memory.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Tenancy {
+enum MappingState {
     Mapped,
     Ended,
     /// The driver could not take it away.
@@ -83,14 +83,14 @@ impl Block {
             view,
             is_read_only,
             dma_buf: None,
-            tenancy: Tenancy::Mapped,
+            mapping_state: MappingState::Mapped,
         }
     }
 
     /// Hands a range over in a `SYNC_*` direction, where the device needs that.
     pub fn sync(&self, direction: u32, offset: usize, size: usize) -> Result<()> {
         let transport = self.link.transport()?;
-        if self.tenancy == Tenancy::Stuck {
+        if self.mapping_state == MappingState::Stuck {
             let message =
                 "the device is out of control and may still write this memory; never reuse it";
             return Err(Error::new(ErrorKind::DeviceLost, message));
@@ -108,16 +108,16 @@ impl Block {
     /// Takes the memory away from the device, and says whether that has worked.
     pub fn destroy(&mut self) -> bool {
         // In a forked child, the addresses of the missing mapping may have a new use.
-        if let (Tenancy::Mapped, Ok(transport)) = (self.tenancy, self.link.transport()) {
-            self.tenancy = match transport.destroy_buffer(self.placed.handle) {
-                Ok(()) | Err(Errno::ENODEV | Errno::ESHUTDOWN) => Tenancy::Ended,
+        if let (MappingState::Mapped, Ok(transport)) = (self.mapping_state, self.link.transport()) {
+            self.mapping_state = match transport.destroy_buffer(self.placed.handle) {
+                Ok(()) | Err(Errno::ENODEV | Errno::ESHUTDOWN) => MappingState::Ended,
                 Err(errno) => {
                     log::error!("leaking a buffer that the device may still use: {errno}");
-                    Tenancy::Stuck
+                    MappingState::Stuck
                 }
             };
         }
-        self.tenancy == Tenancy::Ended
+        self.mapping_state == MappingState::Ended
     }
 }
 

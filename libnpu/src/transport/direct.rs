@@ -1,4 +1,4 @@
-//! `radiance://direct`: a model of its own, on threads of this process.
+//! `radiance://direct`: an emulator of its own, on threads of this process.
 
 use std::os::fd::OwnedFd;
 
@@ -42,7 +42,7 @@ impl Direct {
             ConfigError::OutOfRange { .. } => Error::invalid(format!("bad device URI: {error}")),
             ConfigError::Host(_) => Error::exhausted(error.to_string()),
         })?;
-        driver.open().map(Self).map_err(|errno| Error::os("open the device model", errno))
+        driver.open().map(Self).map_err(|errno| Error::os("open the emulator", errno))
     }
 }
 

@@ -1,4 +1,4 @@
-//! `radiance://rpc`: a model that `npu sim` serves on a Unix socket.
+//! `radiance://rpc`: an emulator that `npu sim` serves on a Unix socket.
 
 use std::fs::File;
 use std::io::{IoSlice, IoSliceMut};

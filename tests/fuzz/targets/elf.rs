@@ -1,4 +1,4 @@
-//! Any bytes as an executable: the parser, and then the loader on a real model.
+//! Any bytes as an executable: the parser, and then the loader on the real emulator.
 
 #![no_main]
 

@@ -166,7 +166,10 @@ impl Client {
                 assert_eq!(file.metadata().unwrap().len(), created.size);
                 assert!(created.address >= hw::PAGE_SIZE);
                 assert!(created.address + created.size <= hw::ADDRESS_SPACE_SIZE);
-                assert!(file.set_len(0).is_err(), "a client can take memory from under the model");
+                assert!(
+                    file.set_len(0).is_err(),
+                    "a client can take memory from under the emulator"
+                );
                 self.newest_buffer = Some(file);
             }
             operation => assert_eq!(descriptor.is_some(), operation == rpc::OP_FENCE_WATCH),

@@ -425,14 +425,14 @@ impl Cores for Checked {
         assert_eq!(self.cores.replace(id), None, "the cores are busy");
     }
 
-    fn poll_dispatch(&mut self) -> Poll<Result<Tally, Fault>> {
-        let tally = Tally {
+    fn poll_dispatch(&mut self) -> Poll<Result<DispatchStats, Fault>> {
+        let stats = DispatchStats {
             warp_instructions: u64::MAX,
             lane_instructions: 1,
             passes: 1,
-            ..Tally::default()
+            ..DispatchStats::default()
         };
-        self.progress.poll(&mut self.cores).map_ok(|()| tally).map_err(Fault::from)
+        self.progress.poll(&mut self.cores).map_ok(|()| stats).map_err(Fault::from)
     }
 
     fn abort_dispatch(&mut self) -> Position {

@@ -62,7 +62,7 @@ fn decode(inputs: &Inputs, section: SectionId) -> Result<Code> {
         return Err(error(words.len(), "the code is not whole 32-bit instructions"));
     }
     let mut instructions = Vec::with_capacity(words.len() + TRAP.len());
-    let (mut has_trap, mut detours) = (false, Vec::new());
+    let (mut has_trap, mut stubs) = (false, Vec::new());
     let jump = |from: usize, to: usize| Instruction {
         imm: (to as u32).wrapping_sub(from as u32).wrapping_mul(INSTRUCTION_BYTES),
         ..Instruction::new(Op::Jal)
@@ -72,9 +72,9 @@ fn decode(inputs: &Inputs, section: SectionId) -> Result<Code> {
             has_trap = true;
             jump(index, words.len())
         } else if let Some(pair) = rv32::conditional_zero(word, SPARE) {
-            let detour = words.len() + TRAP.len() + detours.len();
-            detours.extend(pair.into_iter().chain([jump(detour + pair.len(), index + 1)]));
-            jump(index, detour)
+            let stub = words.len() + TRAP.len() + stubs.len();
+            stubs.extend(pair.into_iter().chain([jump(stub + pair.len(), index + 1)]));
+            jump(index, stub)
         } else {
             let old = rv32::decode(word)
                 .map_err(|why| error(index, &format!("instruction {word:#010x} {why}")))?;
@@ -95,9 +95,9 @@ fn decode(inputs: &Inputs, section: SectionId) -> Result<Code> {
 
     // The compiler lets a function end in the middle of nowhere if it cannot get there.
     let leaves = |last: &Instruction| matches!(last.op, Op::Jal | Op::Jalr) && last.rd == 0;
-    has_trap |= !detours.is_empty() || !instructions.last().is_some_and(leaves);
+    has_trap |= !stubs.is_empty() || !instructions.last().is_some_and(leaves);
     if has_trap {
-        instructions.extend(TRAP.into_iter().chain(detours));
+        instructions.extend(TRAP.into_iter().chain(stubs));
     }
     Ok(Code { instructions, has_trap })
 }
@@ -124,7 +124,9 @@ pub fn emit(inputs: &Inputs, code: &BTreeMap<SectionId, Code>, layout: &Layout) 
     for (&section, Code { instructions, .. }) in code {
         let mut patch = Patch { inputs, layout, section, instructions: instructions.clone() };
         for relocation in &inputs.sections[section].relocations {
-            patch.apply(relocation).ok_or_else(|| data::misfit(inputs, section, relocation))?;
+            patch
+                .apply(relocation)
+                .ok_or_else(|| data::bad_relocation(inputs, section, relocation))?;
         }
         let start = (layout.address(section) - layout.text.start) as usize;
         for (word, instruction) in

@@ -18,7 +18,7 @@ pub fn emit(inputs: &Inputs, layout: &Layout) -> Result<(Segment, Vec<u32>)> {
         for group in section.relocations.chunk_by(|a, b| a.offset == b.offset) {
             let moves = group.iter().map(|relocation| {
                 apply(inputs, layout, relocation, address, &mut bytes[start..])
-                    .ok_or_else(|| misfit(inputs, id, relocation))
+                    .ok_or_else(|| bad_relocation(inputs, id, relocation))
             });
             match moves.sum::<Result<i32>>()? {
                 0 => {}
@@ -39,7 +39,7 @@ pub fn emit(inputs: &Inputs, layout: &Layout) -> Result<(Segment, Vec<u32>)> {
     Ok((Segment { memory_size, ..Segment::new(layout.data.start, bytes, false) }, pointers))
 }
 
-pub fn misfit(inputs: &Inputs, section: SectionId, relocation: &Relocation) -> LinkError {
+pub fn bad_relocation(inputs: &Inputs, section: SectionId, relocation: &Relocation) -> LinkError {
     let (kind, symbol) = (relocation.kind.0, inputs.name(relocation.symbol));
     let problem = format!("cannot apply a relocation of type {kind} against `{symbol}`");
     inputs.error(section, relocation.offset, problem)

@@ -90,10 +90,10 @@ impl Cores for Scripted {
         self.launches.push((context, launch));
     }
 
-    fn poll_dispatch(&mut self) -> Poll<Result<Tally, Fault>> {
+    fn poll_dispatch(&mut self) -> Poll<Result<DispatchStats, Fault>> {
         self.time += MS;
         self.polls_left -= 1;
-        if self.polls_left == 0 { Poll::Ready(Ok(Tally::default())) } else { Poll::Pending }
+        if self.polls_left == 0 { Poll::Ready(Ok(DispatchStats::default())) } else { Poll::Pending }
     }
 
     fn abort_dispatch(&mut self) -> Position {

@@ -134,12 +134,12 @@ impl Runner {
     fn run(mut self, inbox: &Receiver<Event>) {
         reset_float_environment();
         loop {
-            let patience = match self.state {
+            let timeout = match self.state {
                 State::Still => Duration::MAX,
                 State::Running => Duration::ZERO,
                 State::Flushing => FLUSH_DELAY,
             };
-            match inbox.recv_timeout(patience) {
+            match inbox.recv_timeout(timeout) {
                 Ok(event) => self.handle(&event),
                 Err(RecvTimeoutError::Disconnected) => return,
                 Err(_) if self.state == State::Running => self.run_slice(),

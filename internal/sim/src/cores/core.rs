@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use muon::chip::{INSTRUCTION_BYTES, WARPS};
 use muon::{Op, Rounding, Space};
-use sequencer::{Launch, Position, Tally, Traffic};
+use sequencer::{DispatchStats, Launch, Position, Traffic};
 
 use super::cluster::Cluster;
 use super::csr::Csrs;
@@ -27,8 +27,8 @@ pub struct Core {
     /// What the warp before that one has left.
     turns: u32,
     pub csrs: Csrs,
-    pub tally: Tally,
-    /// Each warp's share of the tally's instructions.
+    pub stats: DispatchStats,
+    /// Each warp's share of the instructions in `stats`.
     pub issued: [u64; WARPS],
 }
 
@@ -53,7 +53,7 @@ impl Core {
             next: 0,
             turns: 0,
             csrs: Csrs::default(),
-            tally: Tally::default(),
+            stats: DispatchStats::default(),
             issued: [0; WARPS],
         }
     }
@@ -66,7 +66,7 @@ impl Core {
     /// Leaves soft reset: warp 0 starts with all lanes on.
     pub fn start(&mut self, launch: Launch) {
         (self.live, self.next, self.turns) = (0, 0, 0);
-        (self.csrs, self.tally, self.issued) = Default::default();
+        (self.csrs, self.stats, self.issued) = Default::default();
         self.warps.iter_mut().for_each(Warp::soft_reset);
         self.spawn(1, launch.entry);
         self.warps[0].set_everywhere(ARGUMENT_REGISTER, launch.argument);
@@ -110,22 +110,22 @@ impl Core {
     #[inline]
     pub fn count(&mut self, warp: usize, instructions: u64, lanes: u32) {
         self.issued[warp % WARPS] += instructions;
-        self.tally.warp_instructions += instructions;
-        self.tally.lane_instructions += instructions * u64::from(lanes);
+        self.stats.warp_instructions += instructions;
+        self.stats.lane_instructions += instructions * u64::from(lanes);
     }
 
     #[inline]
     pub fn traffic(&mut self, space: Space) -> &mut Traffic {
         match space {
-            Space::Global => &mut self.tally.global,
-            Space::Shared => &mut self.tally.shared,
+            Space::Global => &mut self.stats.global,
+            Space::Shared => &mut self.stats.shared,
         }
     }
 
     /// What `mcycle` reads next, where no lockstep gives the cores one clock.
     #[inline]
     pub fn own_cycle(&self) -> u64 {
-        self.tally.warp_instructions + 1
+        self.stats.warp_instructions + 1
     }
 
     /// Whether `frm` asks for what the host's arithmetic does.

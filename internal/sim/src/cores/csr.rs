@@ -64,7 +64,7 @@ pub fn counts_lanes(number: u32) -> bool {
 /// What lane 0 of a warp reads, or `None` if there is no such register.
 #[inline(always)]
 pub fn read(state: &Core, warp: usize, cycle: u64, number: u32) -> Option<u32> {
-    let (cluster, csrs, retired) = (&state.cluster, &state.csrs, state.tally.warp_instructions);
+    let (cluster, csrs, retired) = (&state.cluster, &state.csrs, state.stats.warp_instructions);
     Some(match number {
         FFLAGS => csrs.flags.get(),
         FRM => csrs.rounding,

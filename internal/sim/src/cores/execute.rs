@@ -142,7 +142,7 @@ impl Execution<'_> {
             Op::CsrImmediate(op) => self.csr(op, rs1.into())?,
             Op::ToHost => match warp.leader(rs1) {
                 0 => {
-                    self.core.tally.passes += 1;
+                    self.core.stats.passes += 1;
                     self.core.set_mask(index, 0);
                 }
                 verdict => return Err(Trap::new(FAULT_VERDICT, verdict.into())),

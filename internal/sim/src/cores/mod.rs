@@ -12,50 +12,50 @@ mod csr;
 mod decoder;
 mod execute;
 mod float;
-mod helpers;
 mod integer;
 mod rounding;
 mod runner;
 mod scalar;
 mod translator;
 mod warp;
+mod workers;
 
 use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
 use muon::chip::WARPS;
-use sequencer::{ContextId, Launch, Position, Tally};
+use sequencer::{ContextId, DispatchStats, Launch, Position};
 use uapi::hw::{FAULT_DEADLOCK, Fault};
 
 use self::checker::Checker;
 use self::cluster::Cluster;
 use self::core::Core;
 pub use self::float::reset_float_environment;
-use self::helpers::{Helpers, Loan};
 use self::runner::{Runner, Workspace};
 use self::warp::Warp;
+use self::workers::{Job, WorkerPool};
 use crate::Config;
 use crate::mmu::AddressSpace;
 use crate::registers::CONTEXTS;
 
 /// Runs of a block that take the interpreter about as long as translating it takes.
 const HOT: u32 = 200;
-/// A dispatch that is shorter would be over before a helper woke.
-const SLICES_BEFORE_LENDING: u32 = 1;
-/// How long the device's thread waits for a helper when it has nothing to run itself.
-const HELPER_PATIENCE: Duration = Duration::from_micros(100);
+/// A dispatch that is shorter would be over before a worker woke.
+const SLICES_BEFORE_DISTRIBUTING: u32 = 1;
+/// How long the device's thread waits for a worker when it has nothing to run itself.
+const WORKER_TIMEOUT: Duration = Duration::from_micros(100);
 /// Translations that are kept for all the contexts that are not running.
 const MAX_IDLE_BYTES: usize = 256 << 20;
 
 pub struct Gpu {
     clusters: Vec<Arc<Cluster>>,
-    /// Those that no helper has, in order.
+    /// Those that no worker has, in order.
     cores: Vec<Core>,
     runner: Runner,
-    helpers: Helpers,
+    workers: WorkerPool,
     threads: usize,
-    /// For each context, this thread's and then each helper's, except while that one is lent.
+    /// For each context, this thread's and then each worker's, except while that one has a job.
     workspaces: Vec<Vec<Option<Box<Workspace>>>>,
     dispatch: Dispatch,
 }
@@ -68,8 +68,8 @@ struct Dispatch {
     rounds: u64,
     /// Slices since the cores were last together on this thread.
     slices: u32,
-    /// Loans that ended at a barrier. Each makes the next less likely to pay.
-    setbacks: u32,
+    /// Jobs that ended at a barrier. Each makes the next less likely to pay.
+    barrier_stalls: u32,
     tlb_misses: u64,
     fault: Option<Fault>,
     checker: Option<Box<Checker>>,
@@ -94,7 +94,7 @@ impl Gpu {
             cores: cores.collect(),
             clusters,
             runner: Runner::new(threshold),
-            helpers: Helpers::new(threshold),
+            workers: WorkerPool::new(threshold),
             threads,
             workspaces: (0..CONTEXTS).map(|_| Vec::new()).collect(),
             dispatch: Dispatch::default(),
@@ -110,7 +110,7 @@ impl Gpu {
     /// Drops every cached address of a context.
     pub fn invalidate(&mut self, context: ContextId) {
         if self.dispatch.context == usize::from(context) {
-            self.recall();
+            self.preempt();
         }
         self.workspaces[usize::from(context)].iter_mut().flatten().for_each(|used| used.detach());
     }
@@ -128,7 +128,7 @@ impl Gpu {
         if context != self.dispatch.context {
             self.limit_idle_workspaces(context);
         }
-        self.workspaces[context].iter_mut().flatten().for_each(|used| used.doubt_code());
+        self.workspaces[context].iter_mut().flatten().for_each(|used| used.mark_code_stale());
         let checker = launch.findings.map(|list| Box::new(Checker::new(list)));
         let is_race_free = launch.race_free && checker.is_none();
         self.dispatch = Dispatch { context, is_race_free, checker, ..Dispatch::default() };
@@ -139,8 +139,8 @@ impl Gpu {
         self.runner.wants_short_slices = are_short;
     }
 
-    pub fn run_slice(&mut self, space: &AddressSpace) -> Poll<Result<Tally, Fault>> {
-        // A recall may have brought one, and its warp must not go on.
+    pub fn run_slice(&mut self, space: &AddressSpace) -> Poll<Result<DispatchStats, Fault>> {
+        // A preempted worker may have brought one, and its warp must not go on.
         if let Some(fault) = self.dispatch.fault {
             return Poll::Ready(Err(fault));
         }
@@ -155,15 +155,15 @@ impl Gpu {
         };
         *tlb_misses += workspace.take_tlb_misses();
 
-        let were_together = self.helpers.lent == 0;
+        let were_together = self.workers.assigned == 0;
         match outcome {
             Err(fault) => _ = self.dispatch.fault.get_or_insert(fault),
-            Ok(is_busy) if !were_together => self.look_after_helpers(is_busy),
-            Ok(true) => self.share_out(space),
+            Ok(is_busy) if !were_together => self.poll_workers(is_busy),
+            Ok(true) => self.distribute(space),
             Ok(false) => {}
         }
         if let Some(fault) = self.dispatch.fault {
-            self.recall();
+            self.preempt();
             self.dispatch.checker = None;
             return Poll::Ready(Err(fault));
         }
@@ -174,7 +174,7 @@ impl Gpu {
     }
 
     /// No warp can run any more.
-    fn conclude(&mut self) -> Result<Tally, Fault> {
+    fn conclude(&mut self) -> Result<DispatchStats, Fault> {
         let alive = self.cores.iter().filter(|core| core.live != 0);
         let mut stuck = alive.flat_map(Core::live_warps).map(|(at, _)| at.fault(FAULT_DEADLOCK, 0));
         let deadlock = stuck.next();
@@ -182,17 +182,17 @@ impl Gpu {
         let Some((checker, space)) =
             self.dispatch.checker.take().zip(workspace.and_then(|first| first.space()))
         else {
-            return deadlock.map_or_else(|| Ok(self.tally()), Err);
+            return deadlock.map_or_else(|| Ok(self.stats()), Err);
         };
         // Any of the other barriers may be the one that is wrong.
         let others = stuck.filter(|other| deadlock.is_some_and(|first| first.pc != other.pc));
-        deadlock.or(checker.finish(others, space)?).map_or_else(|| Ok(self.tally()), Err)
+        deadlock.or(checker.finish(others, space)?).map_or_else(|| Ok(self.stats()), Err)
     }
 
     /// Stops every access, and says where a live warp stands; by preference one that is running
     /// rather than waiting for it.
     pub fn abort(&mut self) -> Position {
-        self.recall();
+        self.preempt();
         self.dispatch.checker = None;
         let warps = self.cores.iter().flat_map(Core::live_warps);
         warps.min_by_key(|(_, is_waiting)| *is_waiting).map(|(at, _)| at).unwrap_or_default()
@@ -223,51 +223,56 @@ impl Gpu {
         }
     }
 
-    fn tally(&self) -> Tally {
+    fn stats(&self) -> DispatchStats {
         let busiest = self.cores.iter().flat_map(|core| core.issued).max().unwrap_or(0);
         let warp_slots = busiest * (self.cores.len() * WARPS) as u64;
-        let mut sum =
-            Tally { warp_slots, tlb_misses: self.dispatch.tlb_misses, ..Tally::default() };
-        for Core { tally, .. } in &self.cores {
-            sum.warp_instructions += tally.warp_instructions;
-            sum.lane_instructions += tally.lane_instructions;
-            sum.passes += tally.passes;
-            sum.global.add(tally.global, 1);
-            sum.shared.add(tally.shared, 1);
+        let mut sum = DispatchStats {
+            warp_slots,
+            tlb_misses: self.dispatch.tlb_misses,
+            ..DispatchStats::default()
+        };
+        for Core { stats, .. } in &self.cores {
+            sum.warp_instructions += stats.warp_instructions;
+            sum.lane_instructions += stats.lane_instructions;
+            sum.passes += stats.passes;
+            sum.global.add(stats.global, 1);
+            sum.shared.add(stats.shared, 1);
         }
         sum
     }
 
-    /// Deals the cores that have work among the threads, if the dispatch is long enough.
-    fn share_out(&mut self, space: &AddressSpace) {
+    /// Distributes the cores that have work among the threads, if the dispatch is long enough.
+    fn distribute(&mut self, space: &AddressSpace) {
         let dispatch = &mut self.dispatch;
         dispatch.slices += 1;
-        let is_due = dispatch.slices >= SLICES_BEFORE_LENDING << dispatch.setbacks.min(10);
+        let is_due =
+            dispatch.slices >= SLICES_BEFORE_DISTRIBUTING << dispatch.barrier_stalls.min(10);
         if !dispatch.is_race_free || !is_due || dispatch.fault.is_some() {
             return;
         }
         dispatch.slices = 0;
         let busy = self.cores.iter().filter(|core| core.runnable() != 0).count();
-        let helpers = self.helpers.muster(self.threads.min(busy).saturating_sub(1));
-        for helper in 0..helpers {
-            let share = (busy + helper) / (helpers + 1);
+        let workers = self.workers.spawn_up_to(self.threads.min(busy).saturating_sub(1));
+        for worker in 0..workers {
+            let share = (busy + worker) / (workers + 1);
             let has_work = |core: &mut Core| core.runnable() != 0;
             let cores = self.cores.extract_if(.., has_work).take(share).collect();
-            let spare = slot(&mut self.workspaces[dispatch.context], helper + 1);
+            let spare = slot(&mut self.workspaces[dispatch.context], worker + 1);
             let mut workspace = spare.take().unwrap_or_default();
             workspace.attach(space);
             // A core takes with it what it has written to its code, here and on the way back.
-            workspace.doubt_code();
-            self.helpers.lend(Loan { helper, cores, workspace, fault: None });
+            workspace.mark_code_stale();
+            self.workers.assign(Job { worker, cores, workspace, fault: None });
         }
     }
 
-    fn look_after_helpers(&mut self, is_busy: bool) {
+    fn poll_workers(&mut self, is_busy: bool) {
         let have_ended = self.cores.iter().all(|core| core.live == 0);
-        match self.helpers.collect(if have_ended { HELPER_PATIENCE } else { Duration::ZERO }) {
-            Some(loan) => {
-                self.dispatch.setbacks += u32::from(loan.cores.iter().any(|core| core.live != 0));
-                self.take_back(loan);
+        match self.workers.collect(if have_ended { WORKER_TIMEOUT } else { Duration::ZERO }) {
+            Some(job) => {
+                self.dispatch.barrier_stalls +=
+                    u32::from(job.cores.iter().any(|core| core.live != 0));
+                self.merge_job(job);
             }
             // The core that ours wait for may need this processor.
             None if !is_busy && !have_ended => std::thread::yield_now(),
@@ -275,22 +280,22 @@ impl Gpu {
         }
     }
 
-    fn recall(&mut self) {
-        while self.helpers.lent != 0 {
-            self.helpers.recall();
-            if let Some(loan) = self.helpers.collect(Duration::from_secs(1)) {
-                self.take_back(loan);
+    fn preempt(&mut self) {
+        while self.workers.assigned != 0 {
+            self.workers.preempt();
+            if let Some(job) = self.workers.collect(Duration::from_secs(1)) {
+                self.merge_job(job);
             }
         }
     }
 
-    fn take_back(&mut self, Loan { helper, cores, mut workspace, fault }: Loan) {
+    fn merge_job(&mut self, Job { worker, cores, mut workspace, fault }: Job) {
         self.dispatch.tlb_misses += workspace.take_tlb_misses();
         self.cores.extend(cores);
         self.cores.sort_unstable_by_key(Core::id);
         let workspaces = &mut self.workspaces[self.dispatch.context];
-        *slot(workspaces, helper + 1) = Some(workspace);
-        slot(workspaces, 0).iter_mut().for_each(|own| own.doubt_code());
+        *slot(workspaces, worker + 1) = Some(workspace);
+        slot(workspaces, 0).iter_mut().for_each(|own| own.mark_code_stale());
         self.dispatch.fault = self.dispatch.fault.or(fault);
     }
 }

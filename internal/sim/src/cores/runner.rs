@@ -11,7 +11,7 @@ use super::translator::{Compiler, Translations, Turn};
 use super::{execute, scalar};
 use crate::mmu::AddressSpace;
 
-/// Instructions in lockstep between looks at the rings and the driver's commands.
+/// Instructions in lockstep between polls of the rings and the driver's commands.
 const LOCKSTEP_SLICE: u64 = 2048;
 /// The same for a race-free dispatch, in units of effort: one is a translated scalar instruction.
 const SLICE_EFFORT: i64 = 1 << 16;
@@ -45,8 +45,8 @@ impl Workspace {
         }
     }
 
-    /// Has translated code compared with memory before its next use.
-    pub fn doubt_code(&mut self) {
+    /// Makes the next use of translated code compare it with memory first.
+    pub fn mark_code_stale(&mut self) {
         if let Some(space) = &mut self.space {
             space.code_generation += 1;
         }
@@ -149,7 +149,7 @@ impl Runner {
         self.slices += 1;
         if self.slices == SLICES_BETWEEN_CODE_CHECKS {
             self.slices = 0;
-            workspace.doubt_code();
+            workspace.mark_code_stale();
         }
         Ok(true)
     }

@@ -80,7 +80,7 @@ pub fn run(
     let Some(lane) = lanes(warp.mask).next().filter(|_| warp.mask.is_power_of_two()) else {
         return 0;
     };
-    let (mut pc, mut done, traffic) = (warp.pc, 0, &mut core.tally.global);
+    let (mut pc, mut done, traffic) = (warp.pc, 0, &mut core.stats.global);
     // Each operation replaces the flags, so only those of the last need working out.
     let mut last_float = None;
 

@@ -1,4 +1,4 @@
-//! Plays the kernel module's part for clients that have no kernel between them and the model.
+//! Plays the kernel module's part for clients that have no kernel between them and the emulator.
 //!
 //! It drives the same registers and writes the same tables as `npu.ko`, and its calls give the
 //! errno that the matching ioctl would.
@@ -31,7 +31,7 @@ const RECHECK_PERIOD: Duration = Duration::from_millis(500);
 /// The watches of each context that is open.
 type Slots = Mutex<[Option<Arc<Watches>>; CONTEXTS]>;
 
-/// A running model, and the driver's state for it.
+/// A running emulator, and the driver's state for it.
 pub struct Driver {
     device: Device,
     watchdog_ms: u32,
@@ -44,7 +44,7 @@ pub struct Driver {
 }
 
 impl Driver {
-    /// Starts a model of its own.
+    /// Starts an emulator of its own.
     pub fn start(config: Config) -> Result<Arc<Self>, ConfigError> {
         let (raise, interrupts) = sync_channel(1);
         let line = move |level| {

@@ -65,7 +65,7 @@ impl State {
     }
 }
 
-/// A context on the model. Dropping it stops its work, after which its memory is untouched.
+/// A context on the emulator. Dropping it stops its work, after which its memory is untouched.
 pub struct Session {
     driver: Arc<Driver>,
     id: u8,
@@ -250,7 +250,7 @@ impl Session {
 
 impl Drop for Session {
     fn drop(&mut self) {
-        // The model never refuses a stop.
+        // The emulator never refuses a stop.
         let _ = self.command(hw::COMMAND_CONTEXT_STOP, 0);
         self.watches.end_all();
         let state = lock(&self.state);

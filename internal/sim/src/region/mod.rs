@@ -1,4 +1,4 @@
-//! Host memory that the device may touch: outside translated code, all of the model's raw pointers
+//! Host memory that the device may touch: outside translated code, all of the emulator's raw pointers
 //! are in this module.
 //!
 //! A client or a guest can write this memory at any time, so it never becomes a Rust slice.

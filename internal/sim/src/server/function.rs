@@ -41,7 +41,7 @@ impl Function {
     }
 
     /// Whether an access to a region gets no answer.
-    fn is_deaf(&self, region: u32) -> bool {
+    fn ignores_access(&self, region: u32) -> bool {
         let is_off = self.config.is_asleep() || self.config.is_held_in_reset();
         self.has_vanished() || (is_off && region != VFIO_PCI_CONFIG_REGION_INDEX)
     }
@@ -86,7 +86,7 @@ impl Backend for Function {
 impl ServerBackend for Function {
     fn region_read(&mut self, region: u32, offset: u64, data: &mut [u8]) -> io::Result<()> {
         match (region, register_offset(offset, data.len())) {
-            _ if self.is_deaf(region) => data.fill(u8::MAX),
+            _ if self.ignores_access(region) => data.fill(u8::MAX),
             (VFIO_PCI_CONFIG_REGION_INDEX, _) => {
                 self.config.read(offset as usize, data).ok_or(ErrorKind::InvalidInput)?;
             }
@@ -102,7 +102,7 @@ impl ServerBackend for Function {
 
     fn region_write(&mut self, region: u32, offset: u64, data: &[u8]) -> io::Result<()> {
         match (region, register_offset(offset, data.len()).zip(data.first_chunk())) {
-            _ if self.is_deaf(region) => {}
+            _ if self.ignores_access(region) => {}
             (VFIO_PCI_CONFIG_REGION_INDEX, _) => {
                 if self.config.write(offset as usize, data).ok_or(ErrorKind::InvalidInput)? {
                     self.reset_function();

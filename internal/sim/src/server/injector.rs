@@ -33,7 +33,7 @@ impl Injector {
             Injection::SpuriousInterrupts => {
                 injections.add(injection);
                 let injector = self.clone();
-                std::thread::spawn(move || injector.interrupt_for_nothing());
+                std::thread::spawn(move || injector.send_spurious_interrupts());
             }
             Injection::Vanished => {
                 injections.add(injection);
@@ -45,7 +45,7 @@ impl Injector {
     }
 
     /// In turn, with the status bit set but no event, and with not even that.
-    fn interrupt_for_nothing(&self) {
+    fn send_spurious_interrupts(&self) {
         while self.registers.injections.has(Injection::SpuriousInterrupts) {
             self.registers.interrupt();
             std::thread::sleep(SPURIOUS_PERIOD);

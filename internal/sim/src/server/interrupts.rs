@@ -11,7 +11,7 @@ use vfio_bindings::bindings::vfio::*;
 use crate::Injection;
 use crate::injection::Injections;
 
-const LATENESS: Duration = Duration::from_millis(100);
+const INJECTED_DELAY: Duration = Duration::from_millis(100);
 
 pub struct Interrupts {
     injections: Arc<Injections>,
@@ -56,7 +56,7 @@ impl Interrupts {
             signal(target);
         } else if let Ok(target) = target.try_clone() {
             std::thread::spawn(move || {
-                std::thread::sleep(LATENESS);
+                std::thread::sleep(INJECTED_DELAY);
                 signal(&target);
             });
         }

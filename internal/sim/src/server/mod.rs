@@ -1,12 +1,12 @@
-//! Serves the model to other processes.
+//! Serves the emulator to other processes.
 
 mod as_built;
+mod clients;
 mod function;
 mod injector;
 mod interrupts;
 mod pci_config;
 mod quota;
-mod roster;
 mod rpc;
 mod socket;
 mod vfio;
@@ -21,7 +21,7 @@ pub use self::vfio::VfioServer;
 /// Why a server could not start or go on.
 #[derive(Debug, thiserror::Error)]
 pub enum ServeError {
-    /// The model could not start.
+    /// The emulator could not start.
     #[error(transparent)]
     Config(#[from] crate::ConfigError),
     /// The path belongs to a live server.

@@ -1,4 +1,4 @@
-//! Rations the buffers of the server's clients.
+//! Limits the buffers of the server's clients.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;

@@ -18,15 +18,15 @@ use uapi::rpc::{self, Header};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::ServeError;
+use super::clients::ClientList;
 use super::quota::Quota;
-use super::roster::Roster;
 use super::socket::{SocketFile, listen, peer_process, wait_while_alive};
 use crate::{Config, Driver, Region, Session};
 
 /// Well above the number of contexts, so that a client is told when those run out.
 const MAX_CONNECTIONS: usize = 256;
 
-/// A model that several processes share.
+/// An emulator that several processes share.
 pub struct RpcServer {
     driver: Arc<Driver>,
     listener: OwnedFd,
@@ -34,7 +34,7 @@ pub struct RpcServer {
 }
 
 impl RpcServer {
-    /// Starts a model and listens on `path`, which only this user can reach.
+    /// Starts an emulator and listens on `path`, which only this user can reach.
     pub fn bind(path: &Path, config: Config) -> Result<Self, ServeError> {
         let driver = Driver::start(config)?;
         let (listener, file) = listen(path, SockType::SeqPacket)?;
@@ -43,7 +43,7 @@ impl RpcServer {
 
     /// Gives each client a thread. Returns only if the socket breaks.
     pub fn serve(&self) -> ServeError {
-        let (connections, shared_buffers, roster) = (Arc::new(()), Arc::default(), Arc::default());
+        let (connections, shared_buffers, clients) = (Arc::new(()), Arc::default(), Arc::default());
         loop {
             let socket = match socket::accept4(&self.listener, SockFlag::SOCK_CLOEXEC) {
                 Ok(socket) => socket,
@@ -60,10 +60,10 @@ impl RpcServer {
                 continue;
             }
             let (driver, counted) = (self.driver.clone(), connections.clone());
-            let (quota, roster) = (Quota::new(Arc::clone(&shared_buffers)), Arc::clone(&roster));
+            let (quota, clients) = (Quota::new(Arc::clone(&shared_buffers)), Arc::clone(&clients));
             let spawned = std::thread::Builder::new().name("npu-client".into()).spawn(move || {
                 let _counted = counted;
-                Connection { driver, roster, session: None, quota, socket }.serve();
+                Connection { driver, clients, session: None, quota, socket }.serve();
             });
             if let Err(error) = spawned {
                 log::warn!("refused a client: {error}");
@@ -86,7 +86,7 @@ impl Reply {
 
 struct Connection {
     driver: Arc<Driver>,
-    roster: Arc<Roster>,
+    clients: Arc<ClientList>,
     /// Dropped before the socket, so a client that sees the end knows that its context is gone.
     session: Option<Arc<Session>>,
     quota: Quota,
@@ -95,7 +95,7 @@ struct Connection {
 
 impl Drop for Connection {
     fn drop(&mut self) {
-        self.session.iter().for_each(|session| self.roster.remove(session));
+        self.session.iter().for_each(|session| self.clients.remove(session));
     }
 }
 
@@ -159,7 +159,7 @@ impl Connection {
                 argument::<[u8; 0]>(body)?;
                 let pid = socket::getsockopt(&self.socket, sockopt::PeerCredentials)?.pid();
                 let session = self.session.insert(Arc::new(self.driver.open()?));
-                self.roster.add(session, pid as u64);
+                self.clients.add(session, pid as u64);
                 let mut info = session.info();
                 info.max_buffers = super::quota::MOST_BUFFERS as u32;
                 Ok(Reply::of(info))
@@ -168,7 +168,7 @@ impl Connection {
             (Some(session), rpc::OP_CLIENTS) => {
                 argument::<[u8; 0]>(body)?;
                 let (size, clients) =
-                    (size_of::<rpc::Client>() as u64, self.roster.others(session));
+                    (size_of::<rpc::Client>() as u64, self.clients.others(session));
                 Ok(Reply { body: [size.as_bytes(), clients.as_bytes()].concat(), descriptor: None })
             }
             (Some(session), operation) => call(session, &mut self.quota, operation, body),

@@ -1,4 +1,4 @@
-//! Serves the model as a PCI function to QEMU's `vfio-user-pci`.
+//! Serves the emulator as a PCI function to QEMU's `vfio-user-pci`.
 
 use std::fs::File;
 use std::io;
@@ -24,7 +24,7 @@ pub trait Backend: ServerBackend + Send {
     fn injector(&self) -> Option<Injector>;
 }
 
-/// A model for one virtual machine at a time.
+/// An emulator for one virtual machine at a time.
 pub struct VfioServer {
     server: Server,
     function: Box<dyn Backend>,
@@ -32,7 +32,7 @@ pub struct VfioServer {
 }
 
 impl VfioServer {
-    /// Starts a model and listens on `path`, which only this user can reach.
+    /// Starts an emulator and listens on `path`, which only this user can reach.
     pub fn bind(path: &Path, config: Config, best: InterruptKind) -> Result<Self, ServeError> {
         Self::of(Box::new(Function::start(config, best)?), path, pci_config::BAR0_SIZE, best)
     }
@@ -64,7 +64,7 @@ impl VfioServer {
     /// breaks.
     pub fn serve(&mut self) -> ServeError {
         loop {
-            // The protocol library panics on a malformed handshake, before it reaches the model.
+            // The protocol library panics on a malformed handshake, before it reaches the emulator.
             match catch_unwind(AssertUnwindSafe(|| self.server.run(&mut *self.function))) {
                 Ok(Ok(())) => {}
                 Ok(Err(vfio_user::Error::SocketAccept(error))) => return self.file.error(error),

@@ -36,7 +36,7 @@ const A0: u8 = 10;
 
 /// Microseconds on a chip; this allows for an emulator on a busy machine.
 const REPORT_LIMIT: Duration = Duration::from_secs(5);
-const EAGER_PERIOD: Duration = Duration::from_micros(200);
+const SPIN_PERIOD: Duration = Duration::from_micros(200);
 
 /// They did not do what the routine asks.
 #[derive(Clone, Copy)]
@@ -93,7 +93,7 @@ impl Cores {
         let owners = self.load(RESET_PC);
         self.store(RESET_PC, jump(ROUTINE + INSTRUCTION_BYTES).encode().unwrap_or(0));
         self.hold(false);
-        let reported = soon(|| self.reports().all(|report| self.load(report) as u32 == 0));
+        let reported = poll_until(|| self.reports().all(|report| self.load(report) as u32 == 0));
         if reported.is_err() {
             self.hold(true);
         }
@@ -128,7 +128,7 @@ impl Cores {
     fn drain(&self) -> Result<(), Unresponsive> {
         self.hold(true);
         self.start(Launch { entry: ROUTINE, race_free: true, ..Launch::default() })?;
-        let ended = soon(|| self.have_finished());
+        let ended = poll_until(|| self.have_finished());
         self.hold(true);
         ended
     }
@@ -162,14 +162,14 @@ impl Cores {
     }
 }
 
-fn soon(mut condition: impl FnMut() -> bool) -> Result<(), Unresponsive> {
+fn poll_until(mut condition: impl FnMut() -> bool) -> Result<(), Unresponsive> {
     let start = Instant::now();
     loop {
         let waited = start.elapsed();
         match condition() {
             true => return Ok(()),
             false if waited > REPORT_LIMIT => return Err(Unresponsive),
-            false if waited > EAGER_PERIOD => std::thread::sleep(EAGER_PERIOD),
+            false if waited > SPIN_PERIOD => std::thread::sleep(SPIN_PERIOD),
             false => std::hint::spin_loop(),
         }
     }

@@ -4,7 +4,7 @@ use std::sync::atomic::{self, Ordering};
 use std::task::Poll;
 use std::time::Instant;
 
-use sequencer::{AccessError, ContextId, Launch, Position, Tally, Transfer};
+use sequencer::{AccessError, ContextId, DispatchStats, Launch, Position, Transfer};
 use uapi::hw::{FAULT_HUNG, FAULT_MISALIGNED, FAULT_NO_CORE, Fault};
 
 use super::cores::{Cores, Unresponsive};
@@ -12,14 +12,14 @@ use super::memory::{Access, Memory};
 use crate::memory::View;
 
 /// As-built cores do not tell where they stand.
-const NOWHERE: Position = Position { pc: 0, core: FAULT_NO_CORE, warp: 0 };
+const UNKNOWN_POSITION: Position = Position { pc: 0, core: FAULT_NO_CORE, warp: 0 };
 
 pub struct Machine {
     pub memory: Memory,
     pub cores: Cores,
     pub fault: Fault,
     /// A fence that somebody awaits may have changed.
-    pub has_news: bool,
+    pub needs_rescan: bool,
     /// When a queue last got anywhere.
     pub progressed_at: Instant,
     started: Result<(), Unresponsive>,
@@ -32,7 +32,7 @@ impl Machine {
             memory,
             cores,
             fault: Fault::default(),
-            has_news: false,
+            needs_rescan: false,
             progressed_at: Instant::now(),
             started: Ok(()),
             transferred: Ok(()),
@@ -77,24 +77,26 @@ impl sequencer::Memory for Machine {
 }
 
 impl sequencer::Cores for Machine {
-    const KEEPS_TALLY: bool = false;
+    const HAS_STATS: bool = false;
 
     fn start_dispatch(&mut self, _: ContextId, launch: Launch) {
         self.started = self.cores.start(launch);
         self.progressed_at = Instant::now();
     }
 
-    fn poll_dispatch(&mut self) -> Poll<Result<Tally, Fault>> {
+    fn poll_dispatch(&mut self) -> Poll<Result<DispatchStats, Fault>> {
         let polled =
             if self.started.is_ok() { self.cores.poll() } else { Poll::Ready(self.started) };
-        polled.map_ok(|()| Tally::default()).map_err(|Unresponsive| NOWHERE.fault(FAULT_HUNG, 0))
+        polled
+            .map_ok(|()| DispatchStats::default())
+            .map_err(|Unresponsive| UNKNOWN_POSITION.fault(FAULT_HUNG, 0))
     }
 
     fn abort_dispatch(&mut self) -> Position {
         if self.cores.abort().is_err() {
             log::error!("the cores do not answer after an abort");
         }
-        NOWHERE
+        UNKNOWN_POSITION
     }
 }
 
@@ -121,6 +123,6 @@ impl sequencer::Host for Machine {
     }
 
     fn interrupt(&mut self, _: ContextId) {
-        self.has_news = true;
+        self.needs_rescan = true;
     }
 }

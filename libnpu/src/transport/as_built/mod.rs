@@ -33,9 +33,9 @@ use crate::{Error, ErrorKind, Result, lock};
 
 const CONTEXT: ContextId = 0;
 
-/// The end of a dispatch is noticed late by at most this share of its time, or by the longest nap.
-const NAP_DIVISOR: u32 = 8;
-const NAPS: Range<Duration> = Duration::from_micros(20)..Duration::from_millis(1);
+/// The end of a dispatch is noticed late by at most this share of its time, or by the longest sleep.
+const POLL_DIVISOR: u32 = 8;
+const POLL_INTERVALS: Range<Duration> = Duration::from_micros(20)..Duration::from_millis(1);
 
 /// How often the driver is asked whether it still has the device, and closed watches are forgotten.
 const PROBE_PERIOD: Duration = Duration::from_millis(200);
@@ -82,15 +82,15 @@ impl Shared {
                 watches.recheck();
             }
             let activity = sequencer.step(machine);
-            if std::mem::take(&mut machine.has_news) {
+            if std::mem::take(&mut machine.needs_rescan) {
                 watches.rescan();
             }
-            let nap = machine.progressed_at.elapsed() / NAP_DIVISOR;
+            let interval = machine.progressed_at.elapsed() / POLL_DIVISOR;
             drop(state);
             if activity == Activity::Asleep {
                 std::thread::park_timeout(PROBE_PERIOD);
-            } else if nap >= NAPS.start {
-                std::thread::park_timeout(nap.min(NAPS.end));
+            } else if interval >= POLL_INTERVALS.start {
+                std::thread::park_timeout(interval.min(POLL_INTERVALS.end));
             }
         }
     }

@@ -12,7 +12,7 @@ use uapi::packet::MAX_FINDINGS;
 use zerocopy::IntoBytes;
 
 use self::order::{CORES, Order};
-use self::shadow::{Shadow, Touch};
+use self::shadow::{LaneAccess, Shadow};
 use super::core::Core;
 use super::decoder::Decoder;
 use super::warp::{Warp, lanes};
@@ -88,8 +88,12 @@ impl Checker {
             }),
             Op::Jalr => self.compare_lanes(at, warp, |lane| warp.get(rs1, lane)),
             Op::Fence => self.order.fence(at.core.into()),
-            Op::Load(Space::Global, width, _) => self.touch(at, warp, instruction, width, false),
-            Op::Store(Space::Global, width) => self.touch(at, warp, instruction, width, true),
+            Op::Load(Space::Global, width, _) => {
+                self.record_access(at, warp, instruction, width, false)
+            }
+            Op::Store(Space::Global, width) => {
+                self.record_access(at, warp, instruction, width, true)
+            }
             Op::Load(Space::Shared, ..) | Op::Store(Space::Shared, _) => {
                 let words = addresses(warp, instruction).map(|(_, at)| (core.cluster.id, at / 4));
                 if matches!(op, Op::Load(..)) {
@@ -122,7 +126,7 @@ impl Checker {
         }
     }
 
-    fn touch(
+    fn record_access(
         &mut self,
         at: Position,
         warp: &Warp,
@@ -131,8 +135,10 @@ impl Checker {
         is_write: bool,
     ) {
         for (lane, address) in addresses(warp, instruction) {
-            let touch = Touch { at, address, width, is_write };
-            if let Some(Position { pc, core, warp }) = self.shadow.touch(touch, &self.order) {
+            let access = LaneAccess { at, address, width, is_write };
+            if let Some(Position { pc, core, warp }) =
+                self.shadow.record_access(access, &self.order)
+            {
                 let earlier = u64::from(pc) | u64::from(core) << 32 | u64::from(warp) << 48;
                 let mut finding = at.fault(FAULT_RACE, earlier);
                 (finding.lane, finding.address) = (lane as u16, address.into());

@@ -1,16 +1,16 @@
 //! What each core can know of what the others have done.
 //!
-//! Caches belong to cores, so these are vector clocks with one entry a core. Knowledge passes
+//! Caches belong to cores, so these are vector clocks with one entry a core. A clock passes
 //! through barriers and through shared memory, which has no cache. Where this is not exact it
 //! assumes an order, so that a finding is always real.
 
 use muon::chip::BARRIERS;
 use rustc_hash::FxHashMap;
 
-/// The most that the model has.
+/// The most that the emulator has.
 pub const CORES: usize = 8;
 
-/// It goes up at each fence and whenever knowledge is passed on. 0 is never.
+/// It goes up at each fence and whenever a clock is passed on. 0 is never.
 pub type Time = u32;
 
 /// A cluster, and a number within it.
@@ -24,24 +24,24 @@ struct Progress {
     fenced: Time,
 }
 
-type Knowledge = [Progress; CORES];
+type VectorClock = [Progress; CORES];
 
-fn merge(known: &mut Knowledge, news: &Knowledge) {
-    for (known, news) in known.iter_mut().zip(news) {
-        *known = Progress { ran: known.ran.max(news.ran), fenced: known.fenced.max(news.fenced) };
+fn merge(known: &mut VectorClock, other: &VectorClock) {
+    for (known, other) in known.iter_mut().zip(other) {
+        *known = Progress { ran: known.ran.max(other.ran), fenced: known.fenced.max(other.fenced) };
     }
 }
 
 #[derive(Default)]
 pub struct Order {
     ticks: Time,
-    known: [Knowledge; CORES],
+    known: [VectorClock; CORES],
     /// What each core knew at its latest store to shared memory.
-    offered: [Knowledge; CORES],
+    released: [VectorClock; CORES],
     /// A bit for each core that has written a word there, or a part of it.
-    authors: FxHashMap<InCluster, u8>,
+    writers: FxHashMap<InCluster, u8>,
     /// What those that wait at a barrier know, and a bit for each of their cores.
-    barriers: FxHashMap<InCluster, (Knowledge, u8)>,
+    barriers: FxHashMap<InCluster, (VectorClock, u8)>,
 }
 
 impl Order {
@@ -59,15 +59,15 @@ impl Order {
         self.known[core][core].fenced = self.tick();
     }
 
-    fn offer(&mut self, core: usize) -> Knowledge {
+    fn release(&mut self, core: usize) -> VectorClock {
         self.known[core][core].ran = self.tick();
         self.known[core]
     }
 
     pub fn arrive(&mut self, core: usize, (cluster, barrier): InCluster, is_last: bool) {
-        let (barrier, news) = ((cluster, barrier % BARRIERS as u32), self.offer(core));
+        let (barrier, other) = ((cluster, barrier % BARRIERS as u32), self.release(core));
         let (pooled, cores) = self.barriers.entry(barrier).or_default();
-        merge(pooled, &news);
+        merge(pooled, &other);
         *cores |= 1 << core;
         if is_last && let Some((pooled, cores)) = self.barriers.remove(&barrier) {
             for core in (0..CORES).filter(|core| cores & (1 << core) != 0) {
@@ -77,15 +77,15 @@ impl Order {
     }
 
     pub fn store_shared(&mut self, core: usize, words: impl Iterator<Item = InCluster>) {
-        self.offered[core] = self.offer(core);
-        words.for_each(|word| *self.authors.entry(word).or_default() |= 1 << core);
+        self.released[core] = self.release(core);
+        words.for_each(|word| *self.writers.entry(word).or_default() |= 1 << core);
     }
 
     pub fn load_shared(&mut self, core: usize, words: impl Iterator<Item = InCluster>) {
-        let authors =
-            words.filter_map(|word| self.authors.get(&word)).fold(0, |all, one| all | one);
-        for author in (0..CORES).filter(|&author| author != core && authors & (1 << author) != 0) {
-            merge(&mut self.known[core], &self.offered[author]);
+        let writers =
+            words.filter_map(|word| self.writers.get(&word)).fold(0, |all, one| all | one);
+        for writer in (0..CORES).filter(|&writer| writer != core && writers & (1 << writer) != 0) {
+            merge(&mut self.known[core], &self.released[writer]);
         }
     }
 

@@ -13,7 +13,7 @@ const WORD_BYTES: u32 = 4;
 const MAX_LINES: usize = 1 << 19;
 
 /// One lane's load or store.
-pub struct Touch {
+pub struct LaneAccess {
     pub at: Position,
     pub address: u32,
     pub width: Width,
@@ -31,7 +31,7 @@ struct Mark {
 }
 
 impl Mark {
-    fn meets(&self, other: &Self) -> bool {
+    fn overlaps(&self, other: &Self) -> bool {
         self.core != other.core && self.bytes & other.bytes != 0
     }
 
@@ -64,9 +64,9 @@ pub struct Shadow {
 
 impl Shadow {
     /// Notes an access, and says with which earlier one it races.
-    pub fn touch(
+    pub fn record_access(
         &mut self,
-        Touch { at, address, width, is_write }: Touch,
+        LaneAccess { at, address, width, is_write }: LaneAccess,
         order: &Order,
     ) -> Option<Position> {
         let number = address / LINE_BYTES;
@@ -89,9 +89,13 @@ impl Shadow {
         let is_stale = !is_write && *fetched <= write.time;
         let is_unseen = is_stale || !order.is_fenced(core, write.core.into(), write.time);
         let is_under_way = |read: &Mark| !order.is_over(core, read.core.into(), read.time);
-        let rival = Some(*write).filter(|write| write.meets(&mark) && is_unseen).or_else(|| {
-            reads.iter().copied().find(|read| is_write && read.meets(&mark) && is_under_way(read))
-        });
+        let conflict =
+            Some(*write).filter(|write| write.overlaps(&mark) && is_unseen).or_else(|| {
+                reads
+                    .iter()
+                    .copied()
+                    .find(|read| is_write && read.overlaps(&mark) && is_under_way(read))
+            });
 
         if is_write {
             write.replace(mark);
@@ -101,7 +105,7 @@ impl Shadow {
             }
             reads[0].replace(mark);
         }
-        rival.map(|Mark { pc, core, warp, .. }| Position {
+        conflict.map(|Mark { pc, core, warp, .. }| Position {
             pc,
             core: core.into(),
             warp: warp.into(),

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::task::Poll;
 
 use muon::chip::{RESET_PC, shared};
-use sequencer::{Launch, Tally};
+use sequencer::{DispatchStats, Launch};
 use uapi::hw::*;
 
 use super::{Gpu, csr};
@@ -39,8 +39,8 @@ enum Way {
 /// All that a dispatch leaves behind.
 #[derive(PartialEq)]
 struct State {
-    outcome: Result<Tally, Fault>,
-    counts: Vec<Tally>,
+    outcome: Result<DispatchStats, Fault>,
+    counts: Vec<DispatchStats>,
     flags: Vec<Option<u32>>,
     registers: Vec<[u32; 16]>,
     memory: Vec<u8>,
@@ -123,13 +123,15 @@ impl Rig {
         self.gpu.start(0, Launch { entry: RESET_PC, argument: DATA, race_free, findings: None });
     }
 
-    fn finish(&mut self) -> Result<Tally, Fault> {
+    fn finish(&mut self) -> Result<DispatchStats, Fault> {
         let ended = (0..2_000_000).find_map(|_| match self.gpu.run_slice(&self.space) {
             Poll::Ready(outcome) => Some(outcome),
             Poll::Pending => None,
         });
         // Each way caches translations differently.
-        ended.expect("the dispatch does not end").map(|tally| Tally { tlb_misses: 0, ..tally })
+        ended
+            .expect("the dispatch does not end")
+            .map(|stats| DispatchStats { tlb_misses: 0, ..stats })
     }
 
     fn run(&mut self, source: &str) -> State {
@@ -143,7 +145,7 @@ impl Rig {
         let cores = &self.gpu.cores;
         State {
             outcome,
-            counts: cores.iter().map(|core| core.tally).collect(),
+            counts: cores.iter().map(|core| core.stats).collect(),
             flags: cores.iter().map(|core| csr::read(core, 0, 0, muon::csr::FCSR)).collect(),
             registers: cores.iter().flat_map(|core| core.warps[0].registers.0).collect(),
             memory,

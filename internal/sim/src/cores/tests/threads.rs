@@ -59,7 +59,7 @@ fn no_thread_writes_after_an_invalidation_or_an_abort() {
         while counts(&rig).iter().any(|&count| count < 1_000_000) {
             assert!(rig.gpu.run_slice(&rig.space).is_pending());
         }
-        assert_eq!(rig.gpu.helpers.lent, 3);
+        assert_eq!(rig.gpu.workers.assigned, 3);
 
         rig.map(DATA, 0);
         if is_abort {
@@ -77,16 +77,16 @@ fn no_thread_writes_after_an_invalidation_or_an_abort() {
 }
 
 #[test]
-fn a_warp_stays_at_its_fault_when_a_recall_brings_it_back() {
+fn a_warp_stays_at_its_fault_when_its_worker_is_preempted() {
     let mut rig = rig(Way::Translated(5), 4);
-    // Core 0, which is lent first, marks the way to its fault and past it.
+    // Core 0, which goes to a worker first, marks the way to its fault and past it.
     rig.load(
         "li t1, 100000; loop: addi t1, t1, -1; bnez t1, loop
          csrr t0, core; csrr t1, cluster; or t0, t0, t1; spin: bnez t0, spin
          sw a0, 0(a0); sw zero, 4(zero); sw a0, 4(a0); tmc zero",
     );
     rig.start();
-    while rig.gpu.helpers.lent == 0 {
+    while rig.gpu.workers.assigned == 0 {
         assert!(rig.gpu.run_slice(&rig.space).is_pending());
     }
     while rig.word(0) == 0 {

@@ -97,7 +97,7 @@ impl Translations {
         if region.as_ref().is_some_and(|region| region.confirmed == now) {
             return Some(entry);
         }
-        self.confirm(key, entry, space)
+        self.revalidate(key, entry, space)
     }
 
     pub fn region(&mut self, entry: Entry) -> Option<(&Region, &mut Windows)> {
@@ -115,7 +115,7 @@ impl Translations {
     }
 
     /// Compares a region with memory, and drops it if the code has changed.
-    fn confirm(&mut self, key: Key, entry: Entry, space: &mut AddressSpace) -> Option<Entry> {
+    fn revalidate(&mut self, key: Key, entry: Entry, space: &mut AddressSpace) -> Option<Entry> {
         let slot = self.regions.get_mut(entry.region as usize)?;
         let mut is_there =
             |(pc, words): &(u32, Vec<u64>)| watch(*pc, words, space, &mut self.windows);

@@ -16,7 +16,7 @@ use super::lanes::{Lanes, QUARTER, Quarters};
 use super::memory::{self, Access};
 use super::native::{Exit, Frame, STEADY_CSRS};
 use super::plan::{Group, Plan, Step};
-use super::registers::{Outcome, REGISTER_BYTES, Registers, certain};
+use super::registers::{Outcome, REGISTER_BYTES, Registers, no_trap};
 use super::{float, integer, traffic};
 
 /// That of [`super::native`]'s `Function`.
@@ -38,7 +38,7 @@ pub fn region(
     let [frame, registers, windows, shared, first] =
         std::array::from_fn(|index| code.block_params(start)[index]);
     let budget = code.declare_var(I64);
-    let given = code.ins().load(I64, certain(), frame, offset_of!(Frame, budget) as i32);
+    let given = code.ins().load(I64, no_trap(), frame, offset_of!(Frame, budget) as i32);
     code.def_var(budget, given);
 
     let labels: Vec<_> = blocks.iter().map(|_| code.create_block()).collect();
@@ -56,7 +56,7 @@ pub fn region(
         windows,
         shared,
         budget,
-        detours: Vec::new(),
+        side_exits: Vec::new(),
         floats: Vec::new(),
     };
     for (block, plan) in blocks.iter().zip(plans) {
@@ -66,7 +66,7 @@ pub fn region(
 }
 
 /// A way out of the region, which is written after all that usually runs.
-struct Detour<'a> {
+struct SideExit<'a> {
     label: ir::Block,
     exit: Exit,
     pc: u32,
@@ -85,7 +85,7 @@ struct Emitter<'a, 'b> {
     labels: FxHashMap<Key, ir::Block>,
     /// Returns, given the PC and the [`Exit`].
     out: ir::Block,
-    detours: Vec<Detour<'a>>,
+    side_exits: Vec<SideExit<'a>>,
     floats: Vec<(FloatOp, Rounding)>,
 }
 
@@ -189,7 +189,7 @@ impl<'a> Emitter<'a, '_> {
                 );
             }
             let number = code.constant(I32, self.floats.len() as u32);
-            code.ins().store(certain(), number, self.frame, offset_of!(Frame, float) as i32);
+            code.ins().store(no_trap(), number, self.frame, offset_of!(Frame, float) as i32);
             self.floats.push((op, mode));
         }
         float::compute(code, op, mode, operands)
@@ -205,7 +205,7 @@ impl<'a> Emitter<'a, '_> {
             Some(index) => offset_of!(Frame, steady) + index * size_of::<u32>(),
             None => offset_of!(Frame, mask),
         };
-        let value = self.code.ins().load(I32, certain(), self.frame, field as i32);
+        let value = self.code.ins().load(I32, no_trap(), self.frame, field as i32);
         [match number {
             csr::LANE => self.code.ins().ctz(value),
             _ if is_scalar => value,
@@ -222,12 +222,12 @@ impl<'a> Emitter<'a, '_> {
         unspent: &'a [Instruction],
     ) -> Value {
         let base = self.registers.bits(self.code, first.rs1);
-        let refused = self.detour(Exit::Refused, pc, unspent, None);
+        let refused = self.side_exit(Exit::Refused, pc, unspent, None);
         let address = memory::lowest_address(self.code, group, base, first.imm, refused);
         match group.space {
             Space::Shared => memory::shared(self.code, group, address, self.shared, refused),
             Space::Global => {
-                let missed = self.detour(Exit::NoWindow, pc, unspent, Some(address));
+                let missed = self.side_exit(Exit::NoWindow, pc, unspent, Some(address));
                 memory::global(self.code, group, address, self.windows, missed)
             }
         }
@@ -299,7 +299,7 @@ impl<'a> Emitter<'a, '_> {
             // Every loop has a jump that does not go forward.
             Some(&label) => {
                 let (spent, budget) =
-                    (self.detour(Exit::Jump, to.pc, &[], None), self.code.use_var(self.budget));
+                    (self.side_exit(Exit::Jump, to.pc, &[], None), self.code.use_var(self.budget));
                 let has_more = self.code.ins().icmp_imm_s(IntCC::SignedGreaterThan, budget, 0);
                 self.code.ins().brif(has_more, label, &[], spent, &[]);
             }
@@ -320,13 +320,13 @@ impl<'a> Emitter<'a, '_> {
         let fields = (offset_of!(Frame, traffic) as i32..).step_by(size_of::<i64>());
         for (field, word) in fields.zip(traffic::pack(instructions)).filter(|(_, word)| *word != 0)
         {
-            let total = self.code.ins().load(I64, certain(), self.frame, field);
+            let total = self.code.ins().load(I64, no_trap(), self.frame, field);
             let total = self.code.ins().iadd_imm_s(total, sign * word);
-            self.code.ins().store(certain(), total, self.frame, field);
+            self.code.ins().store(no_trap(), total, self.frame, field);
         }
     }
 
-    fn detour(
+    fn side_exit(
         &mut self,
         exit: Exit,
         pc: u32,
@@ -335,7 +335,7 @@ impl<'a> Emitter<'a, '_> {
     ) -> ir::Block {
         let label = self.code.create_block();
         self.code.set_cold_block(label);
-        self.detours.push(Detour { label, exit, pc, unspent, address });
+        self.side_exits.push(SideExit { label, exit, pc, unspent, address });
         label
     }
 
@@ -346,12 +346,12 @@ impl<'a> Emitter<'a, '_> {
 
     fn finish(mut self) -> Vec<(FloatOp, Rounding)> {
         let [pc, exit] = [I32; 2].map(|kind| self.code.append_block_param(self.out, kind));
-        for Detour { label, exit, pc, unspent, address } in std::mem::take(&mut self.detours) {
+        for SideExit { label, exit, pc, unspent, address } in std::mem::take(&mut self.side_exits) {
             self.code.switch_to_block(label);
             self.count(unspent, -1);
             if let Some(address) = address {
                 self.code.ins().store(
-                    certain(),
+                    no_trap(),
                     address,
                     self.frame,
                     offset_of!(Frame, address) as i32,
@@ -362,8 +362,8 @@ impl<'a> Emitter<'a, '_> {
         }
         self.code.switch_to_block(self.out);
         let budget = self.code.use_var(self.budget);
-        self.code.ins().store(certain(), budget, self.frame, offset_of!(Frame, budget) as i32);
-        self.code.ins().store(certain(), pc, self.frame, offset_of!(Frame, pc) as i32);
+        self.code.ins().store(no_trap(), budget, self.frame, offset_of!(Frame, budget) as i32);
+        self.code.ins().store(no_trap(), pc, self.frame, offset_of!(Frame, pc) as i32);
         self.code.ins().return_(&[exit]);
         self.floats
     }

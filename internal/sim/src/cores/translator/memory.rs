@@ -13,7 +13,7 @@ use uapi::hw::PAGE_SHIFT;
 use super::lanes::{Lanes, QUARTER, Quarters, once_each};
 use super::patterns::Pattern;
 use super::plan::Group;
-use super::registers::certain;
+use super::registers::no_trap;
 use super::windows::Window;
 
 /// The group's lowest address, given the base register and the immediate of its first access.
@@ -64,9 +64,9 @@ pub fn global(
     let window = code.ins().iadd(windows, offset);
     let end =
         if group.writes { offset_of!(Window, write_end) } else { offset_of!(Window, read_end) };
-    let end = code.ins().uload32(certain(), window, end as i32);
+    let end = code.ins().uload32(no_trap(), window, end as i32);
     leave_if_beyond(code, group, address, end, missed);
-    let to_host = code.ins().load(I64, certain(), window, offset_of!(Window, to_host) as i32);
+    let to_host = code.ins().load(I64, no_trap(), window, offset_of!(Window, to_host) as i32);
     code.ins().iadd(address, to_host)
 }
 
@@ -114,15 +114,15 @@ impl Access {
     /// Only a word can be read as a floating-point `kind`.
     pub fn load(&self, code: &mut FunctionBuilder, kind: Type, extension: Extension) -> Quarters {
         let one = |code: &mut FunctionBuilder, offset: i32| match (self.width, extension) {
-            (Width::Word, _) => code.ins().load(kind.lane_type(), certain(), self.host, offset),
-            (Width::Half, Extension::Sign) => code.ins().sload16(I32, certain(), self.host, offset),
-            (Width::Half, Extension::Zero) => code.ins().uload16(I32, certain(), self.host, offset),
-            (Width::Byte, Extension::Sign) => code.ins().sload8(I32, certain(), self.host, offset),
-            (Width::Byte, Extension::Zero) => code.ins().uload8(I32, certain(), self.host, offset),
+            (Width::Word, _) => code.ins().load(kind.lane_type(), no_trap(), self.host, offset),
+            (Width::Half, Extension::Sign) => code.ins().sload16(I32, no_trap(), self.host, offset),
+            (Width::Half, Extension::Zero) => code.ins().uload16(I32, no_trap(), self.host, offset),
+            (Width::Byte, Extension::Sign) => code.ins().sload8(I32, no_trap(), self.host, offset),
+            (Width::Byte, Extension::Zero) => code.ins().uload8(I32, no_trap(), self.host, offset),
         };
         once_each(quarters(self.offsets), |offsets| {
             if kind.is_vector() && self.is_one_vector(offsets) {
-                return code.ins().load(kind, certain(), self.host, offsets[0]);
+                return code.ins().load(kind, no_trap(), self.host, offsets[0]);
             }
             let first = one(code, offsets[0]);
             if !kind.is_vector() {
@@ -141,9 +141,9 @@ impl Access {
     /// Where lanes meet, the last one wins. Only a word can be written from a floating-point value.
     pub fn store(&self, code: &mut FunctionBuilder, value: Quarters) {
         let one = |code: &mut FunctionBuilder, value: Value, offset: i32| match self.width {
-            Width::Word => code.ins().store(certain(), value, self.host, offset),
-            Width::Half => code.ins().istore16(certain(), value, self.host, offset),
-            Width::Byte => code.ins().istore8(certain(), value, self.host, offset),
+            Width::Word => code.ins().store(no_trap(), value, self.host, offset),
+            Width::Half => code.ins().istore16(no_trap(), value, self.host, offset),
+            Width::Byte => code.ins().istore8(no_trap(), value, self.host, offset),
         };
         if !code.type_of(value[0]).is_vector() {
             one(code, value[0], self.offsets[0]);

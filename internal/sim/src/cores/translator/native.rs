@@ -128,7 +128,7 @@ impl Compiler {
     /// `None` if this host cannot run translated code.
     pub fn new(threshold: u32) -> Option<Self> {
         let isa = host()
-            .inspect_err(|why| log::info!("the device model will interpret all code: {why}"))
+            .inspect_err(|why| log::info!("the emulator will interpret all code: {why}"))
             .ok()?;
         Some(Self {
             threshold,

@@ -43,7 +43,7 @@ pub struct Registers {
 }
 
 /// For memory that is certain to be there.
-pub fn certain() -> MemFlagsData {
+pub fn no_trap() -> MemFlagsData {
     MemFlagsData::new().with_notrap()
 }
 
@@ -129,7 +129,7 @@ impl Registers {
     /// For [`Class::Partial`]: all ones in the active lanes.
     pub fn active(&self, code: &mut FunctionBuilder) -> Quarters {
         once_each(self.offsets(offset_of!(Frame, active)), |offset| {
-            code.ins().load(I32X4, certain(), self.frame, offset)
+            code.ins().load(I32X4, no_trap(), self.frame, offset)
         })
     }
 
@@ -137,13 +137,13 @@ impl Registers {
     pub fn store(&self, code: &mut FunctionBuilder, value: Quarters, base: Value, offset: usize) {
         let quarters = if self.class == Class::One { 1 } else { value.len() };
         for (value, offset) in value.into_iter().zip(self.offsets(offset)).take(quarters) {
-            code.ins().store(certain(), value, base, offset);
+            code.ins().store(no_trap(), value, base, offset);
         }
     }
 
     fn load(&self, code: &mut FunctionBuilder, kind: Type, index: usize) -> Quarters {
         once_each(self.offsets(index * REGISTER_BYTES), |offset| {
-            code.ins().load(kind, certain(), self.memory, offset)
+            code.ins().load(kind, no_trap(), self.memory, offset)
         })
     }
 

@@ -14,12 +14,12 @@ struct Entry {
 }
 
 #[derive(Default)]
-pub struct Roster {
+pub struct ClientList {
     /// With the last id that was given.
     entries: Mutex<(Vec<Entry>, u64)>,
 }
 
-impl Roster {
+impl ClientList {
     pub fn add(&self, session: &Arc<Session>, pid: u64) {
         let (entries, last_id) = &mut *lock(&self.entries);
         *last_id += 1;
