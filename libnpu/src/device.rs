@@ -44,8 +44,8 @@ impl Device {
     /// | `radiance://rpc`, `radiance://rpc?socket=PATH` | The emulator that `npu sim` serves |
     /// | `radiance://direct` | An emulator in this process; takes `clusters`, `cores`, `watchdog_ms`, `threads`, `translate` |
     ///
-    /// Each also takes `check=1`, with which the emulator looks for what the chip gets wrong in
-    /// silence. A dispatch then faults if there are [findings](Fault::findings).
+    /// Each also takes `check=1`, with which the emulator looks for what the chip silently
+    /// gets wrong. A dispatch then faults if there are [findings](Fault::findings).
     ///
     /// [`Self::uri`] says what `radiance://` chose. A device that exists but cannot be opened is an
     /// error, never a reason to use the emulator.

@@ -13,7 +13,7 @@ const SHORTEST: Duration = Duration::from_micros(10);
 const UNCONTENDED_YIELD: Duration = Duration::from_micros(3);
 /// One that takes this long has lost a whole time slice, which a sleeper would have been spared.
 const COSTLY_YIELD: Duration = Duration::from_micros(500);
-/// Two of those within this many yields mean a contended machine. One alone may be a hypervisor's doing.
+/// Two of those within this many yields mean contention. One alone may be a hypervisor's doing.
 const YIELDS_TO_FORGET: u32 = 16;
 const WAITS_WITHOUT_YIELDING: u32 = 1000;
 /// Reading the clock delays the next poll, and slows a hardware thread that shares our core.

@@ -1,4 +1,4 @@
-//! Ways in which the emulator can be told to misbehave, so that a driver's answer to them is tested.
+//! Faults that can be injected into the emulator, to test how a driver handles them.
 
 use std::str::FromStr;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};

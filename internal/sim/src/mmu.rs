@@ -161,7 +161,7 @@ impl AddressSpace {
         Ok(page)
     }
 
-    /// Makes the next write to the page of `address` start a generation. Says whether that is a change.
+    /// Makes the next write to the page of `address` start a generation. Says whether that is new.
     pub fn watch(&mut self, address: u64) -> bool {
         let number = address >> PAGE_SHIFT;
         if let Some(page) =

@@ -1,5 +1,5 @@
-//! Host memory that the device may touch: outside translated code, all of the emulator's raw pointers
-//! are in this module.
+//! Host memory that the device may touch: outside translated code, all of the emulator's raw
+//! pointers are in this module.
 //!
 //! A client or a guest can write this memory at any time, so it never becomes a Rust slice.
 

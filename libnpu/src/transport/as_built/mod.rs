@@ -33,7 +33,7 @@ use crate::{Error, ErrorKind, Result, lock};
 
 const CONTEXT: ContextId = 0;
 
-/// The end of a dispatch is noticed late by at most this share of its time, or by the longest sleep.
+/// The end of a dispatch is seen late by at most this share of its time, or by the longest sleep.
 const POLL_DIVISOR: u32 = 8;
 const POLL_INTERVALS: Range<Duration> = Duration::from_micros(20)..Duration::from_millis(1);
 

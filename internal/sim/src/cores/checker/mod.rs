@@ -1,4 +1,4 @@
-//! Watches a dispatch in lockstep for what the chip would get wrong in silence.
+//! Watches a dispatch in lockstep for what the chip would silently get wrong.
 
 mod order;
 mod shadow;
