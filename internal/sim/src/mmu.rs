@@ -8,7 +8,7 @@ use std::sync::atomic::{self, AtomicBool, Ordering};
 use sequencer::AccessError;
 use uapi::hw::*;
 
-use crate::bare::Cache;
+use crate::as_built::Cache;
 use crate::bus::Bus;
 use crate::region::Span;
 
@@ -161,7 +161,7 @@ impl AddressSpace {
         Ok(page)
     }
 
-    /// Makes the next write to the page of `address` start a generation. Says whether that is news.
+    /// Makes the next write to the page of `address` start a generation. Says whether that is new.
     pub fn watch(&mut self, address: u64) -> bool {
         let number = address >> PAGE_SHIFT;
         if let Some(page) =

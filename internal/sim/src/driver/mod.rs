@@ -1,4 +1,4 @@
-//! Plays the kernel module's part for clients that have no kernel between them and the model.
+//! Plays the kernel module's part for clients that have no kernel between them and the emulator.
 //!
 //! It drives the same registers and writes the same tables as `npu.ko`, and its calls give the
 //! errno that the matching ioctl would.
@@ -16,7 +16,7 @@ use std::time::{Duration, Instant};
 use nix::errno::Errno;
 use uapi::hw::{self, ContextDescriptor};
 use uapi::init;
-use uapi::ioctl::{ABI_MAJOR, Info};
+use uapi::ioctl::*;
 
 pub use self::session::{Placed, Session};
 use self::watches::Watches;
@@ -25,20 +25,13 @@ use crate::region::{Region, Span};
 use crate::registers::{CONTEXTS, Registers};
 use crate::{Config, ConfigError, lock};
 
-/// The kernel module has the same limits.
-const MAX_WAIT_POINTS: u32 = 256;
-const MAX_WATCHES: u32 = 256;
-const MAX_BUFFERS: u32 = 1 << 17;
-const MAX_COHERENT_BUFFER: u32 = 4 << 20;
-const MAX_COHERENT_TOTAL: u64 = 64 << 20;
-
 /// How often waits are checked in case their interrupt never came.
 const RECHECK_PERIOD: Duration = Duration::from_millis(500);
 
 /// The watches of each context that is open.
 type Slots = Mutex<[Option<Arc<Watches>>; CONTEXTS]>;
 
-/// A running model, and the driver's state for it.
+/// A running emulator, and the driver's state for it.
 pub struct Driver {
     device: Device,
     watchdog_ms: u32,
@@ -51,7 +44,7 @@ pub struct Driver {
 }
 
 impl Driver {
-    /// Starts a model of its own.
+    /// Starts an emulator of its own.
     pub fn start(config: Config) -> Result<Arc<Self>, ConfigError> {
         let (raise, interrupts) = sync_channel(1);
         let line = move |level| {

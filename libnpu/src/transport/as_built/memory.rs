@@ -1,4 +1,4 @@
-//! The buffers of bare cores. The cores check no address, but the host does, for every packet.
+//! The buffers of the as-built cores. The cores check no address, but the host does, for every packet.
 //!
 //! Rings and fences lie in the host's own memory, where no stray store can reach them.
 
@@ -68,6 +68,12 @@ impl Memory {
     pub fn destroy(&mut self, address: u64) -> Result<(), Errno> {
         self.placement.release(address);
         self.buffers.remove(&address).map(drop).ok_or(Errno::ENOENT)
+    }
+
+    /// The memory and the flags of the buffer that starts at `address`.
+    pub fn buffer(&self, address: u64) -> Option<(View, u32)> {
+        let Buffer { view, flags } = self.buffers.get(&address)?;
+        Some((view.part(0, view.size())?, *flags))
     }
 
     /// The buffer that holds `address`, and as much of `size` bytes from there as it has.
