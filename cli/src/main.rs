@@ -16,6 +16,7 @@ mod regs;
 mod run;
 mod selftest;
 mod serve;
+mod signals;
 mod top;
 mod tune;
 

@@ -33,6 +33,7 @@ pub fn create(options: &Options, geometry: Geometry, model: Option<&Path>) -> Re
         extra_flags: vec![CHECK_SIZES.into()],
         cache: options.cache.clone(),
         remembers_refusals: true,
+        scratch: None,
     };
     Compiler::new(settings).map_err(|error| match error {
         compile::model::Error::Missing(_) => anyhow!("{error}, or use an EPContext model"),
@@ -71,6 +72,11 @@ impl Monitor for Progress {
                 ORT_LOGGING_LEVEL_WARNING,
                 format!("{error}; the next session will compile it again"),
             ),
+            Event::Uncacheable(flag) => {
+                let message =
+                    format!("the target's flag {flag:?} may use a file, so nothing is cached");
+                (ORT_LOGGING_LEVEL_WARNING, message)
+            }
             _ => return,
         };
         self.logger.say(level, format_args!("{message}"));

@@ -115,6 +115,7 @@ impl Plan {
             .target_flags
             .extend(TRACY_FLAGS.iter().filter(|_| arguments.tracy).map(|&flag| flag.into()));
         settings.extra_flags = arguments.iree_compile_arg.iter().map(OsString::from).collect();
+        settings.scratch = Some(layout.folder.clone());
         let compiler = Compiler::new(Settings {
             extra_flags: [&layout.flags[..], &settings.extra_flags].concat(),
             cache: Cache::standard().filter(|_| !arguments.no_cache),

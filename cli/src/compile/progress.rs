@@ -9,7 +9,8 @@ use anyhow::{Context, Result, anyhow};
 use compile::model::{Compiler, Event, Model, Monitor};
 use compile::staging;
 use indicatif::{ProgressBar, ProgressStyle};
-use signal_hook::consts::{SIGINT, SIGTERM};
+
+use crate::signals;
 
 pub struct Progress {
     clock: ProgressBar,
@@ -22,7 +23,7 @@ pub struct Progress {
 impl Progress {
     pub fn start(target: &str, compiler: &Compiler) -> Result<Self> {
         let signal = Arc::<AtomicUsize>::default();
-        for number in [SIGINT, SIGTERM] {
+        for number in signals::that_end_us() {
             signal_hook::flag::register_usize(number, signal.clone(), number as usize)?;
         }
         let style = ProgressStyle::with_template("{spinner} {elapsed}")?;
@@ -82,6 +83,8 @@ impl Monitor for Progress {
                 let name = file.file_name().unwrap_or_default().display();
                 format!("compiling {name} {}{}\n", self.means, note(is_cached))
             }
+            // Most such flags are there to write something, and so must run.
+            Event::Uncacheable(_) => return,
             Event::Printed(text) => text.to_owned(),
             Event::DamagedEntry(error) => {
                 return self.warn(format_args!("{error}; making it again"));

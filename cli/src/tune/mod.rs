@@ -17,7 +17,6 @@ use anyhow::{Context, Result, anyhow, ensure};
 use compile::model::Function;
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::{Value, json};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use self::choices::Choice;
 use self::file::TunedFile;
@@ -25,7 +24,7 @@ use self::search::{Search, Verdict};
 use self::trial::{Bench, OutOfTime};
 use crate::compile::source::Source;
 use crate::output::{self, duration, percent};
-use crate::{Common, input};
+use crate::{Common, input, signals};
 
 /// Each run is given about this long, within these numbers of calls.
 const RUN_SECONDS: f64 = 1.0;
@@ -103,7 +102,7 @@ pub fn main(common: &Common, arguments: &Arguments) -> Result<ExitCode> {
         calls: 2,
         is_interrupted: Arc::default(),
     };
-    for signal in [SIGHUP, SIGINT, SIGTERM] {
+    for signal in signals::that_end_us() {
         signal_hook::flag::register(signal, bench.is_interrupted.clone())?;
     }
     let bar =

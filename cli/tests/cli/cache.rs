@@ -3,13 +3,13 @@
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::ExitStatusExt;
 
-use crate::compile::{HOST, desk, python};
+use crate::compile::{desk, python};
 use crate::{Desk, Ran};
 
 /// Says for each step whether the cache had its result.
 #[track_caller]
 fn hits(desk: &Desk, words: &str) -> Vec<bool> {
-    let ran = desk.npu(&format!("compile {words} --target t.yaml --output-dir out"));
+    let ran = desk.npu(&format!("compile {words} --output-dir out"));
     assert_eq!(ran.status, 0, "{ran:?}");
     let is_step = |line: &&str| line.starts_with("importing ") || line.starts_with("compiling ");
     ran.errors.lines().filter(is_step).map(|line| line.ends_with("(from the cache)")).collect()
@@ -60,9 +60,11 @@ fn a_change_to_external_weights_is_noticed() {
 #[test]
 fn a_file_that_a_flag_writes_is_written_every_time() {
     let desk = desk();
-    desk.write("t.yaml", HOST.replace(']', ", --iree-hal-dump-executable-sources-to=sources]"));
     for _ in 0..2 {
-        assert_eq!(hits(&desk, "m.mlir"), [false]);
+        assert_eq!(
+            hits(&desk, "m.mlir --iree-compile-arg=--iree-hal-dump-executable-sources-to=sources"),
+            [false]
+        );
         std::fs::remove_dir_all(desk.path("sources")).unwrap();
     }
 }
@@ -70,10 +72,16 @@ fn a_file_that_a_flag_writes_is_written_every_time() {
 #[test]
 fn a_signal_ends_the_compiler_too_and_leaves_nothing_behind() {
     let (desk, compiler) = (desk(), "build/host-vanilla-release/tools/iree-compile");
-    desk.write(compiler, "#!/bin/sh\nflock lock sh -c \"kill $PPID; sleep 3600\"");
+    desk.write(
+        compiler,
+        "#!/bin/sh\nflock lock sh -c \"kill -INT $PPID; sleep 0.2; kill $PPID; sleep 3600\"",
+    );
     std::fs::set_permissions(desk.path(compiler), PermissionsExt::from_mode(0o755)).unwrap();
     desk.write("tmp/only", "");
-    let mut command = desk.command("compile m.mlir --output-dir out");
+    // The first signal is ignored, as in a script's background job.
+    let mut command = std::process::Command::new("sh");
+    command.args(["-c", "trap '' INT; exec \"$0\" compile m.mlir --output-dir out --no-cache"]);
+    command.arg(env!("CARGO_BIN_EXE_npu")).current_dir(&desk.0);
     let status = command.env("TMPDIR", desk.path("tmp")).output().unwrap().status;
     assert_eq!(status.signal(), Some(15));
     std::fs::File::open(desk.path("lock")).unwrap().lock().unwrap();

@@ -11,8 +11,7 @@ const DOUBLE: &str = "
       %0 = arith.addf %a, %a : tensor<4xf32>
       return %0 : tensor<4xf32>
     }";
-pub const HOST: &str =
-    "generic: [--iree-hal-target-backends=llvm-cpu, --iree-llvmcpu-target-cpu=host]";
+const HOST: &str = "generic: [--iree-hal-target-backends=llvm-cpu, --iree-llvmcpu-target-cpu=host]";
 
 pub fn desk() -> Desk {
     let desk = Desk::new();

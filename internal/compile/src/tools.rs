@@ -1,8 +1,11 @@
 //! Finds the compilers' programs, and the folder in which the project keeps what it can make again.
 
+use std::collections::BTreeMap;
 use std::env;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::{Mutex, PoisonError};
+use std::time::SystemTime;
 
 use etcetera::BaseStrategy;
 use serde::Deserialize;
@@ -57,7 +60,7 @@ pub fn program(name: &Path) -> Option<PathBuf> {
 }
 
 /// IREE's Python package, which puts only launchers on `PATH`.
-#[derive(Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize)]
 pub(crate) struct Wheel {
     /// The folder of the real programs.
     pub programs: PathBuf,
@@ -78,11 +81,30 @@ impl Wheel {
             let first = Path::new(script.strip_prefix("#!")?.split_whitespace().next()?);
             first.file_name()?.to_str()?.starts_with("python").then(|| first.to_owned())
         };
-        let python = named().unwrap_or_else(|| launcher.with_file_name("python3"));
+        Self::of(named().unwrap_or_else(|| launcher.with_file_name("python3")))
+    }
+
+    /// Python is slow to start, so its answer is kept until a package is installed or removed.
+    fn of(python: PathBuf) -> Option<Self> {
+        type Answer = (Wheel, Option<SystemTime>);
+        static ANSWERS: Mutex<BTreeMap<PathBuf, Answer>> = Mutex::new(BTreeMap::new());
+        let answers = || ANSWERS.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some((wheel, then)) = answers().get(&python)
+            && wheel.last_installation() == *then
+        {
+            return Some(wheel.clone());
+        }
         // Python imports from the current folder, so leave the user's.
-        let mut command = Command::new(python);
+        let mut command = Command::new(&python);
         command.args(["-c", include_str!("wheel.py")]).current_dir("/");
-        serde_json::from_slice(&command.output().ok()?.stdout).ok()
+        let wheel: Self = serde_json::from_slice(&command.output().ok()?.stdout).ok()?;
+        answers().insert(python, (wheel.clone(), wheel.last_installation()));
+        Some(wheel)
+    }
+
+    /// When `site-packages` last changed.
+    fn last_installation(&self) -> Option<SystemTime> {
+        self.programs.ancestors().nth(3)?.metadata().ok()?.modified().ok()
     }
 }
 

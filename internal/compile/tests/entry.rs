@@ -9,8 +9,9 @@ use npu_compile::tools::Search;
 use tempfile::TempDir;
 
 /// Each is called as `PROGRAM INPUT -o OUTPUT FLAGS...`.
-const IMPORT: &str = r#"{ printf 'mlir '; cat "$1"; } >"$3""#;
+const IMPORT: &str = r#"[ $# = 1 ] || { printf 'mlir '; cat "$1"; } >"$3""#;
 const COMPILE: &str = r#"
+    [ $# = 1 ] && exec cat "$0.version"
     case $(cat "$1") in
     *Tanh*) echo "$1:3:1: error: no \"onnx.Tanh\" here"; exit 1 ;;
     *full*) echo "$1:3:1: error: No space left on device"; exit 1 ;;
@@ -31,7 +32,7 @@ impl Monitor for Bench {
             Event::Compiling { .. } => Some("compile"),
             Event::DamagedEntry(_) => Some("damaged"),
             Event::NotCached(_) => Some("not cached"),
-            Event::Printed(_) => None,
+            Event::Printed(_) | Event::Uncacheable(_) => None,
         });
     }
 
@@ -86,6 +87,8 @@ fn results_are_cached_until_the_model_or_the_compiler_changes(bench: &Bench) {
     bench.assert_compiles("a", &["import", "compile"]);
     bench.assert_compiles("a", &["cached"]);
     bench.assert_compiles("b", &["import", "compile"]);
+    fs::write(bench.folder.path().join("iree-compile.version"), "2").unwrap();
+    bench.assert_compiles("a", &["import", "compile"]);
     for (name, script) in [("iree-compile", COMPILE), ("iree-import-onnx", IMPORT)] {
         bench.install(name, &format!("{script} # rebuilt"));
         bench.assert_compiles("a", &["import", "compile"]);

@@ -14,12 +14,22 @@ use crate::handle::{HEAP, Handle, check};
 /// A range of a device's memory. It keeps the device open.
 pub struct Buffer {
     handle: Handle<iree_hal_buffer_t>,
+    /// What owns the memory, if the device does not. It must outlive the handle.
+    lender: Option<Arc<dyn Send + Sync>>,
     device: Arc<Device>,
 }
 
 impl Buffer {
     pub(crate) fn new(handle: Handle<iree_hal_buffer_t>, device: &Arc<Device>) -> Self {
-        Self { handle, device: device.clone() }
+        Self { handle, lender: None, device: device.clone() }
+    }
+
+    /// Keeps `lender` alive if the buffer may lie within its `memory`.
+    pub(crate) fn keep_alive(&mut self, lender: &Arc<impl Send + Sync + 'static>, memory: &[u8]) {
+        let range = memory.as_ptr().addr()..memory.as_ptr().addr() + memory.len();
+        if self.address().ok().is_none_or(|address| range.contains(&address)) {
+            self.lender = Some(lender.clone());
+        }
     }
 
     pub(crate) fn as_ptr(&self) -> *mut iree_hal_buffer_t {
@@ -57,7 +67,7 @@ impl Buffer {
                 iree_hal_buffer_subspan(self.as_ptr(), offset, size, HEAP, out)
             })
         };
-        Ok(Self::new(handle?, &self.device))
+        Ok(Self { handle: handle?, lender: self.lender.clone(), device: self.device.clone() })
     }
 
     /// Where the host has it mapped. Only the calls below keep the caches in step.
@@ -107,7 +117,14 @@ impl Buffer {
     /// Copies from its start to that of `target`, which may be on another device.
     pub fn copy_to(&self, target: &Self, size: usize) -> Result<()> {
         // SAFETY: see above.
-        unsafe { check(iree_hal_buffer_map_copy(self.as_ptr(), 0, target.as_ptr(), 0, size)) }
+        let outcome =
+            unsafe { check(iree_hal_buffer_map_copy(self.as_ptr(), 0, target.as_ptr(), 0, size)) };
+        // Of two devices, it is not known which was lost.
+        if Arc::ptr_eq(&self.device, &target.device) {
+            self.device.note_loss(outcome)
+        } else {
+            outcome
+        }
     }
 
     /// Whether nothing but it and those beside it can reach its memory. A result that is a module's
@@ -120,7 +137,9 @@ impl Buffer {
             };
             let whole = |buffer: &Self| iree_hal_buffer_allocated_buffer(buffer.as_ptr());
             let siblings = all.filter(|other| whole(other) == whole(self)).count();
-            references(self.as_ptr()) == 1 && references(whole(self)) == siblings
+            self.lender.is_none()
+                && references(self.as_ptr()) == 1
+                && references(whole(self)) == siblings
         }
     }
 }

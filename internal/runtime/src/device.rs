@@ -96,8 +96,13 @@ impl Device {
         unsafe { iree_hal_device_allocator(self.handle.as_ptr()) }
     }
 
-    /// After the loss of a device, [`open`](Self::open) opens it afresh.
+    /// After the loss of a device, [`open`](Self::open) opens it afresh. A forked child has lost all
+    /// of its parent's.
     pub(crate) fn note_loss<T>(&self, outcome: Result<T>) -> Result<T> {
+        let outcome = outcome.map_err(|error| match self.pid == std::process::id() {
+            true => error,
+            false => Error::new(ErrorKind::DeviceLost, error.to_string()),
+        });
         if outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::DeviceLost) {
             self.is_lost.store(true, Ordering::Relaxed);
         }

@@ -11,7 +11,10 @@ use crate::handle::{HEAP, Handle, check, lock, view};
 use crate::tensor::Tensor;
 
 /// A compiled model on a device. Any thread may call it, and it runs one call at a time.
-pub struct Module {
+pub struct Module(Arc<Loaded>);
+
+/// A result that is one of the weights keeps this alive.
+struct Loaded {
     // Fields drop in this order, and each of these uses those below it.
     context: Mutex<Handle<iree_vm_context_t>>,
     bytecode: Handle<iree_vm_module_t>,
@@ -44,17 +47,17 @@ impl Module {
             })
         };
         let context = Mutex::new(device.note_loss(context)?);
-        Ok(Self { context, bytecode, bytes, device: device.clone() })
+        Ok(Self(Arc::new(Loaded { context, bytecode, bytes, device: device.clone() })))
     }
 
     /// What it was loaded from.
     pub fn bytes(&self) -> &[u8] {
-        (*self.bytes).as_ref()
+        (*self.0.bytes).as_ref()
     }
 
     /// Where it is loaded.
     pub fn device(&self) -> &Arc<Device> {
-        &self.device
+        &self.0.device
     }
 
     /// Returns once the device has finished. A result may share memory with an argument, a weight
@@ -64,7 +67,7 @@ impl Module {
         // SAFETY: the list is live.
         unsafe { check(iree_vm_list_resize(inputs.as_ptr(), arguments.len())) }?;
         for (index, argument) in arguments.iter().enumerate() {
-            if !Arc::ptr_eq(argument.buffer().device(), &self.device) {
+            if !Arc::ptr_eq(argument.buffer().device(), &self.0.device) {
                 let message = format!("argument {index} is on another device than its module");
                 return Err(Error::new(ErrorKind::BadInput, message));
             }
@@ -75,21 +78,26 @@ impl Module {
             }?;
         }
 
-        let (context, inputs, outputs) = (lock(&self.context), inputs.as_ptr(), outputs.as_ptr());
+        let (context, inputs, outputs) = (lock(&self.0.context), inputs.as_ptr(), outputs.as_ptr());
         // SAFETY: the objects are live, and the VM checks the arguments against the function.
-        self.device.note_loss(unsafe {
+        self.0.device.note_loss(unsafe {
             check(iree_vm_invoke(context.as_ptr(), function, 0, null(), inputs, outputs, HEAP))
         })?;
         drop(context);
-        // SAFETY: the list is live, and gives a live view or null for each index within it.
-        unsafe {
-            let result = |index| iree_vm_list_get_buffer_view_assign(outputs, index);
-            (0..iree_vm_list_size(outputs)).map(|at| Tensor::of(result(at), &self.device)).collect()
-        }
+        let result = |index| {
+            // SAFETY: the list is live, and gives a live view or null for each index within it.
+            let mut tensor = unsafe {
+                Tensor::of(iree_vm_list_get_buffer_view_assign(outputs, index), self.device())
+            }?;
+            tensor.buffer_mut().keep_alive(&self.0, self.bytes());
+            Ok(tensor)
+        };
+        // SAFETY: the list is live.
+        (0..unsafe { iree_vm_list_size(outputs) }).map(result).collect()
     }
 
     fn function(&self, name: &str) -> Result<iree_vm_function_t> {
-        let (module, linkage) = (self.bytecode.as_ptr(), IREE_VM_FUNCTION_LINKAGE_EXPORT);
+        let (module, linkage) = (self.0.bytecode.as_ptr(), IREE_VM_FUNCTION_LINKAGE_EXPORT);
         let mut function = Default::default();
         // SAFETY: the module is live.
         let found = unsafe {

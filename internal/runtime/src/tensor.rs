@@ -67,6 +67,10 @@ impl Tensor {
         &self.buffer
     }
 
+    pub(crate) fn buffer_mut(&mut self) -> &mut Buffer {
+        &mut self.buffer
+    }
+
     /// The type of its elements.
     pub fn element(&self) -> Element {
         self.element

@@ -1,9 +1,9 @@
-//! The crate on modules that an earlier release compiled, so it needs no compiler.
+//! The crate on the emulator, mostly with modules that an earlier release compiled.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use compile::model::{Package, PackageError};
+use compile::model::{Compiler, Format, Model, Package, PackageError, Selection, Settings, Target};
 use npu_runtime::{Buffer, Device, Element, ErrorKind, Module, Result, SharedModules, Tensor};
 use zerocopy::IntoBytes;
 
@@ -47,6 +47,37 @@ fn a_module_runs_and_its_result_is_an_argument_too() {
     drop((module, device, arguments));
     assert_eq!((sum.element(), sum.shape()), (Element::F32, &[16][..]));
     assert_eq!(sum.to_vec().unwrap(), [7_f32; 16].as_bytes());
+}
+
+#[test]
+fn a_result_that_is_a_weight_outlives_its_module() {
+    const MLIR: &str = r#"
+        util.func public @main() -> !hal.buffer_view {
+          %weights = util.buffer.constant <{alignment = 64 : index}> : !util.buffer = dense<7> : tensor<262144xi8>
+          %zero = arith.constant 0 : index
+          %size = arith.constant 262144 : index
+          %any = arith.constant -1 : i64
+          %device = hal.devices.get %zero : !hal.device
+          %allocator = hal.device.allocator<%device : !hal.device> : !hal.allocator
+          %kind = hal.memory_type<"DeviceLocal"> : i32
+          %usage = hal.buffer_usage<"Transfer|DispatchStorage|SharingImmutable"> : i32
+          %ok, %buffer = hal.allocator.import<%allocator : !hal.allocator> source(%weights : !util.buffer)[%zero, %size]
+              affinity(%any) type(%kind) usage(%usage) : i1, !hal.buffer
+          %element = hal.element_type<i8> : i32
+          %dense = hal.encoding_type<dense_row_major> : i32
+          %view = hal.buffer_view.create buffer(%buffer : !hal.buffer)[%zero, %size] shape([%size])
+              type(%element) encoding(%dense) : !hal.buffer_view
+          util.return %view : !hal.buffer_view
+        }"#;
+    let target_flags = Target::built_in().unwrap().flags(Selection::default()).unwrap();
+    let compiler = Compiler::new(Settings { target_flags, linker: npu(), ..Settings::default() });
+    let package = compiler.unwrap().compile(&Model::new(MLIR.as_bytes(), Format::Mlir), &());
+    let module = Module::load(&direct(), package.unwrap()).unwrap();
+    let last = module.call("main", &[]).unwrap()[0].buffer().slice(262_143, 1).unwrap();
+    let address = std::ptr::without_provenance(last.address().unwrap());
+    assert!(module.bytes().as_ptr_range().contains(&address));
+    drop(module);
+    assert_eq!(Tensor::new(last, Element::I8, &[]).unwrap().to_vec().unwrap(), [7]);
 }
 
 #[test]
@@ -109,10 +140,14 @@ fn a_missing_device_and_a_full_one_have_their_kinds() {
     assert_fails(Buffer::allocate(&direct(), 3 << 30), ErrorKind::OutOfMemory, "");
 }
 
-/// With the `npu` that Cargo builds for the workspace's tests.
+/// The one that Cargo builds for the workspace's tests.
+fn npu() -> PathBuf {
+    std::env::current_exe().unwrap().parent().unwrap().with_file_name("npu")
+}
+
 fn serve(socket: &Path) -> std::process::Child {
     use std::io::BufRead;
-    let npu = std::env::current_exe().unwrap().parent().unwrap().with_file_name("npu");
+    let npu = npu();
     let mut command = std::process::Command::new(&npu);
     command.args(["sim", "--socket"]).arg(socket).stdout(std::process::Stdio::piped());
     let mut server = command.spawn().unwrap_or_else(|error| panic!("build {npu:?}: {error}"));

@@ -146,10 +146,7 @@ impl Provider {
                 },
             })
         };
-        match compiler.key(&model)? {
-            Some(key) => MODULES.get_or_load(&self.device, key.into(), load),
-            None => load().map(Arc::new),
-        }
+        MODULES.get_or_load(&self.device, compiler.key(&model)?.into(), load)
     }
 
     fn load(&self, package: Package) -> runtime::Result<Module> {

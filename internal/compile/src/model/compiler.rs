@@ -30,14 +30,16 @@ pub struct Compiler {
     compile: Stage,
     /// Sought when it is first needed, since a build of IREE may have none.
     import: OnceLock<Stage>,
-    /// The flags that are not the built-in target's own, and so may do anything.
-    foreign_flags: Vec<OsString>,
+    /// The first flag that rules the cache out.
+    impure_flag: Option<OsString>,
 }
 
 struct Stage {
+    program: Program,
     step: Step,
-    /// Of all but the input that its output depends on.
-    key: Hash,
+    /// The digest of our linker, if it is used, and of the flags that do not name it.
+    recipe: Hash,
+    key: OnceLock<Hash>,
 }
 
 fn hash<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> Hash {
@@ -48,39 +50,45 @@ fn hash<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> Hash {
 
 impl Stage {
     fn compiler(settings: &Settings) -> Result<Self> {
-        let Program { path, identity, lld } = Program::find(&settings.programs, "iree-compile")?;
+        let program = Program::find(&settings.programs, "iree-compile")?;
         let later = settings.extra_flags.iter().map(|flag| flag.to_string_lossy().into_owned());
         let (mut flags, later) = (settings.target_flags.clone(), Vec::from_iter(later));
         attribute::fold_settings(FORMAT, &mut flags, &later);
-        let mut key = Hasher::new();
-        key.update(format!("compile {identity} {flags:?} {:?}", settings.extra_flags).as_bytes());
+        let mut recipe = Hasher::new();
+        recipe.update(format!("compile {flags:?} {:?}", settings.extra_flags).as_bytes());
 
         let mention = |text| flags.iter().chain(&later).any(|flag| flag.contains(text));
         let mut variable = None;
         if mention(FORMAT) && !mention(LINKER_FLAG) {
             let linker = absolute(&settings.linker)?;
-            let code = File::open(&linker).and_then(|code| key.update_reader(code).map(drop));
+            let code = File::open(&linker).and_then(|code| recipe.update_reader(code).map(drop));
             code.map_err(cannot("read", &linker))?;
             // IREE pastes this path into a shell command.
             flags.push(format!("{LINKER_FLAG}={}", quote(linker.as_ref())));
             if std::env::var_os(HOST_LINKER).is_none() {
-                variable = lld.map(|lld| (HOST_LINKER, lld));
+                variable = program.lld().map(|lld| (HOST_LINKER, lld));
             }
         }
         let flags = flags.into_iter().map(OsString::from).chain(settings.extra_flags.clone());
-        let step = Step { program: path, flags: flags.collect(), variable };
-        Ok(Self { step, key: key.finalize() })
+        let step = Step { program: program.path.clone(), flags: flags.collect(), variable };
+        Ok(Self { program, step, recipe: recipe.finalize(), key: OnceLock::new() })
     }
 
     fn importer(settings: &Settings) -> Result<Self> {
-        let Program { path, identity, .. } = Program::find(&settings.programs, "iree-import-onnx")?;
+        let program = Program::find(&settings.programs, "iree-import-onnx")?;
         let flags = vec!["--opset-version".into(), OPSET.into()];
-        let key = blake3::hash(format!("import {identity} {flags:?}").as_bytes());
-        Ok(Self { step: Step { program: path, flags, variable: None }, key })
+        let recipe = blake3::hash(format!("import {flags:?}").as_bytes());
+        let step = Step { program: program.path.clone(), flags, variable: None };
+        Ok(Self { program, step, recipe, key: OnceLock::new() })
     }
 
-    fn run(&self, model: &Model, monitor: &dyn Monitor) -> Result<Package> {
-        let (scratch, name) = (scratch()?, name_of(model));
+    /// Of all but the input that its output depends on.
+    fn key(&self) -> &Hash {
+        self.key.get_or_init(|| hash([self.recipe.as_bytes(), self.program.identity().as_bytes()]))
+    }
+
+    fn run(&self, model: &Model, settings: &Settings, monitor: &dyn Monitor) -> Result<Package> {
+        let (scratch, name) = (scratch(settings)?, name_of(model));
         let input = model.file.map_or_else(|| scratch.path().join(name), Path::to_owned);
         if model.file.is_none() {
             fs::write(&input, model.bytes).map_err(cannot("write", &input))?;
@@ -95,10 +103,10 @@ impl Compiler {
     pub fn new(settings: Settings) -> Result<Self> {
         let built_in = Target::built_in()?;
         let all = settings.target_flags.iter().map(OsString::from);
-        let all = all.chain(settings.extra_flags.iter().cloned());
-        let foreign_flags = all.filter(|flag| !built_in.has_flag(flag)).collect();
+        let mut all = all.chain(settings.extra_flags.iter().cloned());
+        let impure_flag = all.find(|flag| !built_in.has_flag(flag) && !purity::is_pure_flag(flag));
         let compile = Stage::compiler(&settings)?;
-        Ok(Self { settings, compile, import: OnceLock::new(), foreign_flags })
+        Ok(Self { settings, compile, import: OnceLock::new(), impure_flag })
     }
 
     /// The `iree-compile` that was found.
@@ -109,18 +117,22 @@ impl Compiler {
     /// Gives the module, or whatever else the flags ask for.
     pub fn compile(&self, model: &Model, monitor: &dyn Monitor) -> Result<Package> {
         let Some(kept) = model.keep_mlir else {
-            return self.cached(
-                || self.key(model),
-                model,
-                monitor,
-                || match model.format {
-                    Format::Mlir => self.compile.run(model, monitor),
-                    Format::Onnx => {
-                        let mlir = self.importer()?.run(model, monitor)?;
-                        self.compile.run(&Model::new(mlir.as_ref(), Format::Mlir), monitor)
-                    }
-                },
-            );
+            let make = || match model.format {
+                Format::Mlir => self.compile.run(model, &self.settings, monitor),
+                Format::Onnx => {
+                    let mlir = self.importer()?.run(model, &self.settings, monitor)?;
+                    self.compile.run(
+                        &Model::new(mlir.as_ref(), Format::Mlir),
+                        &self.settings,
+                        monitor,
+                    )
+                }
+            };
+            let Some(flag) = &self.impure_flag else {
+                return self.cached(|| self.key(model), model, monitor, make);
+            };
+            self.settings.cache.iter().for_each(|_| monitor.notify(Event::Uncacheable(flag)));
+            return make();
         };
         // Both stages' results are wanted, so each has an entry of its own.
         let imported;
@@ -128,11 +140,9 @@ impl Compiler {
             Format::Mlir => model.bytes,
             Format::Onnx => {
                 let importer = self.importer()?;
-                let key = || {
-                    let is_pure = purity::is_self_contained(model);
-                    Ok(is_pure.then(|| hash([importer.key.as_bytes(), model.bytes])))
-                };
-                imported = self.cached(key, model, monitor, || importer.run(model, monitor))?;
+                let key = || Ok(hash([importer.key().as_bytes(), model.bytes]));
+                imported = self
+                    .cached(key, model, monitor, || importer.run(model, &self.settings, monitor))?;
                 imported.as_ref()
             }
         };
@@ -140,20 +150,16 @@ impl Compiler {
         self.compile(&Model { file: Some(kept), ..Model::new(bytes, Format::Mlir) }, monitor)
     }
 
-    /// Equal keys mean equal modules. There is none if other files have a say in the module.
-    pub fn key(&self, model: &Model) -> Result<Option<Hash>> {
-        let are_pure = self.foreign_flags.iter().all(|flag| purity::is_pure_flag(flag));
-        if !are_pure || !purity::is_self_contained(model) {
-            return Ok(None);
-        }
+    /// Equal keys mean equal modules, unless the model or a flag names a file that has changed.
+    pub fn key(&self, model: &Model) -> Result<Hash> {
         let origin = match model.format {
-            Format::Onnx => self.importer()?.key.as_bytes().to_vec(),
+            Format::Onnx => self.importer()?.key().as_bytes().to_vec(),
             // The module's debug information has this path.
             Format::Mlir => (model.file.map(absolute).transpose()?.unwrap_or_default())
                 .into_os_string()
                 .into_encoded_bytes(),
         };
-        Ok(Some(hash([self.compile.key.as_bytes(), &origin[..], model.bytes])))
+        Ok(hash([self.compile.key().as_bytes(), &origin[..], model.bytes]))
     }
 
     /// A line for a shell that does the same as the stage that reads that format.
@@ -173,14 +179,15 @@ impl Compiler {
     /// What the cache has for `model`, or else what `make` gives.
     fn cached(
         &self,
-        key: impl Fn() -> Result<Option<Hash>>,
+        key: impl FnOnce() -> Result<Hash>,
         model: &Model,
         monitor: &dyn Monitor,
         make: impl FnOnce() -> Result<Package>,
     ) -> Result<Package> {
-        let Some(cache) = &self.settings.cache else { return make() };
-        let Some(before) = key()? else { return make() };
-        match cache.get(before) {
+        let cache = self.settings.cache.as_ref().filter(|_| purity::is_self_contained(model));
+        let Some(cache) = cache else { return make() };
+        let key = key()?;
+        match cache.get(key) {
             Some(Ok(package)) => {
                 announce(model, true, monitor);
                 return Ok(package);
@@ -202,11 +209,10 @@ impl Compiler {
             }
             Err(_) => return outcome,
         };
-        // The programs read the file, which may have changed, and a flag may have written one.
+        // The programs read the file, which may have changed.
         let is_same = |file| fs::read(file).is_ok_and(|now| now == model.bytes);
         if model.file.is_none_or(is_same)
-            && key()? == Some(before)
-            && let Err(error) = cache.put(before, stored)
+            && let Err(error) = cache.put(key, stored)
         {
             monitor.notify(Event::NotCached(&error));
         }
@@ -228,8 +234,9 @@ fn announce(model: &Model, is_cached: bool, monitor: &dyn Monitor) {
 }
 
 /// It will have the model's weights, so it is private.
-fn scratch() -> Result<TempDir> {
+fn scratch(settings: &Settings) -> Result<TempDir> {
+    let place = settings.scratch.clone().unwrap_or_else(std::env::temp_dir);
     let mut builder = tempfile::Builder::new();
-    let made = builder.prefix("npu-compile-").permissions(Permissions::from_mode(0o700)).tempdir();
-    made.map_err(cannot("make a folder in", &std::env::temp_dir()))
+    builder.prefix(".npu-compile-").permissions(Permissions::from_mode(0o700));
+    builder.tempdir_in(&place).map_err(cannot("make a folder in", &place))
 }

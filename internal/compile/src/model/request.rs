@@ -1,6 +1,6 @@
 //! What a caller gives the compiler, and what it hears back on the way.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
 use super::cache::Cache;
@@ -17,6 +17,8 @@ pub struct Settings {
     pub target_flags: Vec<String>,
     /// Flags for `iree-compile` that follow all others.
     pub extra_flags: Vec<OsString>,
+    /// Where the intermediate files go, which are as large as the model. The default is `TMPDIR`.
+    pub scratch: Option<PathBuf>,
     /// With none, everything is compiled afresh.
     pub cache: Option<Cache>,
     /// Cache refusals too. One from the cache lacks [`Diagnosis::printed`](super::Diagnosis).
@@ -73,6 +75,8 @@ pub enum Event<'a> {
     Printed(&'a str),
     /// An entry of the cache is of no use, and is being made again.
     DamagedEntry(&'a dyn std::error::Error),
+    /// The cache is not used, because this flag may read or write a file.
+    Uncacheable(&'a OsStr),
     /// A result could not be put into the cache.
     NotCached(&'a dyn std::error::Error),
 }

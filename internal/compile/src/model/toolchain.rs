@@ -1,36 +1,42 @@
 //! One of IREE's programs, and what tells it apart from other versions of itself.
 
 use std::path::PathBuf;
+use std::process::{Command, Stdio};
 
 use super::error::Result;
 use crate::tools::{self, Search, Wheel};
 
-/// Where a build or an installation of IREE has the compiler's code, from its programs' folder.
-const LIBRARIES: [&str; 2] = ["../lib/libIREECompiler.so", "../lib64/libIREECompiler.so"];
+const LIBRARY: &str = "libIREECompiler.so";
 
 pub struct Program {
     pub path: PathBuf,
-    /// Changes whenever its results may.
-    pub identity: String,
-    pub lld: Option<PathBuf>,
+    wheel: Option<Wheel>,
 }
 
 impl Program {
     pub fn find(search: &Search, name: &'static str) -> Result<Self> {
         let path = search.find(name)?;
-        let wheel = Wheel::behind(&path);
-        let identity = match &wheel {
-            Some(wheel) => format!("{:?}", wheel.versions),
-            // Someone's own build changes without a change of version.
-            None => {
-                let real = path.canonicalize().unwrap_or_else(|_| path.clone());
-                let files = LIBRARIES.map(|library| real.with_file_name(library));
-                let stamps = [&real].into_iter().chain(&files).filter_map(|file| {
-                    file.metadata().ok().map(|found| (file, found.len(), found.modified().ok()))
-                });
-                format!("{:?}", Vec::from_iter(stamps))
-            }
-        };
-        Ok(Self { lld: tools::iree_lld(&path, wheel.as_ref()), path, identity })
+        Ok(Self { wheel: Wheel::behind(&path), path })
+    }
+
+    pub fn lld(&self) -> Option<PathBuf> {
+        tools::iree_lld(&self.path, self.wheel.as_ref())
+    }
+
+    /// Changes whenever its results may. A wheel's is the same wherever that is installed.
+    pub fn identity(&self) -> String {
+        if let Some(Wheel { programs, versions }) = &self.wheel {
+            let size = programs.join(LIBRARY).metadata().map(|file| file.len());
+            return format!("{versions:?} {:?}", size.ok());
+        }
+        // Someone's own build changes without a change of version.
+        let real = self.path.canonicalize().unwrap_or_else(|_| self.path.clone());
+        let libraries = ["../lib", "../lib64"].map(|lib| real.with_file_name(lib).join(LIBRARY));
+        let stamps = [&real].into_iter().chain(&libraries).filter_map(|file| {
+            file.metadata().ok().map(|found| (file, found.len(), found.modified().ok()))
+        });
+        // And a script stays the same when the program that it calls is replaced.
+        let version = Command::new(&self.path).arg("--version").stdin(Stdio::null()).output();
+        format!("{:?} {:?}", Vec::from_iter(stamps), version.ok().map(|output| output.stdout))
     }
 }
