@@ -1,15 +1,20 @@
 //! The allocator.
+//!
+//! IREE's `allocator.h` prescribes `UNAVAILABLE` for an import, an export or virtual memory that
+//! cannot be had. Everywhere else in the driver that code means a lost device.
 
 use std::ptr::NonNull;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use iree_sys::*;
 
-use crate::buffer::{Buffer, Origin};
+use crate::buffer::Buffer;
 use crate::ffi::{ANY_QUEUE, Opaque, WHOLE_BUFFER, fixed};
+use crate::import;
 use crate::object::{Class, Ref, class, destroy};
-use crate::status::{Result, answer, guard, status};
-use crate::{import, lock};
+use crate::origin::{Origin, Statistics, Tally};
+use crate::status::{Result, Status, answer, guard, status};
+use crate::sync::lock;
 
 /// Of every allocation.
 const ALIGNMENT: usize = 256;
@@ -28,8 +33,6 @@ pub const USAGE: iree_hal_buffer_usage_t = IREE_HAL_BUFFER_USAGE_TRANSFER
     | IREE_HAL_BUFFER_USAGE_MAPPING_PERSISTENT
     | IREE_HAL_BUFFER_USAGE_MAPPING_ACCESS_SEQUENTIAL_WRITE;
 
-type Statistics = Arc<Mutex<iree_hal_allocator_statistics_t>>;
-
 pub struct Allocator {
     npu: libnpu::Device,
     /// For the placement of buffers.
@@ -40,15 +43,6 @@ pub struct Allocator {
 }
 
 class!(Allocator, iree_hal_allocator_t);
-
-/// Bytes that count as allocated until this is dropped.
-pub struct Tally(Statistics, usize);
-
-impl Drop for Tally {
-    fn drop(&mut self) {
-        lock(&self.0).device_bytes_freed += self.1;
-    }
-}
 
 /// Fills in IREE's defaults, and adds what comes free with memory that both sides can reach.
 pub fn complete(mut params: iree_hal_buffer_params_t) -> iree_hal_buffer_params_t {
@@ -102,12 +96,7 @@ impl Allocator {
         size: usize,
     ) -> Result<Ref<iree_hal_buffer_t>> {
         let memory = self.allocate_aligned(size, params.min_alignment)?;
-        let mut statistics = lock(&self.statistics);
-        statistics.device_bytes_allocated += size;
-        let in_use = statistics.device_bytes_allocated - statistics.device_bytes_freed;
-        statistics.device_bytes_peak = statistics.device_bytes_peak.max(in_use);
-        drop(statistics);
-        let origin = Origin::Allocated { _tally: Tally(self.statistics.clone(), size) };
+        let origin = Origin::Allocated { _tally: Tally::new(&self.statistics, size) };
         Ok(Buffer::create(memory, origin, &complete(params), self.device.0))
     }
 
@@ -164,7 +153,7 @@ unsafe extern "C" fn query_memory_heaps(
     out_count: *mut usize,
 ) -> iree_status_t {
     let heap = |this: &Allocator| match capacity {
-        0 => Err(crate::Status::bare(IREE_STATUS_OUT_OF_RANGE)),
+        0 => Err(Status::from_code(IREE_STATUS_OUT_OF_RANGE)),
         _ => Ok(iree_hal_allocator_memory_heap_t {
             type_: MEMORY_TYPE,
             allowed_usage: USAGE,

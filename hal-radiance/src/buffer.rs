@@ -3,10 +3,9 @@
 
 use iree_sys::*;
 
-use crate::allocator::Tally;
 use crate::ffi::{Opaque, WHOLE_BUFFER};
-use crate::import::Pinned;
 use crate::object::{Class, Ref, class, destroy};
+use crate::origin::Origin;
 use crate::status::{Result, guard, status};
 
 /// Its fields are dropped in this order, so the owner hears last.
@@ -17,18 +16,6 @@ pub struct Buffer {
 }
 
 class!(Buffer, iree_hal_buffer_t, iree_hal_buffer_t);
-
-/// Where a buffer's memory is from.
-pub enum Origin {
-    Allocated {
-        _tally: Tally,
-    },
-    Pinned {
-        _pages: Pinned,
-    },
-    /// A pool's slab, or an executable.
-    Shared,
-}
 
 /// Tells whoever lent the memory that we are done with it.
 struct Lender(Opaque<(iree_hal_buffer_release_callback_t, *mut iree_hal_buffer_t)>);

@@ -6,8 +6,9 @@ use std::ptr::null_mut;
 use iree_sys::*;
 
 use crate::object::{Class, Ref, class, destroy};
+use crate::range::Range;
 use crate::status::{Result, Status, answer, status};
-use crate::work::{Range, Work};
+use crate::work::Work;
 
 /// For a rank or a count, "ask the provider"; for a colour or a peer, "none".
 const UNSET: i32 = -1;

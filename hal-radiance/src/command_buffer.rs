@@ -10,11 +10,12 @@ use libnpu::{Command, Recorder, Slot};
 use crate::channel::Exchange;
 use crate::executable::Launch;
 use crate::ffi::{WHOLE_BUFFER, fixed, slice, text};
-use crate::lock;
 use crate::object::{Class, Ref, class, destroy};
-use crate::profile::{self, Outline};
-use crate::status::{Result, guard, status};
-use crate::work::{Base, Place, Range, Work};
+use crate::outline::{Outline, new_id};
+use crate::range::{Base, Place, Range};
+use crate::status::{Result, Status, guard, status};
+use crate::sync::lock;
+use crate::work::Work;
 
 type Handle = *mut iree_hal_command_buffer_t;
 
@@ -93,7 +94,7 @@ impl CommandBuffer {
             npu: npu.clone(),
             description: iree_hal_profile_command_buffer_record_t {
                 record_length: size_of::<iree_hal_profile_command_buffer_record_t>() as u32,
-                command_buffer_id: profile::new_id(),
+                command_buffer_id: new_id(),
                 mode: mode.into(),
                 command_categories: categories.into(),
                 queue_affinity: affinity,
@@ -165,7 +166,7 @@ impl CommandBuffer {
     }
 }
 
-fn not_recording() -> crate::Status {
+fn not_recording() -> Status {
     status!(IREE_STATUS_FAILED_PRECONDITION, "the command buffer is not being recorded")
 }
 

@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use iree_sys::*;
 
+use crate::affinity::{QUEUES, choose_queue};
 use crate::allocator::Allocator;
 use crate::channel::Channel;
 use crate::command_buffer::CommandBuffer;
@@ -15,18 +16,21 @@ use crate::ffi::{Opaque, fixed, text, view};
 use crate::object::{Class, Ref, class, destroy};
 use crate::pool::{Axes, SlabProvider};
 use crate::profile::Session;
-use crate::scheduler::{QUEUES, Scheduler, Service, choose_queue};
+use crate::queue::{self, HasQueues};
+use crate::rings::Rings;
+use crate::scheduler::{Scheduler, Service};
 use crate::semaphore::Semaphore;
 use crate::status::{Result, Status, answer, guard, guard_quietly, status};
-use crate::{file, lock, queue};
+use crate::sync::lock;
+use crate::{file, profiling};
 
 type Handle = *mut iree_hal_device_t;
 
 pub struct Device {
-    service: Service,
-    pub scheduler: Arc<Scheduler>,
+    service: Service<Rings>,
+    scheduler: Arc<Scheduler<Rings>>,
     identifier: String,
-    pub host_allocator: Opaque<iree_allocator_t>,
+    host_allocator: Opaque<iree_allocator_t>,
     allocator: Mutex<Option<Ref<iree_hal_allocator_t>>>,
     channel_provider: Mutex<Option<Ref<iree_hal_channel_provider_t>>>,
     topology: Topology,
@@ -43,6 +47,7 @@ class!(Device, iree_hal_device_t);
 impl Drop for Device {
     fn drop(&mut self) {
         let allocator = self.allocator.get_mut().unwrap_or_else(PoisonError::into_inner);
+        // A caching allocator's buffers use it without holding it.
         self.service.stop(allocator.clone());
     }
 }
@@ -74,7 +79,7 @@ impl Device {
             Status::check(iree_async_proactor_pool_get(pool, 0, &mut proactor))?;
             (proactors, Ref::receive(|out| iree_async_notification_create(proactor, 0, out))?)
         };
-        let scheduler = Arc::new(Scheduler::new(npu.clone())?);
+        let scheduler = Arc::new(Scheduler::new(Rings::new(npu.clone())?));
         let device = Self {
             service: Service::start(&scheduler)?,
             scheduler,
@@ -96,22 +101,8 @@ impl Device {
         Ok(device)
     }
 
-    pub fn allocator(&self) -> Result<Ref<iree_hal_allocator_t>> {
-        let allocator = lock(&self.allocator).clone();
-        allocator.ok_or_else(|| {
-            status!(IREE_STATUS_FAILED_PRECONDITION, "the device's allocator is null")
-        })
-    }
-
-    pub fn axes(&self) -> Result<Arc<Axes>> {
-        let axes = lock(&self.axes).clone();
-        axes.ok_or_else(|| {
-            status!(IREE_STATUS_FAILED_PRECONDITION, "pools need the device to be in a group")
-        })
-    }
-
     fn query(&self, category: &str, key: &str) -> Result<i64> {
-        let npu = &self.scheduler.npu;
+        let npu = &self.scheduler.backend.npu;
         let geometry = npu.capabilities().geometry;
         // SAFETY: both views are of live strings.
         let matches = |name: &str| unsafe { iree_string_view_match_pattern(view(name), view(key)) };
@@ -141,6 +132,30 @@ impl Device {
             slab_provider: self.slabs.as_ptr(),
             notification: self.notification.as_ptr(),
             epoch_query: self.axes()?.epoch_query(),
+        })
+    }
+}
+
+impl HasQueues for Device {
+    fn scheduler(&self) -> &Arc<Scheduler<Rings>> {
+        &self.scheduler
+    }
+
+    fn host_allocator(&self) -> iree_allocator_t {
+        self.host_allocator.0
+    }
+
+    fn allocator(&self) -> Result<Ref<iree_hal_allocator_t>> {
+        let allocator = lock(&self.allocator).clone();
+        allocator.ok_or_else(|| {
+            status!(IREE_STATUS_FAILED_PRECONDITION, "the device's allocator is null")
+        })
+    }
+
+    fn axes(&self) -> Result<Arc<Axes>> {
+        let axes = lock(&self.axes).clone();
+        axes.ok_or_else(|| {
+            status!(IREE_STATUS_FAILED_PRECONDITION, "pools need the device to be in a group")
         })
     }
 }
@@ -245,7 +260,7 @@ unsafe extern "C" fn create_command_buffer(
 ) -> iree_status_t {
     let create = |this: &Device| {
         CommandBuffer::create(
-            &this.scheduler.npu,
+            &this.scheduler.backend.npu,
             this.allocator()?,
             mode,
             categories,
@@ -275,7 +290,9 @@ unsafe extern "C" fn create_executable_cache(
     // SAFETY: the vtable's contract.
     unsafe {
         answer(out, || {
-            Ok(ExecutableCache(Device::of(this).scheduler.npu.clone()).into_object().into_raw())
+            Ok(ExecutableCache(Device::of(this).scheduler.backend.npu.clone())
+                .into_object()
+                .into_raw())
         })
     }
 }
@@ -308,7 +325,7 @@ unsafe extern "C" fn create_semaphore(
     unsafe {
         let this = Device::of(this);
         answer(out, || {
-            Semaphore::create(&this.scheduler, this.proactor.0, value).map(Ref::into_raw)
+            Semaphore::create(this.scheduler.clone(), this.proactor.0, value).map(Ref::into_raw)
         })
     }
 }
@@ -319,7 +336,7 @@ unsafe extern "C" fn query_semaphore_compatibility(
 ) -> iree_hal_semaphore_compatibility_t {
     // SAFETY: the vtable's contract.
     match unsafe { (Device::of(this), Semaphore::downcast(semaphore)) } {
-        (this, Some(ours)) if ours.belongs_to(&this.scheduler) => {
+        (this, Some(ours)) if ours.belongs_to(this.scheduler.backend.id) => {
             IREE_HAL_SEMAPHORE_COMPATIBILITY_ALL
         }
         _ => IREE_HAL_SEMAPHORE_COMPATIBILITY_HOST_ONLY,
@@ -342,18 +359,20 @@ unsafe extern "C" fn profiling_begin(
     // SAFETY: the vtable's contract.
     guard(|| unsafe {
         let Device { scheduler, host_allocator, .. } = Device::of(this);
-        scheduler.begin_profile(|| Session::begin(&scheduler.npu, &*options, host_allocator.0))
+        profiling::begin(scheduler, || {
+            Session::begin(&scheduler.backend.npu, &*options, host_allocator.0)
+        })
     })
 }
 
 unsafe extern "C" fn profiling_flush(this: Handle) -> iree_status_t {
     // SAFETY: the vtable's contract.
-    guard(|| unsafe { Device::of(this) }.scheduler.flush_profile())
+    guard(|| profiling::flush(&unsafe { Device::of(this) }.scheduler))
 }
 
 unsafe extern "C" fn profiling_end(this: Handle) -> iree_status_t {
     // SAFETY: the vtable's contract.
-    guard(|| unsafe { Device::of(this) }.scheduler.end_profile())
+    guard(|| profiling::end(&unsafe { Device::of(this) }.scheduler))
 }
 
 fn lacks(feature: &str) -> Result {
@@ -382,16 +401,16 @@ static VTABLE: iree_hal_device_vtable_t = iree_hal_device_vtable_t {
     create_semaphore: Some(create_semaphore),
     query_semaphore_compatibility: Some(query_semaphore_compatibility),
     query_queue_pool_backend: Some(query_queue_pool_backend),
-    queue_alloca: Some(queue::alloca),
-    queue_dealloca: Some(queue::dealloca),
-    queue_fill: Some(queue::fill),
-    queue_update: Some(queue::update),
-    queue_copy: Some(queue::copy),
-    queue_read: Some(queue::read),
-    queue_write: Some(queue::write),
-    queue_host_call: Some(queue::host_call),
-    queue_dispatch: Some(queue::dispatch),
-    queue_execute: Some(queue::execute),
+    queue_alloca: Some(queue::alloca::<Device>),
+    queue_dealloca: Some(queue::dealloca::<Device>),
+    queue_fill: Some(queue::fill::<Device>),
+    queue_update: Some(queue::update::<Device>),
+    queue_copy: Some(queue::copy::<Device>),
+    queue_read: Some(queue::read::<Device>),
+    queue_write: Some(queue::write::<Device>),
+    queue_host_call: Some(queue::host_call::<Device>),
+    queue_dispatch: Some(queue::dispatch::<Device>),
+    queue_execute: Some(queue::execute::<Device>),
     // Nothing that could run is ever kept back.
     queue_flush: fixed!(Ok(()); A B),
     profiling_begin: Some(profiling_begin),

@@ -4,12 +4,13 @@ use iree_sys::*;
 use libnpu::{Argument, Command, Dispatch, Grid, Kernel, ParameterKind};
 
 use crate::allocator::complete;
-use crate::buffer::{Buffer, Origin};
+use crate::buffer::Buffer;
 use crate::ffi::{slice, text, view};
 use crate::object::{Class, Ref, class, destroy};
-use crate::profile::{self, Function};
+use crate::origin::Origin;
+use crate::outline::{Function, new_id};
+use crate::range::{Place, Range};
 use crate::status::{Result, answer, guard, status};
-use crate::work::{Place, Range};
 
 type Handle = *mut iree_hal_executable_t;
 
@@ -25,7 +26,7 @@ class!(Executable, iree_hal_executable_t);
 
 impl Executable {
     pub fn create(loaded: libnpu::Executable) -> Ref<iree_hal_executable_t> {
-        Self { id: profile::new_id(), kernels: loaded.kernels().collect(), loaded }.into_object()
+        Self { id: new_id(), kernels: loaded.kernels().collect(), loaded }.into_object()
     }
 
     fn kernel(&self, function: iree_hal_executable_function_t) -> Result<&Kernel> {
@@ -129,7 +130,7 @@ impl Launch {
         Function { executable, executable_id, kernel: self.kernel.clone(), counts }
     }
 
-    /// As [`Work::encode`](crate::work::Work::encode).
+    /// Gives `sink` the command, with each range at the place that `locate` finds for it.
     pub fn encode(
         &self,
         mut locate: impl FnMut(&Range) -> Result<Place>,

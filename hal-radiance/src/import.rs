@@ -5,23 +5,11 @@ use std::ptr::NonNull;
 use iree_sys::*;
 use libnpu::{BufferOptions, ErrorKind};
 
-use crate::buffer::Origin;
+use crate::origin::{Origin, Pinned};
 use crate::status::{Result, status};
 
 /// What IREE's compiler lets a kernel assume of a binding.
 const KERNEL_ALIGNMENT: usize = 64;
-
-/// Pages that the device has until this is dropped.
-pub struct Pinned(Option<libnpu::Buffer>);
-
-impl Drop for Pinned {
-    fn drop(&mut self) {
-        // Work keeps its HAL buffers until it is done, so none can be using the pages now.
-        if let Some(Err(pages)) = self.0.take().map(libnpu::Buffer::release) {
-            log::error!("{pages:?} stays pinned after its import has been released");
-        }
-    }
-}
 
 pub fn page_size() -> usize {
     // SAFETY: it only reads a value that the kernel gave this process.
@@ -49,6 +37,7 @@ pub unsafe fn import(
         Err(problem) => problem,
     };
     if is_writable(params) && !bytes.is_empty() {
+        // IREE's `allocator.h` prescribes this code, though the device is not lost.
         let (size, start) = (bytes.len(), bytes.cast::<u8>());
         return Err(status!(
             IREE_STATUS_UNAVAILABLE,
@@ -105,5 +94,5 @@ unsafe fn pin(
         return Ok(Err(format!("this device's caches need whole pages of {page} bytes")));
     }
     let memory = pages.slice(lead..lead + bytes.len())?;
-    Ok(Ok((memory, Origin::Pinned { _pages: Pinned(Some(pages)) })))
+    Ok(Ok((memory, Origin::Pinned { _pages: Pinned::new(pages) })))
 }

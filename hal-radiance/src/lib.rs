@@ -15,7 +15,23 @@
 //! any call: that the first argument is a live object of that vtable, that other objects are live,
 //! that a pointer and a count describe an array, and that an `out` pointer can be written. Their
 //! SAFETY comments call this "the vtable's contract".
+//!
+//! Files depend one way, which `tests/layers.rs` checks. Each layer uses only those above it here.
+//!
+//! | Layer | Files |
+//! |---|---|
+//! | IREE's C as Rust | `status`, `ffi`, `object`, `sync`, `affinity` |
+//! | When work may run, with no IREE object and no device | `scheduler` |
+//! | Memory and time | `origin`, `buffer`, `import`, `allocator`, `pool`, `range`, `semaphore`, `event` |
+//! | Commands | `outline`, `executable`, `executable_cache`, `work`, `channel`, `command_buffer` |
+//! | Queue operations | `file`, `host_call`, `transient`, `operation`, `profile` |
+//! | The scheduler on a device | `rings`, `profiling`, `queue` |
+//! | Entry points | `device`, `driver`, `api` |
+//!
+//! Three traits carry the calls that go the other way: `scheduler::Backend`, `semaphore::Owner` and
+//! `queue::HasQueues`.
 
+mod affinity;
 mod allocator;
 mod api;
 mod buffer;
@@ -31,23 +47,23 @@ mod file;
 mod host_call;
 mod import;
 mod object;
+mod operation;
+mod origin;
+mod outline;
 mod pool;
 mod profile;
+mod profiling;
 mod queue;
+mod range;
+mod rings;
 mod scheduler;
 mod semaphore;
 mod status;
+mod sync;
 mod transient;
 mod work;
-
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use api::register;
 /// IREE's C interface.
 pub use iree_sys as sys;
 pub use status::Status;
-
-/// A panic is reported as a status, after which the device should still shut down.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}

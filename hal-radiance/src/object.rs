@@ -85,7 +85,7 @@ impl<H: Counted> Ref<H> {
         let mut handle = null_mut();
         // SAFETY: the caller vouches for it.
         unsafe { Status::check(create(&mut handle)) }?;
-        NonNull::new(handle).map(Self).ok_or_else(|| Status::bare(IREE_STATUS_INTERNAL))
+        NonNull::new(handle).map(Self).ok_or_else(|| Status::from_code(IREE_STATUS_INTERNAL))
     }
 
     pub fn as_ptr(&self) -> *mut H {

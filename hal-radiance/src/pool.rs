@@ -5,12 +5,13 @@ use std::sync::Mutex;
 
 use iree_sys::*;
 
+use crate::affinity::QUEUES;
 use crate::allocator::{MEMORY_TYPE, USAGE, complete};
-use crate::buffer::{Buffer, Origin};
-use crate::lock;
+use crate::buffer::Buffer;
 use crate::object::{Class, Ref, class, destroy};
-use crate::scheduler::QUEUES;
+use crate::origin::Origin;
 use crate::status::{Result, Status, answer, guard_quietly};
+use crate::sync::lock;
 
 /// Where the queue's number is in an axis.
 const QUEUE_SHIFT: u32 = 24;
@@ -93,7 +94,7 @@ impl Axes {
 impl Drop for Axes {
     fn drop(&mut self) {
         for (axis, _) in &self.queues {
-            let cause = Status::bare(IREE_STATUS_CANCELLED).into_raw();
+            let cause = Status::from_code(IREE_STATUS_CANCELLED).into_raw();
             // SAFETY: we hold the tracker, which takes the status.
             unsafe { iree_async_frontier_tracker_retire_axis(self.tracker.as_ptr(), *axis, cause) };
         }

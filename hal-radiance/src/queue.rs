@@ -1,43 +1,56 @@
 //! The device's queue operations, each turned into a [`Submission`].
 
 use std::ffi::c_void;
+use std::sync::Arc;
 
 use iree_sys::*;
 
+use crate::affinity::choose_queue;
 use crate::command_buffer::Execution;
-use crate::device::Device;
 use crate::executable::Launch;
 use crate::ffi::slice;
 use crate::file::{Direction, Transfer};
 use crate::host_call::HostCall;
 use crate::object::{Class, Ref};
-use crate::scheduler::{Operation, Submission, choose_queue};
+use crate::operation::Operation;
+use crate::pool::Axes;
+use crate::range::Range;
+use crate::rings::{Job, Rings};
+use crate::scheduler::{Scheduler, Submission};
 use crate::semaphore::Timepoint;
 use crate::status::{Result, guard, status};
 use crate::transient::{Alloca, Dealloca, Source};
-use crate::work::{Range, Work};
+use crate::work::Work;
 
 type Handle = *mut iree_hal_device_t;
 type Affinity = iree_hal_queue_affinity_t;
 type List = iree_hal_semaphore_list_t;
 
+/// What these operations need of the device in whose vtable they are.
+pub trait HasQueues: Class<Handle = iree_hal_device_t> {
+    fn scheduler(&self) -> &Arc<Scheduler<Rings>>;
+    fn allocator(&self) -> Result<Ref<iree_hal_allocator_t>>;
+    fn host_allocator(&self) -> iree_allocator_t;
+    fn axes(&self) -> Result<Arc<Axes>>;
+}
+
 /// # Safety
 ///
-/// The arguments must be those of a call through the device's vtable.
-unsafe fn submit(
+/// The arguments must be those of a call through the vtable of `D`.
+unsafe fn submit<D: HasQueues>(
     (device, affinity, waits, signals): (Handle, Affinity, List, List),
-    operation: impl FnOnce(&Device) -> Result<Operation>,
+    operation: impl FnOnce(&D) -> Result<Operation>,
 ) -> iree_status_t {
     guard(|| {
         // SAFETY: the caller vouches for them.
         let (device, waits, signals) =
-            unsafe { (Device::of(device), Timepoint::list(waits)?, Timepoint::list(signals)?) };
+            unsafe { (D::of(device), Timepoint::list(waits)?, Timepoint::list(signals)?) };
         let (queue, operation) = (choose_queue(affinity)?, operation(device)?);
-        device.scheduler.submit(Submission { queue, waits, signals, operation, ticket: None })
+        device.scheduler().submit(Submission { queue, waits, signals, job: Job::new(operation) })
     })
 }
 
-pub unsafe extern "C" fn alloca(
+pub unsafe extern "C" fn alloca<D: HasQueues>(
     this: Handle,
     affinity: Affinity,
     waits: List,
@@ -51,7 +64,7 @@ pub unsafe extern "C" fn alloca(
     let has = |flag: iree_hal_alloca_flag_bits_t| flags & u64::from(flag) != 0;
     // SAFETY: the vtable's contract.
     let (pool, mut buffer) = (unsafe { Ref::retain(pool) }, None);
-    let prepare = |device: &Device| {
+    let prepare = |device: &D| {
         let source = match pool.filter(|_| size != 0) {
             None => Source::Allocator(device.allocator()?),
             Some(pool) => {
@@ -69,13 +82,13 @@ pub unsafe extern "C" fn alloca(
             placement.flags |= IREE_HAL_BUFFER_PLACEMENT_FLAG_INDETERMINATE_LIFETIME;
         }
         let params = crate::allocator::complete(params);
-        let alloca = Alloca::new(source, placement, params, size, device.host_allocator.0)?;
+        let alloca = Alloca::new(source, placement, params, size, device.host_allocator())?;
         buffer = Some(alloca.buffer());
         Ok(Operation::Alloca(alloca))
     };
     // SAFETY: the vtable's contract.
     unsafe {
-        let status = submit((this, affinity, waits, signals), prepare);
+        let status = submit::<D>((this, affinity, waits, signals), prepare);
         if let Some(buffer) = buffer.filter(|_| status.is_null()) {
             out.write(buffer.into_raw());
         }
@@ -83,7 +96,7 @@ pub unsafe extern "C" fn alloca(
     }
 }
 
-pub unsafe extern "C" fn dealloca(
+pub unsafe extern "C" fn dealloca<D: HasQueues>(
     this: Handle,
     affinity: Affinity,
     waits: List,
@@ -93,14 +106,14 @@ pub unsafe extern "C" fn dealloca(
 ) -> iree_status_t {
     // SAFETY: the vtable's contract.
     unsafe {
-        submit((this, affinity, waits, signals), |device| {
+        submit::<D>((this, affinity, waits, signals), |device| {
             let dealloca = Dealloca::new(&Ref::require(buffer, "buffer")?, device.axes().ok())?;
             Ok(dealloca.map_or(Operation::Barrier, Operation::Dealloca))
         })
     }
 }
 
-pub unsafe extern "C" fn fill(
+pub unsafe extern "C" fn fill<D: HasQueues>(
     this: Handle,
     affinity: Affinity,
     waits: List,
@@ -114,14 +127,14 @@ pub unsafe extern "C" fn fill(
 ) -> iree_status_t {
     // SAFETY: the vtable's contract.
     unsafe {
-        submit((this, affinity, waits, signals), |_| {
+        submit::<D>((this, affinity, waits, signals), |_| {
             Work::fill(Range::new(target, offset, length)?, slice(pattern.cast(), width))
                 .map(Operation::Work)
         })
     }
 }
 
-pub unsafe extern "C" fn update(
+pub unsafe extern "C" fn update<D: HasQueues>(
     this: Handle,
     affinity: Affinity,
     waits: List,
@@ -135,14 +148,15 @@ pub unsafe extern "C" fn update(
 ) -> iree_status_t {
     // SAFETY: the vtable's contract.
     unsafe {
-        submit((this, affinity, waits, signals), |device| {
+        submit::<D>((this, affinity, waits, signals), |device| {
             let target = Range::new(target, target_offset, length)?;
-            Work::update(&device.scheduler.npu, source, source_offset, target).map(Operation::Work)
+            Work::update(&device.scheduler().backend.npu, source, source_offset, target)
+                .map(Operation::Work)
         })
     }
 }
 
-pub unsafe extern "C" fn copy(
+pub unsafe extern "C" fn copy<D: HasQueues>(
     this: Handle,
     affinity: Affinity,
     waits: List,
@@ -156,7 +170,7 @@ pub unsafe extern "C" fn copy(
 ) -> iree_status_t {
     // SAFETY: the vtable's contract.
     unsafe {
-        submit((this, affinity, waits, signals), |_| {
+        submit::<D>((this, affinity, waits, signals), |_| {
             let source = Range::new(source, source_offset, length)?;
             let target = Range::new(target, target_offset, source.length)?;
             Ok(Operation::Work(Work::Copy { source, target }))
@@ -164,7 +178,7 @@ pub unsafe extern "C" fn copy(
     }
 }
 
-pub unsafe extern "C" fn read(
+pub unsafe extern "C" fn read<D: HasQueues>(
     this: Handle,
     affinity: Affinity,
     waits: List,
@@ -178,13 +192,13 @@ pub unsafe extern "C" fn read(
 ) -> iree_status_t {
     // SAFETY: the vtable's contract.
     unsafe {
-        submit((this, affinity, waits, signals), |_| {
+        submit::<D>((this, affinity, waits, signals), |_| {
             transfer(Direction::FromFile, (file, file_offset), (buffer, offset), length)
         })
     }
 }
 
-pub unsafe extern "C" fn write(
+pub unsafe extern "C" fn write<D: HasQueues>(
     this: Handle,
     affinity: Affinity,
     waits: List,
@@ -198,7 +212,7 @@ pub unsafe extern "C" fn write(
 ) -> iree_status_t {
     // SAFETY: the vtable's contract.
     unsafe {
-        submit((this, affinity, waits, signals), |_| {
+        submit::<D>((this, affinity, waits, signals), |_| {
             transfer(Direction::ToFile, (file, file_offset), (buffer, offset), length)
         })
     }
@@ -218,7 +232,7 @@ unsafe fn transfer(
     Transfer::new(direction, (file, file_offset), (buffer, offset), length).map(Operation::Transfer)
 }
 
-pub unsafe extern "C" fn host_call(
+pub unsafe extern "C" fn host_call<D: HasQueues>(
     this: Handle,
     affinity: Affinity,
     waits: List,
@@ -229,7 +243,7 @@ pub unsafe extern "C" fn host_call(
 ) -> iree_status_t {
     // SAFETY: the vtable's contract, by which there are four arguments.
     unsafe {
-        submit((this, affinity, waits, signals), |_| {
+        submit::<D>((this, affinity, waits, signals), |_| {
             if call.fn_.is_none() {
                 return Err(status!(
                     IREE_STATUS_INVALID_ARGUMENT,
@@ -242,7 +256,7 @@ pub unsafe extern "C" fn host_call(
     }
 }
 
-pub unsafe extern "C" fn dispatch(
+pub unsafe extern "C" fn dispatch<D: HasQueues>(
     this: Handle,
     affinity: Affinity,
     waits: List,
@@ -256,14 +270,14 @@ pub unsafe extern "C" fn dispatch(
 ) -> iree_status_t {
     // SAFETY: the vtable's contract.
     unsafe {
-        submit((this, affinity, waits, signals), |_| {
+        submit::<D>((this, affinity, waits, signals), |_| {
             let launch = Launch::new(executable, function, &config, constants, bindings, flags)?;
             Ok(Operation::Work(Work::Dispatch(launch)))
         })
     }
 }
 
-pub unsafe extern "C" fn execute(
+pub unsafe extern "C" fn execute<D: HasQueues>(
     this: Handle,
     affinity: Affinity,
     waits: List,
@@ -274,7 +288,7 @@ pub unsafe extern "C" fn execute(
 ) -> iree_status_t {
     // SAFETY: the vtable's contract.
     unsafe {
-        submit((this, affinity, waits, signals), |_| match Ref::retain(commands) {
+        submit::<D>((this, affinity, waits, signals), |_| match Ref::retain(commands) {
             None => Ok(Operation::Barrier),
             Some(commands) => {
                 Execution::new(commands, slice(table.bindings, table.count)).map(Operation::Execute)

@@ -8,19 +8,42 @@ use std::ffi::c_void;
 use std::mem::ManuallyDrop;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, AtomicIsize, AtomicU64, Ordering};
+use std::time::Duration;
 
 use iree_sys::*;
 
 use crate::ffi::{deadline, fixed, slice, time_until};
 use crate::object::{Class, Ref, class};
-use crate::scheduler::Scheduler;
 use crate::status::{Result, Status, guard, guard_quietly, status};
+
+/// What a semaphore asks of the device that made it.
+pub trait Owner: Send + Sync {
+    fn id(&self) -> OwnerId;
+    fn create_fence(&self) -> Result<libnpu::Fence>;
+    /// Shows the host the signals that the rings have made.
+    fn catch_up(&self);
+    /// Sleeps on the fence itself, and then catches up. The semaphore has the outcome.
+    fn wait_for_fence(&self, fence: &libnpu::Fence, value: u64, timeout: Duration);
+    /// Makes the rings skip what waits for `fence`, and fail it with `cause`.
+    fn fail_fence(&self, fence: &libnpu::Fence, cause: Status);
+}
+
+/// Tells one device's semaphores from another's.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct OwnerId(u64);
+
+impl OwnerId {
+    pub fn unique() -> Self {
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        Self(NEXT.fetch_add(1, Ordering::Relaxed))
+    }
+}
 
 pub struct Semaphore {
     pub fence: libnpu::Fence,
     /// The highest value that has gone into a ring.
-    pub submitted: AtomicU64,
-    scheduler: Arc<Scheduler>,
+    submitted: AtomicU64,
+    owner: Arc<dyn Owner>,
 }
 
 /// The frontier has room for no entry: we attach none.
@@ -48,15 +71,14 @@ impl Semaphore {
     ///
     /// `proactor` must outlive any use of the semaphore with external timepoints.
     pub unsafe fn create(
-        scheduler: &Arc<Scheduler>,
+        owner: Arc<dyn Owner>,
         proactor: *mut iree_async_proactor_t,
         value: u64,
     ) -> Result<Ref<iree_hal_semaphore_t>> {
         check_value(value)?;
-        let fence = scheduler.npu.create_fence()?;
+        let fence = owner.create_fence()?;
         fence.signal(value)?;
-        let semaphore = Self { fence, submitted: AtomicU64::new(0), scheduler: scheduler.clone() }
-            .into_object();
+        let semaphore = Self { fence, submitted: AtomicU64::new(0), owner }.into_object();
         let (frontier, header) =
             (std::mem::offset_of!(Header, frontier), semaphore.as_ptr().cast());
         // SAFETY: the header is zeroed and has the frontier at that offset.
@@ -73,8 +95,12 @@ impl Semaphore {
         Ok(semaphore)
     }
 
-    pub fn belongs_to(&self, scheduler: &Scheduler) -> bool {
-        std::ptr::eq(&*self.scheduler, scheduler)
+    pub fn belongs_to(&self, owner: OwnerId) -> bool {
+        self.owner.id() == owner
+    }
+
+    pub fn note_submitted(&self, value: u64) {
+        self.submitted.fetch_max(value, Ordering::Relaxed);
     }
 
     /// Whether a ring will bring the fence to `value` with no more help from the host.
@@ -145,9 +171,9 @@ impl Timepoint {
         semaphores.iter().zip(values).map(point).collect()
     }
 
-    /// The semaphore, if the rings of `scheduler` can use it.
-    pub fn native(&self, scheduler: &Scheduler) -> Option<&Semaphore> {
-        self.semaphore.downcast::<Semaphore>().filter(|semaphore| semaphore.belongs_to(scheduler))
+    /// The semaphore, if the rings of `owner` can use it.
+    pub fn native(&self, owner: OwnerId) -> Option<&Semaphore> {
+        self.semaphore.downcast::<Semaphore>().filter(|semaphore| semaphore.belongs_to(owner))
     }
 
     /// Whether the host has seen it reached; or the semaphore's failure.
@@ -157,18 +183,14 @@ impl Timepoint {
         timeline.check().map(|()| timeline.value() >= self.value)
     }
 
-    /// Wakes `scheduler` once [`Self::is_reached`] has changed. That may be during this call.
-    pub fn notify(&self, scheduler: &Arc<Scheduler>) -> Result {
-        unsafe extern "C" fn wake(scheduler: *mut c_void, status: iree_status_t) {
+    /// Calls `wake` once [`Self::is_reached`] has changed. That may be during this call.
+    pub fn watch<F: FnOnce() + Send + 'static>(&self, wake: F) -> Result {
+        unsafe extern "C" fn call<F: FnOnce()>(wake: *mut c_void, status: iree_status_t) {
             // SAFETY: IREE calls this once, with the pointer from below and a status that is ours.
-            let (scheduler, _) = unsafe {
-                (std::sync::Weak::from_raw(scheduler.cast::<Scheduler>()), Status::check(status))
-            };
-            guard_quietly(|| {
-                scheduler.upgrade().iter().for_each(|scheduler| scheduler.reconsider())
-            });
+            let (wake, _) = unsafe { (Box::from_raw(wake.cast::<F>()), Status::check(status)) };
+            guard_quietly(wake);
         }
-        let scheduler = Arc::downgrade(scheduler).into_raw().cast_mut().cast();
+        let wake = Box::into_raw(Box::new(wake)).cast();
         let (semaphore, never) = (
             self.semaphore.as_ptr().cast(),
             iree_timeout_t { type_: IREE_TIMEOUT_ABSOLUTE, nanos: i64::MAX },
@@ -179,8 +201,8 @@ impl Timepoint {
                 semaphore,
                 self.value,
                 never,
-                Some(wake),
-                scheduler,
+                Some(call::<F>),
+                wake,
             ))
         }
     }
@@ -225,7 +247,7 @@ unsafe extern "C" fn query(this: *mut iree_async_semaphore_t) -> u64 {
     // SAFETY: the vtable's contract.
     let (timeline, this) = unsafe { (Timeline::of(this), Semaphore::of(this.cast())) };
     if this.is_submitted(timeline.value() + 1) {
-        guard_quietly(|| this.scheduler.retire());
+        guard_quietly(|| this.owner.catch_up());
     }
     match timeline.failure.load(Ordering::Acquire) {
         0 => timeline.value(),
@@ -257,7 +279,7 @@ unsafe extern "C" fn on_fail(this: *mut iree_async_semaphore_t, _: iree_status_c
     let (timeline, this) = unsafe { (Timeline::of(this), Semaphore::of(this.cast())) };
     guard_quietly(|| {
         if let Err(cause) = timeline.check() {
-            this.scheduler.fail_fence(&this.fence, cause);
+            this.owner.fail_fence(&this.fence, cause);
         }
     });
 }
@@ -273,7 +295,7 @@ unsafe extern "C" fn wait(
     let (timeline, this) = unsafe { (Timeline::of(header), Semaphore::of(semaphore)) };
     guard(|| {
         if timeline.value() < value && this.is_submitted(value) {
-            this.scheduler.wait_in_person(&this.fence, value, time_until(deadline));
+            this.owner.wait_for_fence(&this.fence, value, time_until(deadline));
         }
         // SAFETY: the arrays have one element, for which it allocates nothing. The status is ours.
         let outcome = unsafe {

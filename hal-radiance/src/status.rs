@@ -22,7 +22,7 @@ unsafe impl Sync for Status {}
 /// A [`Status`] with a code and a formatted message.
 macro_rules! status {
     ($code:expr, $($message:tt)+) => {
-        $crate::Status::new($code, &format!($($message)+))
+        $crate::status::Status::new($code, &format!($($message)+))
     };
 }
 pub(crate) use status;
@@ -34,11 +34,11 @@ impl Status {
         // SAFETY: the arguments match the format, and IREE copies the text.
         let raw =
             unsafe { iree_status_allocate_f(code, no_file, 0, format, length, message.as_ptr()) };
-        NonNull::new(raw).map_or_else(|| Self::bare(IREE_STATUS_UNKNOWN), Self)
+        NonNull::new(raw).map_or_else(|| Self::from_code(IREE_STATUS_UNKNOWN), Self)
     }
 
     /// One with no message, which costs no allocation.
-    pub(crate) fn bare(code: iree_status_code_t) -> Self {
+    pub(crate) fn from_code(code: iree_status_code_t) -> Self {
         Self(
             NonNull::new(std::ptr::without_provenance_mut(code as usize))
                 .unwrap_or(NonNull::dangling()),
@@ -69,7 +69,7 @@ impl Clone for Status {
     fn clone(&self) -> Self {
         // SAFETY: the status is ours, and so is its copy.
         let copy = unsafe { iree_status_clone(self.0.as_ptr()) };
-        NonNull::new(copy).map_or_else(|| Self::bare(self.code()), Self)
+        NonNull::new(copy).map_or_else(|| Self::from_code(self.code()), Self)
     }
 }
 

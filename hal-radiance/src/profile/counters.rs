@@ -7,6 +7,7 @@ use libnpu::{Command, Counters, Figure};
 
 use super::recorder::Recorder;
 use crate::ffi::{slice, text};
+use crate::outline::new_id;
 use crate::status::{Result, status};
 
 /// These mirror the macros `IREE_HAL_PROFILE_CONTENT_TYPE_*`.
@@ -55,11 +56,7 @@ impl CounterSet {
                 )
             })
         });
-        Ok(Self {
-            id: super::new_id(),
-            name: name.into_owned(),
-            figures: figures.collect::<Result<_>>()?,
-        })
+        Ok(Self { id: new_id(), name: name.into_owned(), figures: figures.collect::<Result<_>>()? })
     }
 
     pub fn describe(&self, recorder: &Recorder) -> Result {
@@ -121,7 +118,7 @@ impl CounterSet {
                     IREE_HAL_PROFILE_COUNTER_SAMPLE_FLAG_COMMAND_OPERATION,
                 ),
             scope: IREE_HAL_PROFILE_COUNTER_SAMPLE_SCOPE_DISPATCH,
-            sample_id: super::new_id(),
+            sample_id: new_id(),
             counter_set_id: self.id,
             dispatch_event_id,
             submission_id: dispatch.submission_id,

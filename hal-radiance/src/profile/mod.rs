@@ -1,25 +1,24 @@
 //! IREE's profiles, made from libnpu's traces. A submission is reported as it is retired.
 
 mod counters;
-mod outline;
 mod recorder;
 mod report;
 
 use std::collections::VecDeque;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
 use iree_sys::*;
 use libnpu::Event;
 
 use self::counters::CounterSet;
-pub use self::outline::{Function, Outline};
 use self::recorder::{Recorder, now};
-use self::report::Report;
+pub use self::report::Summary;
+use self::report::{History, Report};
+use crate::affinity::QUEUES;
 use crate::ffi::slice;
-use crate::lock;
-use crate::scheduler::{QUEUES, Submission};
+use crate::outline::new_id;
 use crate::status::{Result, Status, status};
+use crate::sync::lock;
 
 const FAMILIES: u64 = (IREE_HAL_DEVICE_PROFILING_DATA_QUEUE_EVENTS
     | IREE_HAL_DEVICE_PROFILING_DATA_HOST_EXECUTION_EVENTS
@@ -27,12 +26,6 @@ const FAMILIES: u64 = (IREE_HAL_DEVICE_PROFILING_DATA_QUEUE_EVENTS
     | IREE_HAL_DEVICE_PROFILING_DATA_DISPATCH_EVENTS
     | IREE_HAL_DEVICE_PROFILING_DATA_COUNTER_SAMPLES
     | IREE_HAL_DEVICE_PROFILING_DATA_EXECUTABLE_METADATA) as u64;
-
-/// One that is not 0, and that nothing else in the process has.
-pub fn new_id() -> u64 {
-    static NEXT: AtomicU64 = AtomicU64::new(1);
-    NEXT.fetch_add(1, Ordering::Relaxed)
-}
 
 /// A profile. Submissions may outlive its end, and then find it empty.
 pub struct Session(Mutex<Option<State>>);
@@ -92,15 +85,10 @@ impl Session {
     }
 
     pub fn ticket(self: &Arc<Self>) -> Box<Ticket> {
-        let (session, submitted_at) = (self.clone(), now());
-        Box::new(Ticket {
-            session,
-            id: new_id(),
-            submitted_at,
-            started_at: submitted_at,
-            was_held: false,
-            number: None,
-        })
+        let submitted_at = now();
+        let history =
+            History { id: new_id(), submitted_at, started_at: submitted_at, was_held: false };
+        Box::new(Ticket { session: self.clone(), history, number: None })
     }
 
     pub fn flush(&self) -> Result {
@@ -124,24 +112,24 @@ impl State {
 /// A submission's place in a profile.
 pub struct Ticket {
     session: Arc<Session>,
-    id: u64,
-    submitted_at: u64,
-    /// When it went into a ring, or began to run on the host.
-    started_at: u64,
-    pub was_held: bool,
+    history: History,
     /// Among the submissions of that ring.
     number: Option<u64>,
 }
 
 impl Ticket {
+    pub fn hold(&mut self) {
+        self.history.was_held = true;
+    }
+
     pub fn start(&mut self, number: Option<u64>) {
         self.number = number;
-        if self.was_held {
-            self.started_at = now();
+        if self.history.was_held {
+            self.history.started_at = now();
         }
     }
 
-    pub fn report(&self, submission: &Submission, queue: &libnpu::Queue, outcome: &Result) {
+    pub fn report(&self, submission: &Summary, queue: &libnpu::Queue, outcome: &Result) {
         // Taken even after the end, so that they do not pile up in the queue.
         let mut state = lock(&self.session.0);
         let taken = self.number.and_then(|_| queue.take_trace().ok()).unwrap_or_default();
@@ -154,7 +142,8 @@ impl Ticket {
         });
         let events: Vec<_> = due.filter(|event| Some(event.submission) == self.number).collect();
         let status_code = outcome.as_ref().map_or_else(Status::code, |()| IREE_STATUS_OK);
-        let report = Report { recorder, counter_sets, ticket: self, submission, status_code };
+        let report =
+            Report { recorder, counter_sets, history: &self.history, submission, status_code };
         if let Err(error) = report.write(&events) {
             failure.get_or_insert(error);
         }

@@ -7,10 +7,10 @@ use std::ptr::{NonNull, null_mut};
 
 use iree_sys::*;
 
-use super::outline::{ABSENT, Function, Outline};
+use crate::affinity::QUEUES;
 use crate::ffi::{Opaque, view};
 use crate::object::Ref;
-use crate::scheduler::QUEUES;
+use crate::outline::{ABSENT, Function, Outline, new_id};
 use crate::status::{Result, Status};
 
 const NAME: &str = "radiance";
@@ -62,7 +62,7 @@ impl Recorder {
         });
         let ours = iree_hal_local_profile_recorder_options_t {
             name: view(NAME),
-            session_id: super::new_id(),
+            session_id: new_id(),
             device_record_count: 1,
             device_records: &device,
             queue_record_count: QUEUES,
@@ -228,7 +228,7 @@ impl Recorder {
                 | IREE_HAL_PROFILE_CLOCK_CORRELATION_FLAG_HOST_CPU_TIMESTAMP
                 | IREE_HAL_PROFILE_CLOCK_CORRELATION_FLAG_HOST_SYSTEM_TIMESTAMP
                 | IREE_HAL_PROFILE_CLOCK_CORRELATION_FLAG_HOST_TIME_BRACKET,
-            sample_id: super::new_id(),
+            sample_id: new_id(),
             device_tick: time,
             host_cpu_timestamp_ns: time,
             host_system_timestamp: time,

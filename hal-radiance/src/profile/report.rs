@@ -3,18 +3,35 @@
 use iree_sys::*;
 use libnpu::{Event, EventKind};
 
-use super::Ticket;
 use super::counters::CounterSet;
-use super::outline::{ABSENT, Function, Outline, classify};
 use super::recorder::{Recorder, now, scope};
-use crate::scheduler::{Operation, Submission};
+use crate::file::Direction;
+use crate::operation::Operation;
+use crate::outline::{ABSENT, Function, Outline};
 use crate::status::Result;
+
+/// What a profile needs to know of a submission.
+pub struct Summary<'a> {
+    pub queue: usize,
+    pub wait_count: usize,
+    pub signal_count: usize,
+    pub operation: &'a Operation,
+}
+
+/// A submission's time on the host.
+pub struct History {
+    pub id: u64,
+    pub submitted_at: u64,
+    /// When it went into a ring, or began to run on the host.
+    pub started_at: u64,
+    pub was_held: bool,
+}
 
 pub struct Report<'a> {
     pub recorder: &'a Recorder,
     pub counter_sets: &'a [CounterSet],
-    pub ticket: &'a Ticket,
-    pub submission: &'a Submission,
+    pub history: &'a History,
+    pub submission: &'a Summary<'a>,
     pub status_code: iree_status_code_t,
 }
 
@@ -22,7 +39,7 @@ impl Report<'_> {
     /// `events` are libnpu's for it.
     pub fn write(&self, events: &[Event]) -> Result {
         let own;
-        let (command_buffer_id, commands) = match &self.submission.operation {
+        let (command_buffer_id, commands) = match self.submission.operation {
             Operation::Execute(execution) if let Some((buffer, commands)) = execution.outline() => {
                 self.recorder.describe_commands(buffer, commands)?;
                 (buffer.command_buffer_id, commands)
@@ -51,32 +68,32 @@ impl Report<'_> {
     }
 
     fn whole(&self, command_buffer_id: u64, commands: &[Outline], events: &[Event]) -> Result {
-        let Self { recorder, ticket, submission, status_code, .. } = *self;
-        let ((type_, length), scope) = (classify(&submission.operation), scope(submission.queue));
-        let (submission_id, payload_length) = (ticket.id, length as u64);
+        let Self { recorder, history, submission, status_code, .. } = *self;
+        let ((type_, length), scope) = (classify(submission.operation), scope(submission.queue));
+        let (submission_id, payload_length) = (history.id, length as u64);
         let operation_count = match submission.operation {
             Operation::Barrier | Operation::Execute(_) => commands.len() as u32,
             _ => 1,
         };
         recorder.add_submission(&iree_hal_local_profile_queue_event_info_t {
             type_,
-            flags: if ticket.was_held {
+            flags: if history.was_held {
                 IREE_HAL_PROFILE_QUEUE_EVENT_FLAG_SOFTWARE_DEFERRED
             } else {
                 0
             },
-            dependency_strategy: match submission.waits.len() {
+            dependency_strategy: match submission.wait_count {
                 0 => IREE_HAL_PROFILE_QUEUE_DEPENDENCY_STRATEGY_NONE,
-                _ if ticket.was_held => IREE_HAL_PROFILE_QUEUE_DEPENDENCY_STRATEGY_SOFTWARE_DEFER,
+                _ if history.was_held => IREE_HAL_PROFILE_QUEUE_DEPENDENCY_STRATEGY_SOFTWARE_DEFER,
                 _ => IREE_HAL_PROFILE_QUEUE_DEPENDENCY_STRATEGY_DEVICE_BARRIER,
             },
             scope,
-            host_time_ns: ticket.submitted_at.cast_signed(),
-            ready_host_time_ns: ticket.started_at.cast_signed(),
+            host_time_ns: history.submitted_at.cast_signed(),
+            ready_host_time_ns: history.started_at.cast_signed(),
             submission_id,
             command_buffer_id,
-            wait_count: submission.waits.len() as u32,
-            signal_count: submission.signals.len() as u32,
+            wait_count: submission.wait_count as u32,
+            signal_count: submission.signal_count as u32,
             operation_count,
             payload_length,
             ..Default::default()
@@ -97,7 +114,7 @@ impl Report<'_> {
                 })?;
                 (start_tick, end_tick)
             }
-            None if submission.operation.is_for_host() => (ticket.started_at, now()),
+            None if submission.operation.is_for_host() => (history.started_at, now()),
             None => return Ok(()),
         };
         // A lone dispatch gets its span with the name of its function.
@@ -136,7 +153,7 @@ impl Report<'_> {
                 IREE_HAL_PROFILE_DISPATCH_EVENT_FLAG_INDIRECT_PARAMETERS,
             ),
             scope: scope(self.submission.queue),
-            submission_id: self.ticket.id,
+            submission_id: self.history.id,
             command_buffer_id,
             executable_id: function.executable_id,
             command_index,
@@ -174,5 +191,26 @@ impl Report<'_> {
         self.counter_sets
             .iter()
             .try_for_each(|set| set.sample(self.recorder, (&dispatch, id), &event.counters))
+    }
+}
+
+/// Its type, and the bytes that it is about.
+fn classify(operation: &Operation) -> (iree_hal_profile_queue_event_type_t, usize) {
+    match operation {
+        Operation::Work(work) => match work.outline() {
+            Outline::Fill(length) => (IREE_HAL_PROFILE_QUEUE_EVENT_TYPE_FILL, length),
+            Outline::Update(length) => (IREE_HAL_PROFILE_QUEUE_EVENT_TYPE_UPDATE, length),
+            Outline::Copy(length) => (IREE_HAL_PROFILE_QUEUE_EVENT_TYPE_COPY, length),
+            _ => (IREE_HAL_PROFILE_QUEUE_EVENT_TYPE_DISPATCH, 0),
+        },
+        Operation::Barrier => (IREE_HAL_PROFILE_QUEUE_EVENT_TYPE_BARRIER, 0),
+        Operation::Execute(_) => (IREE_HAL_PROFILE_QUEUE_EVENT_TYPE_EXECUTE, 0),
+        Operation::Alloca(alloca) => (IREE_HAL_PROFILE_QUEUE_EVENT_TYPE_ALLOCA, alloca.size),
+        Operation::Dealloca(_) => (IREE_HAL_PROFILE_QUEUE_EVENT_TYPE_DEALLOCA, 0),
+        Operation::HostCall(_) => (IREE_HAL_PROFILE_QUEUE_EVENT_TYPE_HOST_CALL, 0),
+        Operation::Transfer(transfer) => match transfer.direction {
+            Direction::FromFile => (IREE_HAL_PROFILE_QUEUE_EVENT_TYPE_READ, transfer.length),
+            Direction::ToFile => (IREE_HAL_PROFILE_QUEUE_EVENT_TYPE_WRITE, transfer.length),
+        },
     }
 }

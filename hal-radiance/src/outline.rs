@@ -1,14 +1,20 @@
-//! What a profile says about a command or a queue operation, whenever it runs.
+//! What a profile says about a command, whenever it runs.
+
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use iree_sys::*;
 use libnpu::Kernel;
 
-use crate::file::Direction;
 use crate::object::Ref;
-use crate::scheduler::Operation;
 
 /// For an ordinal or an index.
 pub const ABSENT: u32 = u32::MAX;
+
+/// An id that is not 0, and that nothing else in the process has.
+pub fn new_id() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(1);
+    NEXT.fetch_add(1, Ordering::Relaxed)
+}
 
 /// A command. Transfers have their lengths.
 pub enum Outline {
@@ -79,26 +85,5 @@ impl Outline {
             alternate_block_ordinal: ABSENT,
             ..Default::default()
         }
-    }
-}
-
-/// Its type, and the bytes that it is about.
-pub fn classify(operation: &Operation) -> (iree_hal_profile_queue_event_type_t, usize) {
-    match operation {
-        Operation::Work(work) => match work.outline() {
-            Outline::Fill(length) => (IREE_HAL_PROFILE_QUEUE_EVENT_TYPE_FILL, length),
-            Outline::Update(length) => (IREE_HAL_PROFILE_QUEUE_EVENT_TYPE_UPDATE, length),
-            Outline::Copy(length) => (IREE_HAL_PROFILE_QUEUE_EVENT_TYPE_COPY, length),
-            _ => (IREE_HAL_PROFILE_QUEUE_EVENT_TYPE_DISPATCH, 0),
-        },
-        Operation::Barrier => (IREE_HAL_PROFILE_QUEUE_EVENT_TYPE_BARRIER, 0),
-        Operation::Execute(_) => (IREE_HAL_PROFILE_QUEUE_EVENT_TYPE_EXECUTE, 0),
-        Operation::Alloca(alloca) => (IREE_HAL_PROFILE_QUEUE_EVENT_TYPE_ALLOCA, alloca.size),
-        Operation::Dealloca(_) => (IREE_HAL_PROFILE_QUEUE_EVENT_TYPE_DEALLOCA, 0),
-        Operation::HostCall(_) => (IREE_HAL_PROFILE_QUEUE_EVENT_TYPE_HOST_CALL, 0),
-        Operation::Transfer(transfer) => match transfer.direction {
-            Direction::FromFile => (IREE_HAL_PROFILE_QUEUE_EVENT_TYPE_READ, transfer.length),
-            Direction::ToFile => (IREE_HAL_PROFILE_QUEUE_EVENT_TYPE_WRITE, transfer.length),
-        },
     }
 }
