@@ -68,6 +68,24 @@ TEST_P(Api, ADriversOptionsChooseItsDefaultDevice) {
   iree_hal_device_release(device);
   iree_hal_driver_release(driver);
 }
+
+TEST_P(Api, TheWatchdogAbortsTheWorkAndTheDeviceIsNotLost) {
+  iree_hal_radiance_device_options_t options;
+  iree_hal_radiance_device_options_initialize(&options);
+  options.uri = IREE_SV("radiance://direct?watchdog_ms=20");
+  Device device = NoDevice();
+  IREE_ASSERT_OK(Open(&options, &device));
+
+  Buffer flag;
+  IREE_ASSERT_OK(iree_hal_allocator_allocate_buffer(
+      iree_hal_device_allocator(device.get()), {}, 4, flag.out()));
+  SemaphoreList stopped(device.get(), {0}, {1}), next(device.get(), {0}, {1});
+  IREE_ASSERT_OK(Launch(device.get(), "spin", none_, stopped, {}, {Whole(flag)}));
+  EXPECT_REFUSED(Wait(stopped), "ABORTED", "still running after");
+  IREE_ASSERT_OK(
+      iree_hal_device_queue_barrier(device.get(), kFirstQueue, none_, next, 0));
+  IREE_EXPECT_OK(Wait(next));
+}
 #endif
 
 #if HAS_RPC
@@ -135,6 +153,10 @@ TEST_P(Api, ALostServerFailsWhatWasRunningAndWhatComesAfter) {
   EXPECT_REFUSED(
       iree_hal_device_queue_barrier(device.get(), kFirstQueue, none_, none_, 0),
       "UNAVAILABLE", "`npu sim` has ended");
+  Buffer more;
+  EXPECT_REFUSED(iree_hal_allocator_allocate_buffer(
+                     iree_hal_device_allocator(device.get()), {}, 1 << 24, more.out()),
+                 "UNAVAILABLE", "`npu sim` has ended");
 }
 #endif
 

@@ -190,6 +190,15 @@ TEST_P(Queues, ASignalFromARingMakesAnExportedDescriptorReadable) {
   close(descriptor.fd);
 }
 
+TEST_P(Queues, OtherKindsOfExternalTimepointAreUnimplemented) {
+  SemaphoreList point = NewPoint();
+  iree_hal_external_timepoint_t exported;
+  EXPECT_REFUSED(iree_hal_semaphore_export_timepoint(
+                     point.semaphores[0], 1, kFirstQueue,
+                     IREE_HAL_EXTERNAL_TIMEPOINT_TYPE_CUDA_EVENT, 0, &exported),
+                 "UNIMPLEMENTED", "ASYNC_PRIMITIVE");
+}
+
 TEST_P(Queues, ARefusedSubmissionLeavesItsSemaphoresAlone) {
   Buffer buffer = NewBuffer({0});
   SemaphoreList done = NewPoint(), huge(device_, {0}, {1ull << 40});

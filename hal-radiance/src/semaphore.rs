@@ -318,7 +318,7 @@ unsafe extern "C" fn wait(
 /// IREE itself imports and exports file descriptors, and asks us about the other kinds.
 fn no_such_timepoint() -> Result {
     Err(status!(
-        IREE_STATUS_UNAVAILABLE,
+        IREE_STATUS_UNIMPLEMENTED,
         "a radiance semaphore's external timepoints are of the type ASYNC_PRIMITIVE"
     ))
 }

@@ -101,23 +101,28 @@ impl fmt::Debug for Status {
 
 impl std::error::Error for Status {}
 
+/// Callers tell causes apart by these, so `UNAVAILABLE` is for a lost device alone.
+fn code_of(kind: ErrorKind) -> iree_status_code_t {
+    match kind {
+        ErrorKind::DeviceLost => IREE_STATUS_UNAVAILABLE,
+        ErrorKind::Unsupported => IREE_STATUS_UNIMPLEMENTED,
+        ErrorKind::InvalidArgument | ErrorKind::BadExecutable => IREE_STATUS_INVALID_ARGUMENT,
+        ErrorKind::NotFound => IREE_STATUS_NOT_FOUND,
+        ErrorKind::PermissionDenied => IREE_STATUS_PERMISSION_DENIED,
+        ErrorKind::Exhausted => IREE_STATUS_RESOURCE_EXHAUSTED,
+        ErrorKind::AddressInUse => IREE_STATUS_ALREADY_EXISTS,
+        ErrorKind::Timeout => IREE_STATUS_DEADLINE_EXCEEDED,
+        ErrorKind::Fault | ErrorKind::Failed => IREE_STATUS_ABORTED,
+        ErrorKind::Cancelled => IREE_STATUS_CANCELLED,
+        ErrorKind::Forked => IREE_STATUS_FAILED_PRECONDITION,
+        _ => IREE_STATUS_INTERNAL,
+    }
+}
+
 impl From<libnpu::Error> for Status {
     fn from(error: libnpu::Error) -> Self {
-        let code = match error.kind() {
-            ErrorKind::InvalidArgument | ErrorKind::BadExecutable => IREE_STATUS_INVALID_ARGUMENT,
-            ErrorKind::NotFound => IREE_STATUS_NOT_FOUND,
-            ErrorKind::PermissionDenied => IREE_STATUS_PERMISSION_DENIED,
-            ErrorKind::Unsupported | ErrorKind::DeviceLost => IREE_STATUS_UNAVAILABLE,
-            ErrorKind::Exhausted => IREE_STATUS_RESOURCE_EXHAUSTED,
-            ErrorKind::AddressInUse => IREE_STATUS_ALREADY_EXISTS,
-            ErrorKind::Timeout => IREE_STATUS_DEADLINE_EXCEEDED,
-            ErrorKind::Fault => return status!(IREE_STATUS_ABORTED, "device fault: {error}"),
-            ErrorKind::Failed => IREE_STATUS_ABORTED,
-            ErrorKind::Cancelled => IREE_STATUS_CANCELLED,
-            ErrorKind::Forked => IREE_STATUS_FAILED_PRECONDITION,
-            _ => IREE_STATUS_INTERNAL,
-        };
-        status!(code, "{error}")
+        let lead = if error.kind() == ErrorKind::Fault { "device fault: " } else { "" };
+        status!(code_of(error.kind()), "{lead}{error}")
     }
 }
 
@@ -149,4 +154,49 @@ pub fn guard_quietly(body: impl FnOnce()) {
 pub unsafe fn answer<T>(out: *mut T, body: impl FnOnce() -> Result<T>) -> iree_status_t {
     // SAFETY: the caller vouches for it.
     guard(|| body().map(|value| unsafe { out.write(value) }))
+}
+
+#[cfg(all(test, feature = "direct", feature = "rpc"))]
+mod tests {
+    use std::os::unix::net::UnixListener;
+
+    use libnpu::Device;
+
+    use super::*;
+
+    fn code<T: fmt::Debug>(outcome: libnpu::Result<T>) -> iree_status_code_t {
+        Status::from(outcome.unwrap_err()).code()
+    }
+
+    #[test]
+    fn only_a_lost_device_is_unavailable() {
+        use ErrorKind::*;
+        assert_eq!(code_of(DeviceLost), IREE_STATUS_UNAVAILABLE);
+        let callers = [InvalidArgument, NotFound, PermissionDenied, Unsupported, BadExecutable];
+        let others = [Exhausted, AddressInUse, Timeout, Fault, Cancelled, Failed, Forked, Os];
+        for kind in callers.into_iter().chain(others) {
+            assert_ne!(code_of(kind), IREE_STATUS_UNAVAILABLE, "{kind:?}");
+        }
+    }
+
+    #[test]
+    fn a_missing_server_is_not_found_and_one_of_another_protocol_is_unimplemented() {
+        let folder = tempfile::tempdir().unwrap();
+        let socket = folder.path().join("socket");
+        let uri = format!("radiance://rpc?socket={}", socket.display());
+        assert_eq!(code(Device::open(&uri)), IREE_STATUS_NOT_FOUND);
+        let _stream = UnixListener::bind(socket).unwrap();
+        assert_eq!(code(Device::open(&uri)), IREE_STATUS_UNIMPLEMENTED);
+    }
+
+    #[test]
+    fn bad_input_and_a_lack_of_memory_have_their_own_codes() {
+        assert_eq!(
+            code(Device::open("radiance://direct?colour=red")),
+            IREE_STATUS_INVALID_ARGUMENT
+        );
+        let device = Device::open("radiance://direct").unwrap();
+        assert_eq!(code(device.load_with_constants(b"text", &[])), IREE_STATUS_INVALID_ARGUMENT);
+        assert_eq!(code(device.allocate(1 << 32)), IREE_STATUS_RESOURCE_EXHAUSTED);
+    }
 }
