@@ -13,7 +13,7 @@ radiance_option(HAL_RADIANCE_ENABLE MERLIN_RUNTIME_ENABLE_HAL_RADIANCE ON
 radiance_option(HAL_RADIANCE_BUILD_TESTS MERLIN_HAL_RADIANCE_BUILD_TESTS OFF
   "Build the radiance driver's tests and IREE's conformance suite for it")
 radiance_option(HAL_RADIANCE_ENABLE_DIRECT MERLIN_HAL_RADIANCE_ENABLE_DIRECT_SUBMIT ON
-  "Include radiance://direct, and with it the device model")
+  "Include radiance://direct, and with it the emulator")
 radiance_option(HAL_RADIANCE_ENABLE_KMOD MERLIN_HAL_RADIANCE_ENABLE_KMOD ON
   "Include radiance://kmod")
 radiance_option(HAL_RADIANCE_ENABLE_RPC MERLIN_HAL_RADIANCE_ENABLE_RPC_COMPAT ON

@@ -12,11 +12,11 @@ extern "C" {
 
 typedef enum iree_hal_radiance_transport_backend_e {
   // The options' |uri|; without one, $NPU_DEVICE; without that, a kernel device
-  // if there is one, and otherwise the model in this process.
+  // if there is one, and otherwise the emulator in this process.
   IREE_HAL_RADIANCE_TRANSPORT_BACKEND_AUTO = 0,
-  // radiance://rpc: the model that `npu sim` serves.
+  // radiance://rpc: the emulator that `npu sim` serves.
   IREE_HAL_RADIANCE_TRANSPORT_BACKEND_RPC_COMPAT = 1,
-  // radiance://direct: the model, in this process.
+  // radiance://direct: the emulator, in this process.
   IREE_HAL_RADIANCE_TRANSPORT_BACKEND_DIRECT_SUBMIT = 2,
   // radiance://kmod: the first device of the kernel module.
   IREE_HAL_RADIANCE_TRANSPORT_BACKEND_KMOD = 3,
