@@ -31,12 +31,7 @@ add_custom_target(hal_radiance_cargo
   WORKING_DIRECTORY "${CMAKE_CURRENT_SOURCE_DIR}"
   VERBATIM)
 
-# Our warnings are errors. IREE's headers count as the system's, so that theirs are not.
-function(radiance_warnings target)
-  target_compile_options(${target} PRIVATE -Wall -Wextra -Werror)
-  target_include_directories(${target} SYSTEM PRIVATE "${IREE_SOURCE_DIR}/runtime/src")
-endfunction()
-
+include(warnings.cmake)
 add_library(iree_hal_drivers_radiance STATIC sys/layout.c)
 add_library(iree::hal::drivers::radiance ALIAS iree_hal_drivers_radiance)
 add_library(iree::hal::drivers::radiance::registration ALIAS iree_hal_drivers_radiance)

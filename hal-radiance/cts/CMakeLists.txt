@@ -1,5 +1,5 @@
 # radiance_cts is IREE's conformance suite, and radiance_driver_tests is ours. Both run on the
-# device that NPU_DEVICE names.
+# device that NPU_DEVICE names. They are built as a part of IREE, or else by standalone/.
 
 find_program(HAL_RADIANCE_NPU npu REQUIRED DOC "The npu command, to compile the tests' kernels")
 if(TARGET gmock)
@@ -33,16 +33,20 @@ add_custom_target(radiance_test_kernels DEPENDS ${_executables})
 
 add_library(radiance_test_options INTERFACE)
 target_compile_features(radiance_test_options INTERFACE cxx_std_17)
-target_link_libraries(radiance_test_options INTERFACE
-  ${_gtest}
-  iree::base::threading
-  iree::base::tooling::flags
-  iree::hal::drivers
-  iree::hal::drivers::radiance
-  iree::hal::memory::fixed_block_pool
-  iree::hal::memory::passthrough_pool
-  iree::hal::memory::tlsf_pool
-  iree::io::file_handle)
+target_link_libraries(radiance_test_options INTERFACE ${_gtest})
+if(TARGET radiance_from_cargo)
+  target_link_libraries(radiance_test_options INTERFACE radiance_from_cargo)
+else()
+  target_link_libraries(radiance_test_options INTERFACE
+    iree::base::threading
+    iree::base::tooling::flags
+    iree::hal::drivers
+    iree::hal::drivers::radiance
+    iree::hal::memory::fixed_block_pool
+    iree::hal::memory::passthrough_pool
+    iree::hal::memory::tlsf_pool
+    iree::io::file_handle)
+endif()
 
 file(GLOB _sources "${_cts}/util/*.cc")
 add_library(radiance_test_base OBJECT ${_sources} "${_cts}/../../testing/temp_file.cc")
@@ -54,6 +58,7 @@ endforeach()
 
 file(GLOB _sources "${_cts}/*/*_test.cc")
 add_executable(radiance_cts ${_sources})
+target_precompile_headers(radiance_cts PRIVATE "${_cts}/util/test_base.h")
 add_executable(radiance_driver_tests api_test.cc dispatch_test.cc memory_test.cc queue_test.cc)
 foreach(_suite radiance_cts radiance_driver_tests)
   target_link_libraries(${_suite} PRIVATE radiance_test_base radiance_test_backend)

@@ -6,6 +6,7 @@ use std::fs::{self, File};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::{Duration, SystemTime};
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
@@ -41,13 +42,9 @@ pub fn link() -> Result<()> {
     let out = PathBuf::from(std::env::var("OUT_DIR")?);
     let source = find_source(&out)?;
 
-    // Cargo gives each profile and each check an OUT_DIR of its own, at
-    // TARGET/PROFILE/build/PACKAGE/out. They all share one build in TARGET.
-    let compiler = compiler().try_get_compiler()?;
-    let mut key = DefaultHasher::new();
-    (include_str!("bundle.rs"), &source, compiler.path(), compiler.args()).hash(&mut key);
-    let target = out.ancestors().nth(4).filter(|_| out.ancestors().any(|up| up.ends_with("build")));
-    let folder = target.unwrap_or(&out).join(format!("iree/{:016x}", key.finish()));
+    let triple = std::env::var("TARGET")?;
+    let name = format!("iree/{triple}-{:016x}", key(&source)?);
+    let folder = target_folder(&out, &triple).join(name);
     fs::create_dir_all(&folder)?;
 
     let lock = File::create(folder.join("lock"))?;
@@ -56,17 +53,40 @@ pub fn link() -> Result<()> {
     if !complete.exists() {
         generate_headers(&source, &folder)?;
         compile(&source, &folder)?;
-        File::create(&complete)?;
+        // Cargo would take a file of this run's own for a change.
+        File::create(&complete)?.set_modified(SystemTime::UNIX_EPOCH + Duration::from_secs(1))?;
     }
 
+    // So that a deleted build is made again.
+    println!("cargo::rerun-if-changed={}", complete.display());
     println!("cargo::metadata=source={}", source.display());
     println!("cargo::rustc-link-search=native={}", folder.display());
     println!("cargo::rustc-link-lib=static=iree");
     println!("cargo::rustc-link-lib=stdc++");
-    for variable in ["CC", "CXX", "CFLAGS", "CXXFLAGS"] {
-        println!("cargo::rerun-if-env-changed={variable}");
-    }
     Ok(())
+}
+
+/// Cargo gives each profile, check and set of features a folder of its own, under
+/// `TARGET/[TRIPLE/]PROFILE/build`. They all share one build in `TARGET`.
+fn target_folder<'a>(out: &'a Path, triple: &str) -> &'a Path {
+    let build = out.ancestors().find(|folder| folder.ends_with("build"));
+    match build.and_then(|build| build.ancestors().nth(2)) {
+        Some(folder) if folder.ends_with(triple) => folder.parent().unwrap_or(folder),
+        folder => folder.unwrap_or(out),
+    }
+}
+
+/// Of all that decides what the library holds. The source's path has its version.
+fn key(source: &Path) -> Result<u64> {
+    let mut key = DefaultHasher::new();
+    (include_str!("bundle.rs"), source).hash(&mut key);
+    for is_cpp in [false, true] {
+        // This also tells Cargo which variables choose the compiler and its flags.
+        let tool = compiler().cpp(is_cpp).cargo_metadata(true).try_get_compiler()?;
+        let version = run(tool.to_command().env("LC_ALL", "C").arg("--version"))?;
+        (tool.path(), tool.args(), version).hash(&mut key);
+    }
+    Ok(key.finish())
 }
 
 /// Cargo tells a build script nothing of where a dependency is. Asking about our own workspace
