@@ -38,14 +38,7 @@ impl Buffer {
 
     /// Its contents are not defined.
     pub fn allocate(device: &Arc<Device>, size: usize) -> Result<Self> {
-        let params = iree_hal_buffer_params_t::default();
-        // SAFETY: a constructor with its release.
-        let handle = unsafe {
-            Handle::new(iree_hal_buffer_release, |out| {
-                iree_hal_allocator_allocate_buffer(device.allocator(), params, size, out)
-            })
-        };
-        Ok(Self::new(device.note_loss(handle)?, device))
+        Ok(Self::new(device.note_loss(device.allocate(size))?, device))
     }
 
     /// Where it lies.

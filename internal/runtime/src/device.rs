@@ -10,6 +10,9 @@ use libnpu::Geometry;
 use crate::error::{Error, ErrorKind, Result};
 use crate::handle::{HEAP, Handle, check, lock, view};
 
+/// Too many for libnpu to take from memory that it already has.
+const PROBE_BYTES: usize = 1 << 20;
+
 static OPEN: Mutex<Vec<Weak<Device>>> = Mutex::new(Vec::new());
 
 /// An open device. It closes with the last module and buffer that are on it.
@@ -96,17 +99,32 @@ impl Device {
         unsafe { iree_hal_device_allocator(self.handle.as_ptr()) }
     }
 
-    /// After the loss of a device, [`open`](Self::open) opens it afresh. A forked child has lost all
-    /// of its parent's.
-    pub(crate) fn note_loss<T>(&self, outcome: Result<T>) -> Result<T> {
-        let outcome = outcome.map_err(|error| match self.pid == std::process::id() {
-            true => error,
-            false => Error::new(ErrorKind::DeviceLost, error.to_string()),
-        });
-        if outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::DeviceLost) {
-            self.is_lost.store(true, Ordering::Relaxed);
+    pub(crate) fn allocate(&self, size: usize) -> Result<Handle<iree_hal_buffer_t>> {
+        let params = iree_hal_buffer_params_t::default();
+        // SAFETY: a constructor with its release.
+        unsafe {
+            Handle::new(iree_hal_buffer_release, |out| {
+                iree_hal_allocator_allocate_buffer(self.allocator(), params, size, out)
+            })
         }
-        outcome
+    }
+
+    /// Decides whether an error means that the device is lost, so that [`open`](Self::open) opens it
+    /// afresh. A forked child has lost all of its parent's.
+    pub(crate) fn note_loss<T>(&self, outcome: Result<T>) -> Result<T> {
+        let says_lost = |error: &Error| error.kind() == ErrorKind::DeviceLost;
+        outcome.map_err(|error| {
+            let is_forked = self.pid != std::process::id();
+            if !is_forked && !says_lost(&error) {
+                return error;
+            }
+            // A module gives the same status for code that the device cannot run, so ask the device.
+            if !is_forked && !self.allocate(PROBE_BYTES).is_err_and(|error| says_lost(&error)) {
+                return Error::new(ErrorKind::Unsupported, error.to_string());
+            }
+            self.is_lost.store(true, Ordering::Relaxed);
+            Error::new(ErrorKind::DeviceLost, error.to_string())
+        })
     }
 }
 

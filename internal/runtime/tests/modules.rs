@@ -15,6 +15,12 @@ fn add_module() -> Vec<u8> {
     std::fs::read(released("add.vmfb")).unwrap()
 }
 
+fn compile(mlir: &str) -> Package {
+    let target_flags = Target::built_in().unwrap().flags(Selection::default()).unwrap();
+    let compiler = Compiler::new(Settings { target_flags, linker: npu(), ..Settings::default() });
+    compiler.unwrap().compile(&Model::new(mlir.as_bytes(), Format::Mlir), &()).unwrap()
+}
+
 fn direct() -> Arc<Device> {
     Device::open("radiance://direct").unwrap()
 }
@@ -69,10 +75,7 @@ fn a_result_that_is_a_weight_outlives_its_module() {
               type(%element) encoding(%dense) : !hal.buffer_view
           util.return %view : !hal.buffer_view
         }"#;
-    let target_flags = Target::built_in().unwrap().flags(Selection::default()).unwrap();
-    let compiler = Compiler::new(Settings { target_flags, linker: npu(), ..Settings::default() });
-    let package = compiler.unwrap().compile(&Model::new(MLIR.as_bytes(), Format::Mlir), &());
-    let module = Module::load(&direct(), package.unwrap()).unwrap();
+    let module = Module::load(&direct(), compile(MLIR)).unwrap();
     let last = module.call("main", &[]).unwrap()[0].buffer().slice(262_143, 1).unwrap();
     let address = std::ptr::without_provenance(last.address().unwrap());
     assert!(module.bytes().as_ptr_range().contains(&address));
@@ -132,6 +135,20 @@ fn a_module_for_another_device_is_unsupported() {
         bytes[at] = b'R';
     }
     assert_fails(Module::load(&direct(), bytes), ErrorKind::Unsupported, "");
+}
+
+#[test]
+fn a_module_that_finds_something_unavailable_loses_no_device() {
+    const MLIR: &str = r#"
+        util.func public @main() {
+          %unavailable = arith.constant 14 : i32
+          util.status.check_ok %unavailable, "no variant of the executable"
+          util.return
+        }"#;
+    let device = direct();
+    let module = Module::load(&device, compile(MLIR)).unwrap();
+    assert_fails(module.call("main", &[]), ErrorKind::Unsupported, "no variant");
+    assert!(Arc::ptr_eq(&device, &direct()));
 }
 
 #[test]
