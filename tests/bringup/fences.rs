@@ -182,9 +182,19 @@ fn limits_are_named() {
         watches.len() == limits.watches
     });
     assert_refused(rig.watch_all(&[fence.at(1)]), Exhausted, "limit of 256 watches");
-    // One that has ended counts until it is closed.
-    fence.signal(1).unwrap();
-    assert_refused(rig.watch_all(&[fence.at(1)]), Exhausted, "limit of 256 watches");
     watches.pop();
-    eventually(|| rig.watch_all(&[fence.at(1)]).is_ok());
+    eventually(|| {
+        watches.extend(rig.watch_all(&[fence.at(1)]));
+        watches.len() == limits.watches
+    });
+
+    // Only the kernel module counts one that has ended and is still open.
+    fence.signal(1).unwrap();
+    assert!(watches.iter().all(|watch| is_readable(watch, PATIENCE)));
+    let another = rig.watch_all(&[fence.at(2)]);
+    if rig.uri().starts_with("radiance://kmod") && rig.capabilities().interrupts {
+        assert_refused(another, Exhausted, "limit of 256 watches");
+    } else {
+        another.unwrap();
+    }
 }

@@ -92,7 +92,10 @@ impl Driver {
 pub struct Watch(OwnedFd);
 
 impl Watch {
+    /// Whether it is readable, and the driver has let go of its own end.
     pub fn has_ended(&self) -> bool {
-        poll(&mut [PollFd::new(self.0.as_fd(), PollFlags::POLLIN)], PollTimeout::ZERO) == Ok(1)
+        let mut polled = [PollFd::new(self.0.as_fd(), PollFlags::POLLIN)];
+        poll(&mut polled, PollTimeout::ZERO).unwrap();
+        polled[0].revents().unwrap().contains(PollFlags::POLLIN | PollFlags::POLLHUP)
     }
 }

@@ -1,7 +1,8 @@
 //! The driver's side of a fence, for a host that plays the kernel module's part.
 //!
-//! It follows the module's `npu_fence.c`. A fence is memory that its owner can write, so a false
-//! value can only delay or end the watches of that context.
+//! It follows the module's `npu_fence.c`, except that a watch which has ended no longer counts
+//! against the limit. A fence is memory that its owner can write, so a false value can only delay or
+//! end the watches of that context.
 
 use alloc::vec::Vec;
 use core::mem::offset_of;
@@ -21,10 +22,9 @@ pub trait FenceMemory {
     fn full_barrier();
 }
 
-/// The driver's end of the descriptor that a client polls. Neither call may block.
+/// The driver's end of the descriptor that a client polls. Dropping it must make the client's
+/// readable for good. Neither that nor the call may block.
 pub trait Waiter {
-    /// Makes the client's descriptor readable for good.
-    fn wake(&self);
     /// Whether the client has closed its descriptor.
     fn is_closed(&self) -> bool;
 }
@@ -103,18 +103,16 @@ impl<M: FenceMemory, W> Watch<M, W> {
 /// The watches of one context, and the arming of their fences. Its owner keeps it under a lock.
 pub struct WatchTable<M, W> {
     pending: Vec<Watch<M, W>>,
-    /// As in the module, a watch counts against the limit until its client closes it.
-    ended: Vec<W>,
 }
 
 impl<M, W> Default for WatchTable<M, W> {
     fn default() -> Self {
-        Self { pending: Vec::new(), ended: Vec::new() }
+        Self { pending: Vec::new() }
     }
 }
 
 impl<M: FenceMemory, W: Waiter> WatchTable<M, W> {
-    /// Wakes `waiter` when a wait with these `WAIT_*` flags would end, which may be at once.
+    /// Drops `waiter` when a wait with these `WAIT_*` flags would end, which may be at once.
     ///
     /// `find` gives the memory and the `BUFFER_*` flags of the buffer with a handle.
     pub fn add(
@@ -127,8 +125,6 @@ impl<M: FenceMemory, W: Waiter> WatchTable<M, W> {
         if flags & !WAIT_ANY != 0 || !(1..=MAX_WAIT_POINTS as usize).contains(&points.len()) {
             return Err(WatchError::Invalid);
         }
-        // Every sleep leaves one of these behind, and each holds a descriptor of the driver's.
-        self.ended.retain(|waiter| !waiter.is_closed());
         if self.is_full() {
             self.recheck();
             if self.is_full() {
@@ -162,7 +158,6 @@ impl<M: FenceMemory, W: Waiter> WatchTable<M, W> {
     /// from a timer, since nothing tells the table of a close.
     pub fn recheck(&mut self) -> usize {
         self.end_where(|watch| watch.waiter.is_closed());
-        self.ended.retain(|waiter| !waiter.is_closed());
         self.rescan()
     }
 
@@ -179,7 +174,7 @@ impl<M: FenceMemory, W: Waiter> WatchTable<M, W> {
     }
 
     fn is_full(&self) -> bool {
-        self.pending.len() + self.ended.len() >= MAX_WATCHES as usize
+        self.pending.len() >= MAX_WATCHES as usize
     }
 
     fn points(&self) -> impl Iterator<Item = &Awaited<M>> {
@@ -188,12 +183,10 @@ impl<M: FenceMemory, W: Waiter> WatchTable<M, W> {
 
     /// Says whether it ended any. That disarms fences that others may await, so a rescan must follow.
     fn end_where(&mut self, ends: impl Fn(&Watch<M, W>) -> bool) -> bool {
-        let before = self.ended.len();
-        for Watch { points, waiter, .. } in self.pending.extract_if(.., |watch| ends(watch)) {
-            points.iter().for_each(Awaited::disarm);
-            waiter.wake();
-            self.ended.push(waiter);
+        let before = self.pending.len();
+        for watch in self.pending.extract_if(.., |watch| ends(watch)) {
+            watch.points.iter().for_each(Awaited::disarm);
         }
-        self.ended.len() != before
+        self.pending.len() != before
     }
 }

@@ -39,21 +39,17 @@ impl FenceMemory for Buffer {
     fn full_barrier() {}
 }
 
-/// The table has one clone, and the client closes the watch by dropping the other.
+/// The table and the client each have one clone, and see when the other is dropped.
 #[derive(Clone, Debug, Default)]
-struct Descriptor(Rc<Cell<bool>>);
+struct Descriptor(Rc<()>);
 
 impl Descriptor {
     fn has_ended(&self) -> bool {
-        self.0.get()
+        self.is_closed()
     }
 }
 
 impl Waiter for Descriptor {
-    fn wake(&self) {
-        assert!(!self.0.replace(true), "it is woken twice");
-    }
-
     fn is_closed(&self) -> bool {
         Rc::strong_count(&self.0) == 1
     }
@@ -174,25 +170,18 @@ fn a_bad_request_gets_the_modules_error_and_arms_nothing() {
 }
 
 #[test]
-fn a_watch_counts_against_the_limit_until_it_is_closed() {
-    for has_ended in [false, true] {
-        let mut context = Context::default();
-        let mut watches =
-            Vec::from_iter((0..MAX_WATCHES).map(|_| context.watch_all(&[(FIRST, 1)])));
-        context.signal(FIRST, has_ended.into());
-        assert_eq!(context.watch(&[(SECOND, 1)], 0).unwrap_err(), WatchError::TooMany);
-        watches.pop();
-        watches.push(context.watch_all(&[(SECOND, 1)]));
-        assert_eq!(context.watch(&[(SECOND, 1)], 0).unwrap_err(), WatchError::TooMany);
-    }
-}
-
-#[test]
-fn the_next_watch_frees_what_a_finished_sleep_has_left() {
+fn a_watch_counts_against_the_limit_until_it_is_closed_or_ends() {
     let mut context = Context::default();
-    let drivers_end = Rc::downgrade(&context.watch_all(&[(FIRST, 0)]).0);
-    context.watch_all(&[(FIRST, 0)]);
-    assert!(drivers_end.upgrade().is_none());
+    let mut watches = Vec::from_iter((0..MAX_WATCHES).map(|_| context.watch_all(&[(FIRST, 1)])));
+    assert_eq!(context.watch(&[(SECOND, 1)], 0).unwrap_err(), WatchError::TooMany);
+    watches.pop();
+    watches.push(context.watch_all(&[(FIRST, 1)]));
+    assert_eq!(context.watch(&[(SECOND, 1)], 0).unwrap_err(), WatchError::TooMany);
+
+    context.signal(FIRST, 1);
+    assert!(watches.iter().all(Descriptor::has_ended));
+    watches.extend((0..MAX_WATCHES).map(|_| context.watch_all(&[(SECOND, 1)])));
+    assert_eq!(context.watch(&[(SECOND, 1)], 0).unwrap_err(), WatchError::TooMany);
 }
 
 #[test]

@@ -38,11 +38,14 @@ impl FenceMemory for Span {
 /// Our end of a socket pair.
 struct Socket(UnixStream);
 
-impl Waiter for Socket {
-    fn wake(&self) {
-        let _ = self.0.shutdown(Shutdown::Write);
+impl Drop for Socket {
+    fn drop(&mut self) {
+        // Closing alone would not do if a child process has inherited our end.
+        let _ = self.0.shutdown(Shutdown::Both);
     }
+}
 
+impl Waiter for Socket {
     fn is_closed(&self) -> bool {
         poll(&mut [PollFd::new(self.0.as_fd(), PollFlags::empty())], PollTimeout::ZERO) == Ok(1)
     }
