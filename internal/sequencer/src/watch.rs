@@ -59,8 +59,12 @@ impl<M: FenceMemory> Awaited<M> {
         self.memory.load(self.point.offset as usize + field)
     }
 
+    fn device_value(&self) -> u64 {
+        self.load(offset_of!(Fence, device))
+    }
+
     fn value(&self) -> u64 {
-        self.load(offset_of!(Fence, device)).max(self.load(offset_of!(Fence, host)))
+        self.device_value().max(self.load(offset_of!(Fence, host)))
     }
 
     fn set_threshold(&self, value: u64) {
@@ -89,9 +93,13 @@ struct Watch<M, W> {
 
 impl<M: FenceMemory, W> Watch<M, W> {
     fn is_over(&self) -> bool {
+        self.is_over_by(Awaited::value)
+    }
+
+    fn is_over_by(&self, value_of: impl Fn(&Awaited<M>) -> u64) -> bool {
         let mut reached = 0;
         for awaited in &self.points {
-            match awaited.value() {
+            match value_of(awaited) {
                 FENCE_FAILED.. => return true,
                 value => reached += usize::from(value >= awaited.point.value),
             }
@@ -159,6 +167,12 @@ impl<M: FenceMemory, W: Waiter> WatchTable<M, W> {
     pub fn recheck(&mut self) -> usize {
         self.end_where(|watch| watch.waiter.is_closed());
         self.rescan()
+    }
+
+    /// How many watches are pending although the device's signals alone would end them. Unlike the
+    /// count of [`Self::recheck`], it leaves out a host signal whose caller is about to tell us.
+    pub fn missed_device_signals(&self) -> usize {
+        self.pending.iter().filter(|watch| watch.is_over_by(Awaited::device_value)).count()
     }
 
     /// Ends the watches that point into a buffer which is about to go.

@@ -196,6 +196,18 @@ fn a_recheck_disarms_for_closed_watches_and_counts_only_lost_signals() {
 }
 
 #[test]
+fn a_host_signal_that_is_on_its_way_is_not_a_missed_device_signal() {
+    let mut context = Context::default();
+    let _watches = [&[(FIRST, 1)][..], &[(SECOND, 1)], &[(FIRST, 1), (SECOND, 1)]]
+        .map(|points| context.watch_all(points));
+    context.write(FIRST, offset_of!(Fence, host), 1);
+    assert_eq!(context.table.missed_device_signals(), 0);
+    context.write(SECOND, offset_of!(Fence, device), 1);
+    assert_eq!(context.table.missed_device_signals(), 1);
+    assert_eq!((context.table.recheck(), context.table.missed_device_signals()), (3, 0));
+}
+
+#[test]
 fn a_buffer_takes_its_own_watches_with_it_and_is_let_go() {
     let mut context = Context::default();
     let kept = context.watch_all(&[(FIRST, 5)]);

@@ -49,6 +49,8 @@ struct State {
     sequencer: Sequencer,
     machine: Machine,
     watches: Watches,
+    /// Waits that the timer had to end, because the sequencer's signal did not.
+    late_wakeups: u64,
     has_queue: [bool; MAX_QUEUES],
     /// The sequencer has ended, or is to.
     is_closing: bool,
@@ -69,7 +71,7 @@ impl Shared {
                 std::thread::yield_now();
             }
             let mut state = lock(&self.state);
-            let State { sequencer, machine, watches, is_closing, .. } = &mut *state;
+            let State { sequencer, machine, watches, late_wakeups, is_closing, .. } = &mut *state;
             if *is_closing {
                 return sequencer.stop_context(machine, CONTEXT);
             }
@@ -78,6 +80,10 @@ impl Shared {
                 if kmod::query(&self.file).is_err() {
                     (*is_closing, machine.cores.are_gone) = (true, true);
                     return watches.end_all();
+                }
+                // A caller's thread may have left an interrupt for us, which is not lost.
+                if !machine.needs_rescan {
+                    *late_wakeups += watches.missed_device_signals() as u64;
                 }
                 watches.recheck();
             }
@@ -125,6 +131,7 @@ impl AsBuilt {
             sequencer,
             machine: Machine::new(Memory::new(view), cores),
             watches: Watches::default(),
+            late_wakeups: 0,
             has_queue: [false; MAX_QUEUES],
             is_closing: false,
         };
@@ -229,7 +236,8 @@ impl Transport for AsBuilt {
     fn status(&self) -> Result<ContextStatus, Errno> {
         // It fails once the driver has let go of the device.
         kmod::query(&self.shared.file)?;
-        Ok(init!(ContextStatus { fault: self.state().machine.fault }))
+        let state = self.state();
+        Ok(init!(ContextStatus { fault: state.machine.fault, late_wakeups: state.late_wakeups }))
     }
 
     fn restart(&self) -> Result<(), Errno> {
