@@ -3,12 +3,12 @@
 use std::ffi::c_char;
 
 use iree_sys::*;
-use libnpu::EXECUTABLE_FORMAT;
+use libnpu::{EXECUTABLE_FORMAT, ErrorKind};
 
 use crate::executable::Executable;
 use crate::ffi::{slice, text};
 use crate::object::{Class, Ref, class, destroy};
-use crate::status::{Result, answer, status};
+use crate::status::{Result, Status, answer, status};
 
 type Handle = *mut iree_hal_executable_cache_t;
 
@@ -43,7 +43,8 @@ impl ExecutableCache {
         if !self.0.supports_format(format) {
             return Err(status!(IREE_STATUS_INCOMPATIBLE, "{}", mismatch(format)));
         }
-        let loaded = self.0.load_with_constants(data, constants)?;
+        let loaded = self.0.load_with_constants(data, constants);
+        let loaded = loaded.map_err(|error| self.refusal(data, error))?;
         if loaded.kernels().len() == 0 {
             return Err(status!(
                 IREE_STATUS_INVALID_ARGUMENT,
@@ -51,6 +52,21 @@ impl ExecutableCache {
             ));
         }
         Ok(Executable::create(loaded))
+    }
+
+    /// libnpu has one kind of error for a damaged file and for a sound one that this device cannot run.
+    fn refusal(&self, data: &[u8], error: libnpu::Error) -> Status {
+        if error.kind() == ErrorKind::BadExecutable && self.lacks_extension_for(data) {
+            return status!(IREE_STATUS_INCOMPATIBLE, "{error}");
+        }
+        error.into()
+    }
+
+    fn lacks_extension_for(&self, data: &[u8]) -> bool {
+        let offered = self.0.capabilities().isa();
+        let is_offered = |part| offered.split('+').any(|offered| offered == part);
+        let needed = libnpu::infer_format(data).ok().and_then(|file| file.isa);
+        needed.as_deref().is_some_and(|needed| !needed.split('+').all(is_offered))
     }
 }
 
@@ -121,3 +137,51 @@ static VTABLE: iree_hal_executable_cache_vtable_t = iree_hal_executable_cache_vt
     can_prepare_format: Some(can_prepare_format),
     prepare_executable: Some(prepare_executable),
 };
+
+#[cfg(all(test, feature = "direct"))]
+mod tests {
+    use muon::{Convention, Export, Image, ImageKind, Note, Segment};
+
+    use super::*;
+
+    const CODE: [u8; 8] = *b"any word";
+
+    fn kernel_for(isa: &str) -> Vec<u8> {
+        let export = Export {
+            name: "kernel".into(),
+            address: 0,
+            convention: Convention::C,
+            lanes: 1,
+            warps: 1,
+            workgroup_size: [1; 3],
+            registers: 8,
+            stack_bytes: 256,
+            local_bytes: 0,
+            shared_bytes: 0,
+            parameters: Vec::new(),
+        };
+        let image = Image {
+            kind: ImageKind::Kernels,
+            segments: vec![Segment::new(0, CODE.into(), true)],
+            symbols: Default::default(),
+            note: Some(Note { isa: isa.into(), exports: vec![export], ..Note::default() }),
+        };
+        image.to_elf().unwrap()
+    }
+
+    #[test]
+    fn a_missing_extension_is_incompatible_and_damage_is_an_invalid_argument() {
+        let cache = ExecutableCache(libnpu::Device::open("radiance://direct").unwrap());
+        let prepare = |file: &[u8]| cache.prepare(EXECUTABLE_FORMAT, file, &[]).map(drop);
+        prepare(&kernel_for("muon+bf16")).unwrap();
+
+        let mut file = kernel_for("muon+f32+f64");
+        let refusal = prepare(&file).unwrap_err();
+        assert_eq!(refusal.code(), IREE_STATUS_INCOMPATIBLE);
+        assert!(refusal.to_string().contains("built for muon+f32+f64"), "{refusal}");
+
+        let code = file.windows(CODE.len()).position(|bytes| bytes == CODE).unwrap();
+        file[code] ^= 1;
+        assert_eq!(prepare(&file).unwrap_err().code(), IREE_STATUS_INVALID_ARGUMENT);
+    }
+}
