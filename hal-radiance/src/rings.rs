@@ -78,6 +78,7 @@ impl Rings {
 
 impl Backend for Rings {
     type Timepoint = Timepoint;
+    type RingWait<'a> = libnpu::Point<'a>;
     type Job = Job;
     /// A fence of its own, since a failure sticks to a fence and a user can signal a semaphore's.
     type Receipt = (Fence, u64);
@@ -87,8 +88,9 @@ impl Backend for Rings {
         wait.is_reached()
     }
 
-    fn is_coming(&self, wait: &Timepoint) -> bool {
-        wait.native(self.id).is_some_and(|native| native.is_coming(wait.value))
+    fn as_coming<'a>(&self, wait: &'a Timepoint) -> Option<libnpu::Point<'a>> {
+        let native = wait.native(self.id)?;
+        native.is_coming(wait.value).then(|| native.fence.at(wait.value))
     }
 
     fn watch(&self, wait: &Timepoint, wake: impl FnOnce() + Send + 'static) -> Result {
@@ -167,24 +169,23 @@ impl Backend for Rings {
         &self,
         ledger: &mut Ledger,
         submission: &Submission<Self>,
-        waits: &[&Timepoint],
+        waits: &[libnpu::Point<'_>],
         patience: Duration,
     ) -> Result<Option<Self::Receipt>> {
         let (fence, value) = match ledger.spare_fences.pop() {
             Some(spare) => spare,
             None => (self.npu.create_fence()?, 0),
         };
-        let waits: Vec<_> = waits.iter().filter_map(|wait| self.on_fence(wait)).collect();
         // Ours comes first, so that whoever sees one of the others can retire the flight.
         let mut signals = vec![fence.at(value + 1)];
         signals.extend(submission.signals.iter().filter_map(|signal| self.on_fence(signal)));
 
         let queue = &self.queues[submission.queue];
         let outcome = submission.job.operation.encode(|commands| {
-            match queue.submit_within(&waits, commands, &signals, patience) {
+            match queue.submit_within(waits, commands, &signals, patience) {
                 Err(error) if error.kind() == ErrorKind::Fault => {
                     self.npu.restart()?;
-                    queue.submit_within(&waits, commands, &signals, patience)
+                    queue.submit_within(waits, commands, &signals, patience)
                 }
                 outcome => outcome,
             }

@@ -34,6 +34,8 @@ pub enum Waking {
 pub trait Backend: Sized + Send + Sync + 'static {
     /// A value of a semaphore, which may be another device's.
     type Timepoint: Send;
+    /// A timepoint in the form in which a ring waits for it.
+    type RingWait<'a>;
     /// What a submission does. Dropping it lets go of its resources.
     type Job: Send;
     /// Tells when a submission has come out of its ring.
@@ -43,8 +45,8 @@ pub trait Backend: Sized + Send + Sync + 'static {
 
     /// Whether the host has seen it reached; or the semaphore's failure.
     fn is_reached(&self, wait: &Self::Timepoint) -> Result<bool>;
-    /// Whether a ring can wait for it, because of a [`Self::promise`].
-    fn is_coming(&self, wait: &Self::Timepoint) -> bool;
+    /// `Some` if a ring can wait for it, because of a [`Self::promise`].
+    fn as_coming<'a>(&self, wait: &'a Self::Timepoint) -> Option<Self::RingWait<'a>>;
     /// Calls `wake` once [`Self::is_reached`] has changed. That may be during this call.
     fn watch(&self, wait: &Self::Timepoint, wake: impl FnOnce() + Send + 'static) -> Result;
     /// Notes that the submission with this signal has gone into a ring.
@@ -67,12 +69,12 @@ pub trait Backend: Sized + Send + Sync + 'static {
     /// The last call for a submission that was accepted, whether it ran or not.
     fn conclude(&self, submission: &Submission<Self>, outcome: &Result);
 
-    /// Puts it into its ring behind `waits`, which are all coming. `None` if the ring stays full.
+    /// Puts it into its ring behind `waits`. `None` if the ring stays full.
     fn push(
         &self,
         ledger: &mut Self::Ledger,
         submission: &Submission<Self>,
-        waits: &[&Self::Timepoint],
+        waits: &[Self::RingWait<'_>],
         patience: Duration,
     ) -> Result<Option<Self::Receipt>>;
     /// The outcome, once there is one.

@@ -127,7 +127,10 @@ impl<B: Backend> Scheduler<B> {
             match self.backend.is_reached(wait) {
                 Err(cause) => return Ok(Attempt::WaitFailed(cause)),
                 Ok(true) => {}
-                Ok(false) if is_for_ring && self.backend.is_coming(wait) => coming.push(wait),
+                Ok(false) if is_for_ring => match self.backend.as_coming(wait) {
+                    Some(wait) => coming.push(wait),
+                    None => is_blocked = true,
+                },
                 Ok(false) => is_blocked = true,
             }
         }

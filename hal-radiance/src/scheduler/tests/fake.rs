@@ -255,6 +255,7 @@ impl Fake {
 
 impl Backend for Fake {
     type Timepoint = Point;
+    type RingWait<'a> = Point;
     type Job = Job;
     /// The job's name.
     type Receipt = usize;
@@ -265,10 +266,11 @@ impl Backend for Fake {
         Ok(outcome.transpose().map_err(Status::from_code)?.is_some())
     }
 
-    fn is_coming(&self, &(semaphore, value): &Point) -> bool {
+    fn as_coming<'a>(&self, &(semaphore, value): &'a Point) -> Option<Self::RingWait<'a>> {
         let mut world = self.world();
         let Semaphore { promised, on_device, .. } = world.semaphore(semaphore);
-        semaphore < FOREIGN && *promised >= value && on_device.failure.is_none()
+        let is_coming = semaphore < FOREIGN && *promised >= value && on_device.failure.is_none();
+        is_coming.then_some((semaphore, value))
     }
 
     fn watch(&self, &(semaphore, value): &Point, wake: impl FnOnce() + Send + 'static) -> Result {
@@ -319,7 +321,7 @@ impl Backend for Fake {
         &self,
         (): &mut (),
         Submission { queue, signals, job, .. }: &Submission<Self>,
-        waits: &[&Point],
+        waits: &[Point],
         patience: Duration,
     ) -> Result<Option<usize>> {
         if job.is_refused {
@@ -329,7 +331,7 @@ impl Backend for Fake {
             assert!(patience.is_zero(), "the submitter would block under the lock");
             return Ok(None);
         }
-        let waits = waits.iter().copied().copied().collect();
+        let waits = waits.to_vec();
         let signals = signals.iter().copied().filter(|signal| signal.0 < FOREIGN).collect();
         let packet = Packet { name: job.name, waits, signals, outcome: job.outcome };
         self.change(|world| world.rings[*queue].push_back(packet));
