@@ -29,8 +29,8 @@ pub enum Waking {
     CannotSleep,
 }
 
-/// Only `watch`, `publish`, `resolve`, `run_on_host`, `conclude` and the drop of a job may call the
-/// scheduler: the others can be called under its lock.
+/// Only `watch`, `publish`, `resolve`, `run_on_host`, `conclude` and the drop of a job or of a
+/// timepoint may call the scheduler: the others can be called under its lock.
 pub trait Backend: Sized + Send + Sync + 'static {
     /// A value of a semaphore, which may be another device's.
     type Timepoint: Send;
