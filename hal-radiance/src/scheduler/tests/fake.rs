@@ -26,6 +26,7 @@ pub type Point = (usize, u64);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Event {
     Ran(usize),
+    Concluded(usize, Outcome),
     Dropped(usize),
     /// The host can see a semaphore's signal or failure.
     Shown(usize),
@@ -128,6 +129,13 @@ pub struct World {
     pub is_lost: bool,
     /// Whether the service thread is in `Backend::sleep`.
     pub has_sleeper: bool,
+    /// How often it has gone in there.
+    pub sleeps: usize,
+    pub cannot_sleep: bool,
+    /// The rings are full of packets whose flights are retired, and will have room with no news.
+    pub is_draining: bool,
+    /// The receipts that were taken back.
+    pub recycled: Vec<usize>,
     semaphores: HashMap<usize, Semaphore>,
     rings: [VecDeque<Packet>; QUEUES],
     /// Of the jobs that have come out of a ring.
@@ -302,8 +310,15 @@ impl Backend for Fake {
     fn note_submitted(&self, (): &(), _: &mut Job) {}
     fn note_held(&self, _: &mut Job) {}
     fn note_pushed(&self, _: usize, _: &mut Job) {}
-    fn conclude(&self, _: &Submission<Self>, _: &Result) {}
-    fn recycle(&self, (): &mut (), _: usize) {}
+
+    fn conclude(&self, submission: &Submission<Self>, outcome: &Result) {
+        let outcome = outcome.as_ref().copied().map_err(Status::code);
+        self.change(|world| world.events.push(Event::Concluded(submission.job.name, outcome)));
+    }
+
+    fn recycle(&self, (): &mut (), name: usize) {
+        self.world().recycled.push(name);
+    }
 
     fn reserve(&self, submission: &Submission<Self>, is_busy: bool) -> Result<bool> {
         match !submission.job.needs_memory || self.world().has_memory {
@@ -327,6 +342,9 @@ impl Backend for Fake {
         if job.is_refused {
             return Err(Status::from_code(IREE_STATUS_INVALID_ARGUMENT));
         }
+        if self.world().is_draining && patience < Duration::MAX {
+            return Ok(None);
+        }
         if self.ring(*queue).len() == RING_SIZE {
             assert!(patience.is_zero(), "the submitter would block under the lock");
             return Ok(None);
@@ -343,15 +361,16 @@ impl Backend for Fake {
     }
 
     fn sleep(&self, names: &[usize], alarm: u64, timeout: Duration) -> Waking {
-        self.change(|world| world.has_sleeper = true);
+        self.change(|world| (world.has_sleeper, world.sleeps) = (true, world.sleeps + 1));
         let woken = self.0.1.wait_timeout_while(self.world(), timeout, |world| {
             let has_outcome = names.iter().any(|name| world.outcomes.contains_key(name));
-            !has_outcome && world.alarm < alarm && !world.is_lost
+            !has_outcome && world.alarm < alarm && !world.is_lost && !world.cannot_sleep
         });
         let mut world = woken.unwrap().0;
         world.has_sleeper = false;
         match world.is_lost {
             true => Waking::Lost(Status::from_code(IREE_STATUS_UNAVAILABLE)),
+            false if world.cannot_sleep => Waking::CannotSleep,
             false => Waking::Normal,
         }
     }

@@ -139,6 +139,8 @@ proptest! {
             prop_assert_eq!(fake.shown(name), Some(outcome), "of {}", name);
             prop_assert_eq!((count(Event::Dropped(name)), count(Event::Shown(name))), (1, 1));
             prop_assert!(time(Event::Dropped(name)) < time(Event::Shown(name)));
+            prop_assert_eq!(count(Event::Concluded(name, outcome)), 1, "conclusions of {}", name);
+            prop_assert!(time(Event::Concluded(name, outcome)) < time(Event::Dropped(name)));
 
             let must_run = waits.iter().all(|wait| expected[wait] == Some(Ok(())));
             prop_assert_eq!(count(Event::Ran(name)), usize::from(must_run), "runs of {}", name);

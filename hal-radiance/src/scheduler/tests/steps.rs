@@ -80,6 +80,29 @@ fn a_full_ring_holds_work_until_a_flight_is_retired() {
 }
 
 #[test]
+fn a_full_ring_with_no_flight_is_waited_for_since_no_retirement_will_come() {
+    let (fake, scheduler) = Fake::with_scheduler();
+    fake.world().is_draining = true;
+    scheduler.submit(fake.job(1)).unwrap();
+    scheduler.submit(fake.job(2)).unwrap();
+    scheduler.submit(fake.job(3).on(1)).unwrap();
+    assert_eq!([fake.ring(0), fake.ring(1)], [[1], [3]]);
+}
+
+#[test]
+fn only_the_receipt_of_a_success_is_recycled() {
+    let (fake, scheduler) = Fake::with_scheduler();
+    scheduler.submit(fake.job(1).failing(IREE_STATUS_ABORTED)).unwrap();
+    scheduler.submit(fake.job(2).after(&[1])).unwrap();
+    scheduler.submit(fake.job(3)).unwrap();
+    run_to_rest(&scheduler);
+    scheduler.submit(fake.job(4)).unwrap();
+    scheduler.wait_in_person(|| Waking::Lost(Status::from_code(IREE_STATUS_UNAVAILABLE)));
+    assert_eq!(fake.shown(4), Some(Err(IREE_STATUS_UNAVAILABLE)));
+    assert_eq!(fake.world().recycled, [3]);
+}
+
+#[test]
 fn signals_show_oldest_first_and_after_their_resources_are_gone() {
     let (fake, scheduler) = Fake::with_scheduler();
     scheduler.submit(fake.job(1).on(1)).unwrap();
@@ -88,7 +111,8 @@ fn signals_show_oldest_first_and_after_their_resources_are_gone() {
     assert!(fake.step(1) && fake.step(0) && fake.step(1));
     fake.world().events.clear();
     scheduler.retire();
-    let expected = [1, 2, 3].map(|name| [Event::Dropped(name), Event::Shown(name)]);
+    let expected = [1, 2, 3]
+        .map(|name| [Event::Concluded(name, Ok(())), Event::Dropped(name), Event::Shown(name)]);
     assert_eq!(fake.world().events, expected.as_flattened());
 }
 

@@ -6,7 +6,7 @@ use std::thread;
 use iree_sys::*;
 
 use super::fake::{Event, Fake};
-use crate::scheduler::backend::Runner;
+use crate::scheduler::backend::{Runner, Waking};
 use crate::scheduler::service::Service;
 use crate::sync::lock;
 
@@ -29,6 +29,36 @@ fn the_thread_leaves_a_sleep_on_the_device_for_a_signal_and_for_the_other_ring()
     fake.step(0);
     service.stop(());
     assert_eq!(fake.ran(), [2, 3, 1]);
+}
+
+#[test]
+fn the_thread_takes_over_from_a_waiter_that_has_given_up() {
+    let (fake, scheduler) = Fake::with_scheduler();
+    let mut service = Service::start(&scheduler).unwrap();
+    scheduler.submit(fake.job(1)).unwrap();
+    fake.wait_until(|world| world.sleeps == 1);
+    scheduler.wait_in_person(|| Waking::Normal);
+    // This wakes the thread, which dozes because of the waiter. Nothing wakes it again.
+    scheduler.submit(fake.job(2).on(1)).unwrap();
+    fake.wait_until(|world| world.sleeps == 2);
+    assert!(fake.step(0) && fake.step(1));
+    fake.wait_until(|world| world.shown(1).and(world.shown(2)) == Some(Ok(())));
+    service.stop(());
+}
+
+#[test]
+fn a_thread_that_cannot_sleep_on_the_device_keeps_looking_even_after_a_waiter() {
+    let (fake, scheduler) = Fake::with_scheduler();
+    let mut service = Service::start(&scheduler).unwrap();
+    scheduler.submit(fake.job(1)).unwrap();
+    fake.wait_until(|world| world.sleeps == 1);
+    scheduler.wait_in_person(|| Waking::Normal);
+    fake.change(|world| world.cannot_sleep = true);
+    fake.wait_until(|world| world.sleeps >= 3);
+    assert!(fake.step(0));
+    fake.wait_until(|world| world.shown(1).is_some());
+    assert_eq!(fake.shown(1), Some(Ok(())));
+    service.stop(());
 }
 
 #[test]
