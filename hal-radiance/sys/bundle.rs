@@ -44,7 +44,7 @@ pub fn link() -> Result<()> {
 
     let triple = std::env::var("TARGET")?;
     let name = format!("iree/{triple}-{:016x}", key(&source)?);
-    let folder = target_folder(&out, &triple).join(name);
+    let folder = target_folder(&out)?.join(name);
     fs::create_dir_all(&folder)?;
 
     let lock = File::create(folder.join("lock"))?;
@@ -68,12 +68,18 @@ pub fn link() -> Result<()> {
 
 /// Cargo gives each profile, check and set of features a folder of its own, under
 /// `TARGET/[TRIPLE/]PROFILE/build`. They all share one build in `TARGET`.
-fn target_folder<'a>(out: &'a Path, triple: &str) -> &'a Path {
-    let build = out.ancestors().find(|folder| folder.ends_with("build"));
-    match build.and_then(|build| build.ancestors().nth(2)) {
-        Some(folder) if folder.ends_with(triple) => folder.parent().unwrap_or(folder),
-        folder => folder.unwrap_or(out),
+fn target_folder(out: &Path) -> Result<&Path> {
+    let Some(folder) = above_profile(out) else { return Ok(out) };
+    // A name cannot tell `TARGET` from `TRIPLE`, but this script is never built under the latter.
+    let script = std::env::current_exe()?.canonicalize()?;
+    match folder.parent() {
+        Some(parent) if above_profile(&script) == Some(&parent.canonicalize()?) => Ok(parent),
+        _ => Ok(folder),
     }
+}
+
+fn above_profile(path: &Path) -> Option<&Path> {
+    path.ancestors().find(|folder| folder.ends_with("build"))?.ancestors().nth(2)
 }
 
 /// Of all that decides what the library holds. The source's path has its version.
