@@ -152,7 +152,7 @@ unsafe extern "C" fn try_create(
         match &*text(name) {
             NAME => iree_hal_radiance_driver_create(name, std::ptr::null(), allocator, out),
             other => {
-                status!(IREE_STATUS_NOT_FOUND, "this factory has no driver {other}").into_raw()
+                status!(IREE_STATUS_UNAVAILABLE, "this factory has no driver {other}").into_raw()
             }
         }
     }
