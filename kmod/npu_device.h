@@ -9,7 +9,7 @@
 #include <linux/workqueue.h>
 #include <uapi/npu_ioctl.h>
 
-#include "npu_node.h"
+#include "common/npu_node.h"
 
 /* What a read returns once the device is gone. */
 #define NPU_ABSENT U32_MAX

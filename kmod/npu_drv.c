@@ -112,9 +112,6 @@ static struct platform_driver * const npu_platform_drivers[] = {
 #ifdef CONFIG_OF
 	&npu_platform_driver,
 #endif
-#ifdef CONFIG_OF_RESERVED_MEM
-	&npu_bare_driver,
-#endif
 };
 
 static int __init npu_init(void)
@@ -129,13 +126,13 @@ static int __init npu_init(void)
 	npu_workqueue = alloc_workqueue(NPU_NAME, WQ_UNBOUND | WQ_FREEZABLE, 0);
 	if (!npu_workqueue)
 		return -ENOMEM;
-	ret = npu_node_register();
+	ret = npu_class_get();
 	if (ret)
 		goto err_destroy_workqueue;
 	npu_debugfs_register();
 	ret = npu_pci_register();
 	if (ret)
-		goto err_unregister_node;
+		goto err_put_class;
 	ret = platform_register_drivers(npu_platform_drivers, ARRAY_SIZE(npu_platform_drivers));
 	if (ret)
 		goto err_unregister_pci;
@@ -143,9 +140,9 @@ static int __init npu_init(void)
 
 err_unregister_pci:
 	npu_pci_unregister();
-err_unregister_node:
+err_put_class:
 	npu_debugfs_unregister();
-	npu_node_unregister();
+	npu_class_put();
 err_destroy_workqueue:
 	destroy_workqueue(npu_workqueue);
 	return ret;
@@ -157,7 +154,7 @@ static void __exit npu_exit(void)
 	platform_unregister_drivers(npu_platform_drivers, ARRAY_SIZE(npu_platform_drivers));
 	npu_pci_unregister();
 	npu_debugfs_unregister();
-	npu_node_unregister();
+	npu_class_put();
 	destroy_workqueue(npu_workqueue);
 }
 module_exit(npu_exit);

@@ -4,10 +4,7 @@
 
 #include <uapi/npu_ioctl.h>
 
-#define NPU_NAME "npu"
-
-struct device;
-struct reset_control;
+#include "common/npu_class.h"
 
 /* The kernel's copy of any ioctl's argument. */
 union npu_ioctl_arg {
@@ -31,8 +28,6 @@ extern struct workqueue_struct *npu_workqueue;
 extern const struct file_operations npu_fops;
 
 extern struct platform_driver npu_platform_driver;
-extern struct platform_driver npu_bare_driver;
-struct reset_control *npu_platform_get_resets(struct device *dev);
 
 #ifdef CONFIG_PCI
 int npu_pci_register(void);

@@ -39,7 +39,7 @@ static int npu_hwmon_read(struct device *dev, enum hwmon_sensor_types type, u32 
 	return 0;
 }
 
-/* The label keeps a model's readings from passing for a chip's. */
+/* The label keeps the emulator's readings from passing for a chip's. */
 static int npu_hwmon_read_label(struct device *dev, enum hwmon_sensor_types type, u32 attr,
 				int channel, const char **label)
 {

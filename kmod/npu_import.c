@@ -5,7 +5,7 @@
 #include <linux/module.h>
 #include <uapi/npu_hw.h>
 
-#include "npu_compat.h"
+#include "common/npu_compat.h"
 #include "npu_import.h"
 
 /* What MODULE_IMPORT_NS() expands to, whether it takes a string or a token. */

@@ -11,8 +11,8 @@
 #include <linux/dma-mapping.h>
 #include <linux/mm.h>
 
+#include "common/npu_compat.h"
 #include "npu_buffer.h"
-#include "npu_compat.h"
 #include "npu_context.h"
 #include "npu_mmap.h"
 #include "npu_power.h"

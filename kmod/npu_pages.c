@@ -14,7 +14,7 @@
 #include <linux/slab.h>
 #include <uapi/npu_hw.h>
 
-#include "npu_compat.h"
+#include "common/npu_compat.h"
 #include "npu_pages.h"
 
 #define NPU_MAX_EXTENT SZ_2M

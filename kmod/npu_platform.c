@@ -9,7 +9,8 @@
 #include <linux/pm_runtime.h>
 #include <linux/reset.h>
 
-#include "npu_compat.h"
+#include "common/npu_compat.h"
+#include "common/npu_reset_lines.h"
 #include "npu_device.h"
 #include "npu_drv.h"
 #include "npu_power.h"
@@ -32,23 +33,6 @@ static int npu_platform_stop_dma(struct npu_device *ndev)
 		return ret;
 	fsleep(NPU_RESET_PULSE_US);
 	return reset_control_deassert(resets);
-}
-
-static void npu_platform_release_resets(void *resets)
-{
-	reset_control_assert(resets);
-}
-
-/* Takes the device out of reset until it is unbound. Without reset lines, it returns NULL. */
-struct reset_control *npu_platform_get_resets(struct device *dev)
-{
-	struct reset_control *resets = devm_reset_control_array_get_optional_exclusive(dev);
-	int ret;
-
-	ret = PTR_ERR_OR_ZERO(resets) ?: reset_control_deassert(resets);
-	if (!ret)
-		ret = devm_add_action_or_reset(dev, npu_platform_release_resets, resets);
-	return ret ? ERR_PTR(dev_err_probe(dev, ret, "cannot release its resets\n")) : resets;
 }
 
 /* Leaves the device as the PCI core hands one over: active, with one reference. */
@@ -82,7 +66,7 @@ static int npu_platform_probe(struct platform_device *pdev)
 	if (bus.clock_count < 0)
 		return dev_err_probe(dev, bus.clock_count, "cannot get its clocks\n");
 	/* The core pulses them again once the clocks run. */
-	bus.data = npu_platform_get_resets(dev);
+	bus.data = npu_reset_lines_get(dev);
 	if (IS_ERR(bus.data))
 		return PTR_ERR(bus.data);
 

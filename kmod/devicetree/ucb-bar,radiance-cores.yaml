@@ -19,7 +19,7 @@ properties:
   compatible:
     oneOf:
       - const: ucb-bar,radiance-cores
-      - description: A software model
+      - description: The emulator
         items:
           - const: ucb-bar,radiance-cores-emulated
           - const: ucb-bar,radiance-cores

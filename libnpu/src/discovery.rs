@@ -60,18 +60,22 @@ pub(crate) fn kernel_devices() -> BTreeSet<u32> {
     names.filter_map(|name| name.to_str()?.strip_prefix("npu")?.parse().ok()).collect()
 }
 
-/// Names a Radiance device that no driver has taken.
-pub(crate) fn unbound_device() -> Option<String> {
+/// Names a Radiance device that no driver has taken, and the module that is for it.
+pub(crate) fn unbound_device() -> Option<(String, &'static str)> {
     let pci_id = format!("v{PCI_VENDOR_ID:08X}d{PCI_DEVICE_ID:08X}");
-    [("pci", "PCI", &*pci_id), ("platform", "platform", "Cucb-bar,radiance")].into_iter().find_map(
-        |(bus, kind, id)| {
-            let is_unbound = |device: &Path| {
-                std::fs::read_to_string(device.join("modalias")).is_ok_and(|text| text.contains(id))
-                    && !device.join("driver").exists()
-            };
-            let found =
-                entries(&format!("/sys/bus/{bus}/devices")).find(|entry| is_unbound(&entry.path()));
-            Some(format!("{kind} device {}", found?.file_name().display()))
-        },
-    )
+    [
+        ("pci", "PCI", &*pci_id, "npu"),
+        ("platform", "platform", "Cucb-bar,radiance-cores", "npu-as-built"),
+        ("platform", "platform", "Cucb-bar,radiance", "npu"),
+    ]
+    .into_iter()
+    .find_map(|(bus, kind, id, module)| {
+        let is_unbound = |device: &Path| {
+            std::fs::read_to_string(device.join("modalias")).is_ok_and(|text| text.contains(id))
+                && !device.join("driver").exists()
+        };
+        let found =
+            entries(&format!("/sys/bus/{bus}/devices")).find(|entry| is_unbound(&entry.path()));
+        Some((format!("{kind} device {}", found?.file_name().display()), module))
+    })
 }

@@ -112,6 +112,9 @@ fn allow_for(device: Device, timeout: Option<Duration>) -> Result<Device> {
     };
     let (uri, milliseconds) = (device.uri(), timeout.as_millis());
     let remedy = match uri {
+        _ if crate::info::is_as_built(device.capabilities()) => {
+            format!("write {milliseconds} to /sys/module/npu_as_built/parameters/watchdog_ms")
+        }
         _ if uri.starts_with("radiance://kmod") => {
             format!("write {milliseconds} to /sys/module/npu/parameters/watchdog_ms")
         }

@@ -65,7 +65,7 @@
 /* NPU_IOCTL_BUFFER_IMPORT works. */
 #define NPU_CAP_DMA_BUF			0x2
 /*
- * The device is bare cores, which the one opener drives through mmap(). Only
+ * The device is Radiance as built, and its one opener drives it by mmap(). Only
  * NPU_IOCTL_INFO works, from any process; its limits on queues, buffers and
  * waits are zero, and its watchdog is for the opener to enforce. open() needs
  * CAP_SYS_RAWIO, and the last close holds the cores in reset.

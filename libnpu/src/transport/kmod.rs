@@ -26,19 +26,19 @@ pub fn choose(wanted: Option<u32>) -> Result<u32> {
     {
         return Ok(index);
     }
-    let is_loaded = Path::new("/sys/module/npu").exists();
+    let is_loaded = |module: &str| Path::new("/sys/module").join(module.replace('-', "_")).exists();
     let message = match (wanted, discovery::unbound_device()) {
         (Some(wanted), _) if !present.is_empty() => {
             format!("there is no kernel device {wanted}; choose one of {present:?}")
         }
-        (_, Some(device)) if is_loaded => {
-            format!("the npu module has not taken {device}; `dmesg | grep npu` says why")
+        (_, Some((device, module))) if is_loaded(module) => {
+            format!("the {module} module has not taken {device}; `dmesg | grep npu` says why")
         }
-        (_, Some(device)) => format!(
-            "{device} has no driver: load the module with `sudo modprobe npu` \
-             or `sudo insmod npu.ko`"
+        (_, Some((device, module))) => format!(
+            "{device} has no driver: load the module with `sudo modprobe {module}` \
+             or `sudo insmod {module}.ko`"
         ),
-        (_, None) if is_loaded => {
+        (_, None) if is_loaded("npu") || is_loaded("npu-as-built") => {
             "the npu module has found no device; check `lspci` or the device tree, or use \
              radiance://direct"
                 .to_owned()

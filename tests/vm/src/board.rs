@@ -21,8 +21,15 @@ pub enum Bus {
     Pci,
     /// In the device tree, on arm64 or riscv64
     Platform,
-    /// Radiance as built, at the chip's own addresses, on riscv64
+    /// Radiance as built, at the chip's own addresses, on riscv64. Further devices are as for platform
     AsBuilt,
+}
+
+impl Bus {
+    /// Whether the device with that index is Radiance as built, of which a board has only one.
+    pub(crate) fn is_as_built(self, index: u32) -> bool {
+        self == Self::AsBuilt && index == 0
+    }
 }
 
 /// The guest's shape.
@@ -85,11 +92,11 @@ impl Board {
         qemu.args(["-accel", if self.kvm { "kvm" } else { "tcg" }, "-cpu", cpu]);
         qemu.args(["-nodefaults", "-no-user-config", "-nic", "none", "-display", "none"]);
         qemu.args(["-no-reboot", "-smp", &self.cpus.to_string(), "-m", &memory.to_string()]);
-        // The model maps the guest's memory, so that has to be a shared file.
+        // The emulator maps the guest's memory, so that has to be a shared file.
         qemu.args(["-M", &format!("{machine},memory-backend=ram")]);
         qemu.args(["-object", &format!("memory-backend-memfd,id=ram,size={memory}M,share=on")]);
         if self.iommu {
-            // Only in caching mode does the guest tell QEMU, and so the model, of each mapping.
+            // Only in caching mode does the guest tell QEMU, and so the emulator, of mappings.
             qemu.args(["-device", "intel-iommu,caching-mode=on,intremap=off"]);
         }
     }

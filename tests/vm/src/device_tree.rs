@@ -1,8 +1,8 @@
 //! Makes PCI functions look like devices of the board.
 //!
-//! Stock QEMU attaches the model only through PCI. So the kernel gets a device tree in which the PCI
-//! host is disabled, and each function's BAR and INTx line are a node. Init then does what firmware
-//! would, and places the BARs.
+//! Stock QEMU attaches the emulator only through PCI. So the kernel gets a device tree in which the
+//! PCI host is disabled, and each function's BAR and INTx line are a node. Init then does what
+//! firmware would, and places the BARs.
 
 use std::fmt::Write;
 use std::fs;
@@ -17,9 +17,11 @@ use crate::qemu::Qemu;
 
 /// The slot of the first device. Slot 0 has the host bridge.
 pub const FIRST_SLOT: u32 = 1;
-/// The model's BAR 0.
+/// The emulator's BAR 0.
 const WINDOW_BYTES: u32 = 0x80_0000;
-/// The model keeps a stand-in for a reset line here in its configuration space.
+/// The same for Radiance as built.
+const AS_BUILT_WINDOW_BYTES: u32 = 0x200_0000;
+/// The emulator keeps a stand-in for a reset line here in its configuration space.
 const RESET_LINE: u32 = 0xf0;
 
 /// What QEMU's `virt` board has where.
@@ -57,13 +59,14 @@ pub fn write(
     writeln!(source, "&{{{host}}} {{ status = \"disabled\"; }};\n/ {{")?;
 
     let mut commands = String::new();
+    let stride = if board.bus == Bus::AsBuilt { AS_BUILT_WINDOW_BYTES } else { WINDOW_BYTES };
     for index in 0..devices {
-        let (slot, window) = (FIRST_SLOT + index, layout.windows + index * WINDOW_BYTES);
+        let (slot, window) = (FIRST_SLOT + index, layout.windows + index * stride);
         let function = layout.configuration_space + (slot << 15);
         // BAR 0, and then memory decoding and bus mastering.
         writeln!(commands, "devmem {:#x} 32 {window:#x}", function + 0x10)?;
         writeln!(commands, "devmem {:#x} 16 6", function + 4)?;
-        if board.bus == Bus::AsBuilt {
+        if board.bus.is_as_built(index) {
             source += &as_built(clusters);
             continue;
         }

@@ -1,4 +1,4 @@
-//! The guest's devices: their models, their slots, and what the guest asks to have done to them.
+//! The guest's devices: their emulators, their slots, and what the guest asks to have done to them.
 
 use std::fs;
 use std::io::{BufRead, BufReader, Lines, Write};
@@ -30,21 +30,23 @@ pub struct Settings {
     interrupts: String,
 }
 
-struct Model {
+struct Emulator {
     process: Running,
     answers: Lines<BufReader<ChildStdout>>,
     /// As QEMU's `-device` and `device_add` take it.
     device: Value,
+    /// Then it takes no command.
+    is_as_built: bool,
 }
 
-impl Model {
+impl Emulator {
     fn answer(&mut self) -> Result<String> {
-        Ok(self.answers.next().context("the device model has ended")??)
+        Ok(self.answers.next().context("the emulator has ended")??)
     }
 
     fn ask(&mut self, command: &str) -> Result<String> {
         writeln!(
-            self.process.0.stdin.as_ref().context("the device model takes no input")?,
+            self.process.0.stdin.as_ref().context("the emulator takes no input")?,
             "{command}"
         )?;
         self.answer()
@@ -52,7 +54,7 @@ impl Model {
 }
 
 pub struct Devices {
-    models: Vec<Model>,
+    emulators: Vec<Emulator>,
     bus: Bus,
     /// QEMU aborts if a device with MSI-X is unplugged.
     can_unplug: bool,
@@ -61,7 +63,7 @@ pub struct Devices {
 }
 
 impl Devices {
-    /// Starts the models, and gives each a slot in the guest.
+    /// Starts the emulators, and gives each a slot in the guest.
     pub fn start(
         settings: &Settings,
         bus: Bus,
@@ -70,15 +72,16 @@ impl Devices {
         work: &Path,
     ) -> Result<Self> {
         ensure!(
-            bus != Bus::AsBuilt || (settings.devices == 1 && settings.clusters <= 2),
-            "--bus as-built has one device, of one or two clusters"
+            bus != Bus::AsBuilt || (settings.devices > 0 && settings.clusters <= 2),
+            "--bus as-built needs a device, of one or two clusters"
         );
-        let mut models = Vec::new();
+        let mut emulators = Vec::new();
         for index in 0..settings.devices {
             let socket = work.join(format!("npu{index}"));
             let mut command = Command::new(tools.join("npu"));
             command.args(["sim", "--clusters", &settings.clusters.to_string()]);
-            if bus == Bus::AsBuilt {
+            let is_as_built = bus.is_as_built(index);
+            if is_as_built {
                 command.arg("--as-built");
             } else {
                 let interrupts = if bus == Bus::Pci { &settings.interrupts } else { "intx" };
@@ -88,7 +91,7 @@ impl Devices {
             command.arg("--vfio-user").arg(&socket).stdin(Stdio::piped()).stdout(Stdio::piped());
             let mut process = Running::start(&mut command)?;
             let answers =
-                BufReader::new(process.0.stdout.take().context("the device model has no output")?)
+                BufReader::new(process.0.stdout.take().context("the emulator has no output")?)
                     .lines();
 
             let address =
@@ -104,12 +107,12 @@ impl Devices {
             }
             qemu.args(["-device", &device.to_string()]);
 
-            let mut model = Model { process, answers, device };
-            model.answer().context("the device model did not start")?;
-            models.push(model);
+            let mut emulator = Emulator { process, answers, device, is_as_built };
+            emulator.answer().context("the emulator did not start")?;
+            emulators.push(emulator);
         }
         let (monitor, can_unplug) = (Monitor::attach(qemu, work), settings.interrupts != "msix");
-        Ok(Self { models, bus, can_unplug, monitor, control: work.join("control") })
+        Ok(Self { emulators, bus, can_unplug, monitor, control: work.join("control") })
     }
 
     /// Answers `npu-host` in the guest, if it has asked for something.
@@ -127,28 +130,28 @@ impl Devices {
     fn act(&mut self, request: &str) -> Result<String> {
         let words: Vec<_> = request.split_whitespace().collect();
         let [number, command @ ..] = &words[..] else { bail!("usage: npu-host DEVICE COMMAND") };
-        let model = number.parse().ok().and_then(|index: usize| self.models.get_mut(index));
-        let model = model.with_context(|| format!("there is no device {number:?}"))?;
-        ensure!(self.bus != Bus::AsBuilt, "Radiance as built takes no command");
+        let emulator = number.parse().ok().and_then(|index: usize| self.emulators.get_mut(index));
+        let emulator = emulator.with_context(|| format!("there is no device {number:?}"))?;
+        ensure!(!emulator.is_as_built, "Radiance as built takes no command");
         match command {
             ["unplug" | "plug"] if self.bus != Bus::Pci => bail!("only PCI has slots"),
             ["unplug"] => {
                 ensure!(self.can_unplug, "unplugging needs --interrupts msi or intx");
-                self.monitor.run("device_del", &json!({ "id": model.device["id"] }))?;
+                self.monitor.run("device_del", &json!({ "id": emulator.device["id"] }))?;
                 self.monitor.wait_for("DEVICE_DELETED")?;
             }
-            ["plug"] => self.monitor.run("device_add", &model.device)?,
-            _ => return model.ask(&command.join(" ")),
+            ["plug"] => self.monitor.run("device_add", &emulator.device)?,
+            _ => return emulator.ask(&command.join(" ")),
         }
         Ok("ok".to_owned())
     }
 
-    /// Fails if a model has seen stray DMA that the guest has not asked about.
+    /// Fails if an emulator has seen stray DMA that the guest has not asked about.
     pub fn check_strays(&mut self) -> Result<()> {
-        for (index, model) in
-            self.models.iter_mut().enumerate().filter(|_| self.bus != Bus::AsBuilt)
+        for (index, emulator) in
+            self.emulators.iter_mut().enumerate().filter(|(_, emulator)| !emulator.is_as_built)
         {
-            let strays = model.ask("strays")?;
+            let strays = emulator.ask("strays")?;
             ensure!(strays == "0", "device {index} made {strays} stray DMA accesses");
         }
         Ok(())

@@ -15,7 +15,7 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGPIPE, SIGTERM};
 
 use crate::board::{Board, Bus};
 use crate::devices::{self, Devices};
-use crate::kernel::Kernel;
+use crate::kernel::{AS_BUILT_MODULE, Kernel, MODULE};
 use crate::process::Running;
 use crate::qemu::{Qemu, with_path};
 use crate::userland::Userland;
@@ -43,7 +43,7 @@ pub struct Settings {
     /// Parameters for the module, such as watchdog_ms=60000
     #[arg(long, value_name = "PARAMETERS", default_value = "", hide_default_value = true)]
     module_options: String,
-    /// Leave the module unloaded; it is /run/npu/npu.ko
+    /// Leave the module unloaded; it is /run/npu/npu.ko, or npu-as-built.ko beside that
     #[arg(long)]
     no_load: bool,
     /// End the guest after this long, with status 124
@@ -65,8 +65,8 @@ pub struct Parts {
     pub kernel: Kernel,
     /// A static busybox, if the kernel came with none.
     pub busybox: Option<PathBuf>,
-    /// `npu.ko`.
-    pub module: Vec<u8>,
+    /// The name and the contents of each of our modules.
+    pub modules: Vec<(String, Vec<u8>)>,
     /// The folder with `npu`.
     pub tools: PathBuf,
     /// For a guest that cannot run the host's programs.
@@ -76,6 +76,16 @@ pub struct Parts {
 impl Settings {
     fn is_interactive(&self) -> bool {
         self.command.is_empty() && io::stdin().is_terminal()
+    }
+
+    /// In the order of their devices, so that each node has its device's number.
+    fn modules_to_load(&self) -> &'static [&'static str] {
+        match (self.board.bus, self.devices.devices) {
+            _ if self.no_load => &[],
+            (Bus::AsBuilt, 1) => &[AS_BUILT_MODULE],
+            (Bus::AsBuilt, _) => &[AS_BUILT_MODULE, MODULE],
+            _ => &[MODULE],
+        }
     }
 
     /// Boots, passes on the command's output, and returns its exit status.
@@ -185,10 +195,9 @@ impl Settings {
         folder: &Path,
         work: &Path,
     ) -> Result<()> {
-        let yes_or_no = |is_so| OsStr::new(if is_so { "yes" } else { "no" });
         let settings = [
             export("FOLDER", folder.as_os_str()),
-            export("LOAD", yes_or_no(!self.no_load)),
+            export("LOAD", self.modules_to_load().join(" ").as_ref()),
             export("MODULE_OPTIONS", self.module_options.as_ref()),
             export(
                 "TERMINAL",
@@ -203,13 +212,13 @@ impl Settings {
             ("settings", settings.concat()),
             ("command", self.script(&parts, folder)),
             ("firmware", firmware.into()),
-            ("npu.ko", parts.module),
             ("npu-host", include_bytes!("npu-host.sh").into()),
         ];
         let busybox = parts.userland.map(|own| own.root.join("usr/bin/busybox"));
         let busybox = parts.busybox.or(busybox).or(parts.kernel.busybox.clone());
         let busybox = busybox.context("give a static busybox with --busybox")?;
-        let files = files.map(|(name, contents)| (name.to_owned(), contents)).into();
+        let files = files.map(|(name, contents)| (name.to_owned(), contents));
+        let files = files.into_iter().chain(parts.modules).collect();
         initramfs::write(&work.join("initramfs"), &busybox, &parts.kernel, files)
     }
 

@@ -48,7 +48,7 @@ mount -t debugfs debug /new/sys/kernel/debug 2>/dev/null || :
 mount -t tracefs trace /new/sys/kernel/tracing 2>/dev/null || :
 mount -t cgroup2 cgroup /new/sys/fs/cgroup 2>/dev/null || :
 cp /npu-host /new/run/npu/bin
-cp /bin/busybox /npu.ko /command /new/run/npu
+cp /bin/busybox /npu*.ko /command /new/run/npu
 chroot /new /run/npu/busybox --install -s /run/npu/bin
 
 finish() {
@@ -58,8 +58,10 @@ finish() {
 }
 
 echo "<4>npu-vm: started" >/dev/kmsg
-# shellcheck disable=SC2086 # The options are several words.
-[ "$LOAD" = no ] || insmod /npu.ko $MODULE_OPTIONS 2>>/control/errors || finish 125
+for module in $LOAD; do
+    # shellcheck disable=SC2086 # The options are several words.
+    insmod "/$module" $MODULE_OPTIONS 2>>/control/errors || finish 125
+done
 
 follow_input() {
     while [ ! -e /control/input-ended ]; do
@@ -100,9 +102,10 @@ fi
 wait
 
 # Unloading is where the kernel complains about leaks.
-if [ -e /new/sys/module/npu ]; then
-    rmmod npu || { sleep 2 && rmmod npu; } || echo "<3>npu: the module cannot be unloaded" >/dev/kmsg
-fi
+for module in npu npu_as_built; do
+    [ ! -e /new/sys/module/$module ] || rmmod $module || { sleep 2 && rmmod $module; } ||
+        echo "<3>$module: the module cannot be unloaded" >/dev/kmsg
+done
 leaks=/new/sys/kernel/debug/kmemleak
 if [ -e $leaks ]; then
     # It passes over what is younger than five seconds, or has changed since the last scan.

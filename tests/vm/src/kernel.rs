@@ -1,4 +1,4 @@
-//! A guest kernel, and the module built for it.
+//! A guest kernel, and the modules built for it.
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
@@ -11,6 +11,11 @@ use crate::debian::{Recipe, Root, fingerprint};
 use crate::process::capture;
 use crate::small_kernel::Variant;
 use crate::{checkout, tools_folder};
+
+/// The module for a device with our front end.
+pub(crate) const MODULE: &str = "npu.ko";
+/// The module for Radiance as built.
+pub(crate) const AS_BUILT_MODULE: &str = "npu-as-built.ko";
 
 /// One of Debian's kernels.
 pub struct Series {
@@ -184,26 +189,28 @@ impl Kernel {
         Ok(capture(make.arg(format!("KDIR={}", self.headers.display())))?.1)
     }
 
-    /// Builds `npu.ko` if its source has changed, and returns it.
-    pub fn build_module(&self) -> Result<Vec<u8>> {
+    /// Builds our modules if their source has changed, and returns each one's name and contents.
+    pub fn build_modules(&self) -> Result<Vec<(String, Vec<u8>)>> {
         let build = tools_folder()?.join("kmod").join(&self.release);
         fs::create_dir_all(&build)?;
         let lock = File::create(build.join("lock"))?;
         lock.lock()?;
 
-        let module = build.join("kmod/npu.ko");
+        let modules = [MODULE, AS_BUILT_MODULE].map(|name| (name, build.join("kmod").join(name)));
         if copy_sources(&checkout().join("kmod"), &build.join("kmod"))? {
-            let _ = fs::remove_file(&module);
+            for (_, file) in &modules {
+                let _ = fs::remove_file(file);
+            }
         }
         // A tree of the user's own may have been rebuilt meanwhile, which only make can tell.
-        if !module.exists() || self.toolchain.is_none() {
-            eprintln!("vm: building npu.ko for Linux {}", self.release);
+        if modules.iter().any(|(_, file)| !file.exists()) || self.toolchain.is_none() {
+            eprintln!("vm: building the modules for Linux {}", self.release);
             eprint!("{}", self.make(&build, &[])?);
         }
-        Ok(fs::read(module)?)
+        modules.into_iter().map(|(name, file)| Ok((name.to_owned(), fs::read(file)?))).collect()
     }
 
-    /// Builds the module afresh with extra warnings and sparse, and returns all that they report.
+    /// Builds the modules afresh with extra warnings and sparse, and returns all that they report.
     pub fn lint_build(&self) -> Result<String> {
         let build = tempfile::tempdir()?;
         copy_sources(&checkout().join("kmod"), &build.path().join("kmod"))?;
@@ -216,7 +223,7 @@ impl Kernel {
     }
 }
 
-/// Runs the kernel's checkpatch on the module's source, and fails if it has any complaint.
+/// Runs the kernel's checkpatch on the modules' source, and fails if it has any complaint.
 pub fn checkpatch() -> Result<()> {
     // Only the source package has the script.
     let packages =

@@ -1,6 +1,6 @@
-//! Builds the kernel module and boots it in QEMU, with the device model attached.
+//! Builds the kernel modules and boots them in QEMU, with the emulator attached.
 //!
-//! Nothing is installed on the host, and the module is never loaded there: QEMU, kernels and their
+//! Nothing is installed on the host, and no module is ever loaded there: QEMU, kernels and their
 //! compilers are Debian packages, unpacked into a cache folder.
 
 pub mod arch;
@@ -22,7 +22,10 @@ use std::path::{Path, PathBuf};
 
 /// The top of the source tree.
 fn checkout() -> &'static Path {
-    Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).expect("this crate lies in the checkout")
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+        .ancestors()
+        .nth(2)
+        .expect("this crate lies in the checkout")
 }
 
 /// The folder in which Cargo has built this program, and `npu` beside it.

@@ -92,7 +92,7 @@ fn no_process_outlives_it_however_it_is_ended() {
             "up"
         );
 
-        // QEMU and the model both name the temporary folder in their arguments.
+        // QEMU and the emulator both name the temporary folder in their arguments.
         let helpers = || {
             let command_lines = fs::read_dir("/proc")
                 .unwrap()
@@ -160,4 +160,42 @@ fn the_hardware_is_as_asked_for() {
         );
         assert!(parts.iter().all(|part| output.contains(part)), "{options}: {output}{errors}");
     }
+}
+
+/// Prints the class's nodes, or that there is no class.
+const SHOW_NODES: &str = "show() { echo $(ls /sys/class/npu 2>/dev/null || echo no class); }";
+
+#[test]
+fn the_modules_come_and_go_in_any_order_and_at_once() {
+    let script = format!(
+        "{SHOW_NODES}; set -e; cd /run/npu; show
+        insmod npu-as-built.ko; insmod npu.ko; rmmod npu_as_built; show
+        npu selftest --device radiance://kmod/0 >/dev/null
+        insmod npu-as-built.ko; rmmod npu; insmod npu.ko; show
+        for round in 1 2 3 4 5; do
+            rmmod npu & rmmod npu_as_built; wait $!
+            insmod npu.ko & insmod npu-as-built.ko; wait $!
+        done
+        show; rmmod npu; rmmod npu_as_built; show"
+    );
+    let (status, output, errors) =
+        summary(vm().args(["--no-load", "--", "sh", "-c", &script]).output().unwrap());
+    assert_eq!((status, &*output), (Some(0), "no class\nnpu0\nnpu0\nnpu0\nno class\n"), "{errors}");
+}
+
+#[test]
+fn devices_of_both_modules_share_the_class_and_its_numbers() {
+    let script = format!(
+        "{SHOW_NODES}; set -e; cd /sys/class/npu
+        drivers() {{ for node in *; do basename $(readlink $node/device/driver); done; }}
+        works() {{ npu selftest --device radiance://kmod/$1 >/dev/null; }}
+        show; drivers; works 0; works 1
+        rmmod npu_as_built; show; works 1
+        insmod /run/npu/npu-as-built.ko; rmmod npu; show; works 0"
+    );
+    let board = "--timeout 900 --arch riscv64 --bus as-built --devices 2".split(' ');
+    let (status, output, errors) =
+        summary(vm().args(board).args(["--", "sh", "-c", &script]).output().unwrap());
+    let expected = "npu0 npu1\nnpu-as-built\nnpu\nnpu1\nnpu0\n";
+    assert_eq!((status, &*output), (Some(0), expected), "{errors}");
 }

@@ -82,12 +82,12 @@ impl Arguments {
             (Err(first), Err(second)) => bail!("{first:#}\nvm: {second:#}"),
             (qemu, kernel) => (qemu?, kernel?),
         };
-        let module = kernel.build_module()?;
+        let modules = kernel.build_modules()?;
         self.settings.run(Parts {
             qemu,
             kernel,
             busybox: self.busybox,
-            module,
+            modules,
             tools: tools_folder()?,
             userland: arch.is_foreign().then(|| Userland::find(arch)).transpose()?,
         })

@@ -20,7 +20,4 @@ void npu_node_del(struct npu_node *node);
 
 int npu_copy_out(void __user *to, size_t user_size, const void *from, size_t size);
 
-int npu_node_register(void);
-void npu_node_unregister(void);
-
 #endif /* NPU_NODE_H */
