@@ -5,7 +5,6 @@
 #include <linux/kref.h>
 #include <linux/sizes.h>
 
-#include "npu_drv.h"
 #include "npu_import.h"
 #include "npu_pages.h"
 
@@ -30,14 +29,16 @@ struct npu_buffer {
 	struct npu_import import;
 };
 
+struct npu_buffer *npu_buffer_alloc(struct npu_context *ctx, u32 flags, u64 address, u64 size);
+void npu_buffer_free(struct npu_buffer *buffer);
 struct npu_buffer *npu_buffer_find(struct npu_context *ctx, u32 handle);
 void npu_buffer_put(struct npu_buffer *buffer);
-void npu_buffer_detach_all(struct npu_context *ctx);
 
-int npu_ioctl_buffer_create(struct npu_context *ctx, union npu_ioctl_arg *arg);
-int npu_ioctl_buffer_pin(struct npu_context *ctx, union npu_ioctl_arg *arg);
-int npu_ioctl_buffer_import(struct npu_context *ctx, union npu_ioctl_arg *arg);
-int npu_ioctl_buffer_destroy(struct npu_context *ctx, union npu_ioctl_arg *arg);
-int npu_ioctl_buffer_sync(struct npu_context *ctx, union npu_ioctl_arg *arg);
+int npu_buffer_alloc_coherent(struct npu_buffer *buffer);
+void npu_buffer_free_coherent(struct npu_buffer *buffer);
+void npu_buffer_preserve(struct npu_buffer *buffer);
+
+void npu_buffer_write_entries(struct npu_buffer *buffer);
+void npu_buffer_unmap(struct npu_buffer *buffer);
 
 #endif /* NPU_BUFFER_H */

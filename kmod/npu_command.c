@@ -100,7 +100,7 @@ void npu_command_replay(struct npu_device *ndev)
 	struct npu_context *ctx = NULL;
 	unsigned int queue;
 
-	while ((ctx = npu_device_next_running(ndev, ctx))) {
+	while ((ctx = npu_context_next_running(ndev, ctx))) {
 		if (npu_command_run(ndev, NPU_COMMAND_CONTEXT_START, ctx->id, 0))
 			return;
 		for_each_set_bit(queue, &ctx->running_queues, NPU_MAX_QUEUES)

@@ -1,24 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0-only
-/* A context: its life from open to close, and its faults. */
+/* Whether the device still runs a context, and how its owner comes to know that it does not. */
 
-#include <linux/capability.h>
-#include <linux/cred.h>
 #include <linux/mm.h>
-#include <linux/moduleparam.h>
-#include <linux/sched/mm.h>
-#include <linux/slab.h>
-#include <linux/user_namespace.h>
 
-#include "npu_buffer.h"
-#include "npu_command.h"
 #include "npu_context.h"
-#include "npu_fence.h"
-#include "npu_trace.h"
-#include "npu_usage.h"
-
-static unsigned int contexts_per_user = 32;
-module_param(contexts_per_user, uint, 0644);
-MODULE_PARM_DESC(contexts_per_user, "Most contexts on a device for a user without CAP_SYS_RESOURCE");
 
 /* Says whether the device still runs this context: 0, -ENODEV or -ECONNRESET. */
 int npu_context_check(const struct npu_context *ctx)
@@ -42,348 +27,62 @@ int npu_context_lock(struct npu_context *ctx)
 	return ret;
 }
 
-static void npu_context_stop(struct npu_context *ctx)
-{
-	npu_command(ctx, NPU_COMMAND_CONTEXT_STOP, 0);
-	ctx->stopped = true;
-	npu_fence_rescan(ctx);
-}
-
-/* Gives back all that depends on the device. Host mappings must be gone or zapped. */
-static void npu_context_detach(struct npu_context *ctx)
-{
-	if (ctx->detached)
-		return;
-
-	npu_context_stop(ctx);
-	npu_usage_update(ctx);
-	memset(ctx->queues, 0, sizeof(ctx->queues));
-	npu_buffer_detach_all(ctx);
-	npu_mmu_fini(&ctx->mmu);
-	/* The last use of the device comes before a removal can see this. */
-	smp_store_release(&ctx->detached, true);
-}
-
-#ifdef CONFIG_MMU_NOTIFIER
-/* A child may hold the file for much longer than its owner lives. */
-static void npu_context_owner_exits(struct mmu_notifier *notifier, struct mm_struct *mm)
-{
-	struct npu_context *ctx = container_of(notifier, struct npu_context, exit_notifier);
-
-	mutex_lock(&ctx->lock);
-	npu_context_stop(ctx);
-	mutex_unlock(&ctx->lock);
-}
-
-static const struct mmu_notifier_ops npu_context_exit_ops = {
-	.release = npu_context_owner_exits,
-};
-
-static int npu_context_follow_owner(struct npu_context *ctx)
-{
-	ctx->exit_notifier.ops = &npu_context_exit_ops;
-	return mmu_notifier_register(&ctx->exit_notifier, ctx->mm);
-}
-
-static void npu_context_unfollow_owner(struct npu_context *ctx)
-{
-	mmu_notifier_unregister(&ctx->exit_notifier, ctx->mm);
-}
-#else
-/* Without notifiers, a context runs until its file is closed everywhere. */
-static int npu_context_follow_owner(struct npu_context *ctx)
-{
-	return 0;
-}
-
-static void npu_context_unfollow_owner(struct npu_context *ctx)
-{
-}
-#endif
-
-static void npu_context_set_slot(struct npu_context *ctx, struct npu_context *value)
-{
-	struct npu_device *ndev = ctx->ndev;
-
-	lockdep_assert_held(&ndev->contexts_lock);
-
-	spin_lock_irq(&ndev->irq_lock);
-	ndev->contexts[ctx->id] = value;
-	spin_unlock_irq(&ndev->irq_lock);
-}
-
-/* Whoever makes a user namespace answers for all the users in it. */
-static kuid_t npu_accountable_user(void)
-{
-	const struct user_namespace *ns;
-	kuid_t uid = current_uid();
-
-	for (ns = current_user_ns(); ns->parent; ns = ns->parent)
-		uid = ns->owner;
-	return uid;
-}
-
-static bool npu_context_is_over_quota(const struct npu_context *ctx)
-{
-	const struct npu_device *ndev = ctx->ndev;
-	unsigned int id, count = 0;
-
-	for (id = 0; id < ndev->info.max_contexts; id++)
-		count += ndev->contexts[id] && uid_eq(ndev->contexts[id]->uid, ctx->uid);
-	return count >= READ_ONCE(contexts_per_user) && !capable(CAP_SYS_RESOURCE);
-}
-
-/* From here on, a removal waits for the context. */
-static int npu_context_take_slot(struct npu_context *ctx)
-{
-	struct npu_device *ndev = ctx->ndev;
-	int ret;
-
-	lockdep_assert_held(&ndev->contexts_lock);
-
-	ctx->resets = READ_ONCE(ndev->resets);
-	ret = npu_device_check(ndev, ctx->resets);
-	if (ret)
-		return ret;
-
-	if (npu_context_is_over_quota(ctx))
-		return -EDQUOT;
-	while (ndev->contexts[ctx->id])
-		if (++ctx->id == ndev->info.max_contexts)
-			return -EBUSY;
-
-	ctx->descriptor = &ndev->table[ctx->id];
-	*ctx->descriptor = (struct npu_context_descriptor) {
-		.watchdog_ms = cpu_to_le32(ctx->watchdog_ms),
-	};
-	npu_context_set_slot(ctx, ctx);
-	return 0;
-}
-
-/* It allocates in the caller's cgroup, which can be slow, so it holds no lock of the device's. */
-static int npu_context_start(struct npu_context *ctx)
-{
-	int ret;
-
-	ret = npu_context_lock(ctx);
-	if (ret)
-		return ret;
-	ret = npu_mmu_init(&ctx->mmu, ctx->ndev);
-	if (!ret) {
-		ctx->descriptor->page_table = cpu_to_le64(ctx->mmu.root_dma);
-		ret = npu_command(ctx, NPU_COMMAND_CONTEXT_START, 0);
-	}
-	mutex_unlock(&ctx->lock);
-	return ret;
-}
-
-static struct npu_context *npu_context_alloc(struct npu_device *ndev, struct file *file)
-{
-	static atomic64_t last_client_id = ATOMIC64_INIT(0);
-	struct npu_context *ctx;
-
-	ctx = kzalloc(sizeof(*ctx), GFP_KERNEL_ACCOUNT);
-	if (!ctx)
-		return NULL;
-	ctx->dummy_page = alloc_page(GFP_KERNEL_ACCOUNT | __GFP_ZERO);
-	if (!ctx->dummy_page) {
-		kfree(ctx);
-		return NULL;
-	}
-
-	ctx->ndev = ndev;
-	ctx->file = file;
-	ctx->client_id = atomic64_inc_return(&last_client_id);
-	ctx->opened_ns = ktime_get_boottime_ns();
-	ctx->watchdog_ms = READ_ONCE(npu_watchdog_ms);
-	ctx->uid = npu_accountable_user();
-	ctx->pid = task_tgid_nr(current);
-	get_task_comm(ctx->name, current);
-	ctx->mm = current->mm;
-	mmgrab(ctx->mm);
-
-	address_space_init_once(&ctx->mapping);
-	ctx->mapping.host = file_inode(file);
-	ctx->mapping.a_ops = file->f_mapping->a_ops;
-
-	mutex_init(&ctx->lock);
-	xa_init_flags(&ctx->handles, XA_FLAGS_ALLOC1 | XA_FLAGS_ACCOUNT);
-	INIT_LIST_HEAD(&ctx->buffers);
-	npu_fence_init(ctx);
-	return ctx;
-}
-
-static void npu_context_free(struct npu_context *ctx)
-{
-	npu_fence_fini(ctx);
-	xa_destroy(&ctx->handles);
-	mutex_destroy(&ctx->lock);
-	mmdrop(ctx->mm);
-	__free_page(ctx->dummy_page);
-	kfree(ctx);
-}
-
-/* Undoes all that npu_context_open() has done, once it has a slot. */
-static void npu_context_destroy(struct npu_context *ctx)
-{
-	struct npu_device *ndev = ctx->ndev;
-
-	/* While the slot is ours, a removal waits for this. */
-	mutex_lock(&ctx->lock);
-	npu_context_detach(ctx);
-	mutex_unlock(&ctx->lock);
-
-	mutex_lock(&ndev->contexts_lock);
-	npu_context_set_slot(ctx, NULL);
-	mutex_unlock(&ndev->contexts_lock);
-
-	npu_context_free(ctx);
-}
-
-/* The file's reference to the cdev keeps @ndev alive until after the close. */
-int npu_context_open(struct npu_device *ndev, struct file *file)
-{
-	struct npu_context *ctx;
-	int ret;
-
-	if (!current->mm)
-		return -EINVAL;
-	ctx = npu_context_alloc(ndev, file);
-	if (!ctx)
-		return -ENOMEM;
-
-	mutex_lock(&ndev->contexts_lock);
-	ret = npu_context_take_slot(ctx);
-	mutex_unlock(&ndev->contexts_lock);
-	if (ret) {
-		npu_context_free(ctx);
-		return ret;
-	}
-
-	ret = npu_context_start(ctx) ?: npu_context_follow_owner(ctx);
-	if (ret) {
-		npu_context_destroy(ctx);
-		return ret == -EINTR ? -ERESTARTSYS : ret;
-	}
-
-	file->private_data = ctx;
-	file->f_mapping = &ctx->mapping;
-	return 0;
-}
-
-void npu_context_close(struct npu_context *ctx)
-{
-	npu_context_unfollow_owner(ctx);
-	npu_context_destroy(ctx);
-}
-
-/*
- * The device is halted and about to go, while the file is still open. Returns
- * false if it has to be called again, since the owner can hold its mmap_lock
- * for as long as it likes.
- */
-bool npu_context_try_unplug(struct npu_context *ctx)
-{
-	bool owner_lives, is_locked;
-
-	/* Pairs with the release in npu_context_detach(). */
-	if (smp_load_acquire(&ctx->detached))
-		return true;
-
-	/* An mmap() that is under way has pages in place that a zap cannot find yet. */
-	owner_lives = mmget_not_zero(ctx->mm);
-	is_locked = owner_lives && mmap_read_trylock(ctx->mm);
-	if (is_locked || !owner_lives) {
-		mutex_lock(&ctx->lock);
-		unmap_mapping_range(&ctx->mapping, 0, 0, 1);
-		npu_context_detach(ctx);
-		mutex_unlock(&ctx->lock);
-	}
-
-	if (is_locked)
-		mmap_read_unlock(ctx->mm);
-	if (owner_lives)
-		mmput(ctx->mm);
-	return is_locked || !owner_lives;
-}
-
 /* Has the waiters looked at soon. Callable with ndev->irq_lock held. */
 void npu_context_wake(struct npu_context *ctx)
 {
 	queue_work(npu_workqueue, &ctx->event_work);
 }
 
-/* Called for every context on each interrupt, with ndev->irq_lock held. */
-void npu_context_interrupt(struct npu_context *ctx)
+void npu_context_zap_windows(struct npu_context *ctx)
 {
-	u64 events = le64_to_cpu(READ_ONCE(ctx->descriptor->events));
-
-	if (events != ctx->events_seen) {
-		ctx->events_seen = events;
-		ctx->interrupts++;
-		trace_npu_interrupt(ctx);
-		npu_context_wake(ctx);
-	}
+	unmap_mapping_range(&ctx->mapping, 0, NPU_MMAP_BUFFERS, 1);
 }
 
-int npu_ioctl_info(struct npu_context *ctx, union npu_ioctl_arg *arg)
+void npu_context_tell_all(struct npu_device *ndev, void (*action)(struct npu_context *ctx))
 {
-	struct npu_info *info = &arg->info;
+	unsigned long flags;
+	unsigned int id;
 
-	*info = ctx->ndev->info;
-	info->abi_major = NPU_ABI_MAJOR;
-	info->capabilities = NPU_CAP_PIN;
-	if (IS_ENABLED(CONFIG_DMA_SHARED_BUFFER))
-		info->capabilities |= NPU_CAP_DMA_BUF;
-	info->watchdog_ms = ctx->watchdog_ms;
-	info->max_ring_entries = NPU_MAX_RING_ENTRIES;
-	info->max_wait_points = NPU_MAX_WAIT_POINTS;
-	info->max_watches = NPU_MAX_WATCHES;
-	info->max_buffers = NPU_MAX_BUFFERS;
-	info->max_coherent_buffer = NPU_MAX_COHERENT_BUFFER;
-	info->max_coherent_total = NPU_MAX_COHERENT_TOTAL;
-	info->address_space = NPU_ADDRESS_SPACE_SIZE;
-	return npu_device_check(ctx->ndev, ctx->resets);
+	spin_lock_irqsave(&ndev->irq_lock, flags);
+	for (id = 0; id < ndev->info.max_contexts; id++)
+		if (ndev->contexts[id])
+			action(ndev->contexts[id]);
+	spin_unlock_irqrestore(&ndev->irq_lock, flags);
 }
 
-int npu_ioctl_context_status(struct npu_context *ctx, union npu_ioctl_arg *arg)
+/* Returns the running context after @ctx, or with NULL the first. */
+struct npu_context *npu_context_next_running(struct npu_device *ndev, struct npu_context *ctx)
 {
-	struct npu_context_status *status = &arg->context_status;
-	int ret;
+	unsigned int id;
 
-	ret = npu_context_lock(ctx);
-	if (ret)
-		return ret;
+	lockdep_assert_held(&ndev->command_lock);
 
-	memset(status, 0, sizeof(*status));
-	/* The device writes the kind last, and only a restart changes it again. */
-	if (le32_to_cpu(READ_ONCE(ctx->descriptor->fault.kind)) != NPU_FAULT_NONE) {
-		dma_rmb();
-		status->fault = ctx->descriptor->fault;
-	}
-	status->late_wakeups = ctx->late_wakeups;
-	status->flags = READ_ONCE(ctx->ndev->asleep) ? NPU_CONTEXT_SUSPENDED : 0;
-	status->resumes = READ_ONCE(ctx->ndev->resumes);
-
-	spin_lock_irq(&ctx->ndev->irq_lock);
-	status->interrupts = ctx->interrupts;
-	spin_unlock_irq(&ctx->ndev->irq_lock);
-
-	mutex_unlock(&ctx->lock);
-	return 0;
+	for (id = ctx ? ctx->id + 1 : 0; id < ndev->info.max_contexts; id++)
+		if (ndev->running[id])
+			return ndev->running[id];
+	return NULL;
 }
 
-int npu_ioctl_context_restart(struct npu_context *ctx, union npu_ioctl_arg *arg)
+/* No process reaches the device again without a page fault, which takes command_lock. */
+void npu_context_zap_all(struct npu_device *ndev)
 {
-	int ret;
+	struct npu_context *ctx = NULL;
 
-	if (arg->action.flags || arg->action.reserved)
-		return npu_reject(ctx, -EINVAL, "restart: flags or reserved");
+	while ((ctx = npu_context_next_running(ndev, ctx)))
+		npu_context_zap_windows(ctx);
+}
 
-	ret = npu_context_lock(ctx);
-	if (ret)
-		return ret;
-	ret = npu_command(ctx, NPU_COMMAND_CONTEXT_RESTART, 0);
-	mutex_unlock(&ctx->lock);
-	return ret;
+/* Follows a reset, and ends the contexts' waits. */
+void npu_context_lose_all(struct npu_device *ndev, bool halt)
+{
+	/* First, since a context that sees itself lost can be freed without command_lock. */
+	npu_context_zap_all(ndev);
+	memset(ndev->running, 0, sizeof(ndev->running));
+	/* Pairs with the acquires in npu_device_check(), as do the next two. */
+	smp_store_release(&ndev->halted, ndev->halted || halt);
+	/* In this order, no old context ever looks alive, nor merely reset on a halted device. */
+	smp_store_release(&ndev->resets, ndev->resets + 1);
+	/* Only a reset by the bus revives a halted device. */
+	smp_store_release(&ndev->halted, halt);
+	npu_context_tell_all(ndev, npu_context_wake);
 }

@@ -9,8 +9,15 @@
 #include <linux/xarray.h>
 
 #include "npu_device.h"
-#include "npu_drv.h"
 #include "npu_mmu.h"
+
+/*
+ * Offsets only name things: a mapping starts at its buffer's, and may run past
+ * the next one. The first few are kept for the device's own windows.
+ */
+#define NPU_MMAP_BUFFERS (16 * NPU_WINDOW_SIZE)
+
+struct npu_buffer;
 
 struct npu_queue {
 	/* It holds the ring, or is NULL if the queue is free. */
@@ -86,18 +93,14 @@ static inline int npu_reject(const struct npu_context *ctx, int error, const cha
 	return error;
 }
 
-int npu_context_open(struct npu_device *ndev, struct file *file);
-void npu_context_close(struct npu_context *ctx);
-bool npu_context_try_unplug(struct npu_context *ctx);
-
 int npu_context_check(const struct npu_context *ctx);
 int npu_context_lock(struct npu_context *ctx);
-
-void npu_context_interrupt(struct npu_context *ctx);
 void npu_context_wake(struct npu_context *ctx);
+void npu_context_zap_windows(struct npu_context *ctx);
 
-int npu_ioctl_info(struct npu_context *ctx, union npu_ioctl_arg *arg);
-int npu_ioctl_context_status(struct npu_context *ctx, union npu_ioctl_arg *arg);
-int npu_ioctl_context_restart(struct npu_context *ctx, union npu_ioctl_arg *arg);
+struct npu_context *npu_context_next_running(struct npu_device *ndev, struct npu_context *ctx);
+void npu_context_tell_all(struct npu_device *ndev, void (*action)(struct npu_context *ctx));
+void npu_context_zap_all(struct npu_device *ndev);
+void npu_context_lose_all(struct npu_device *ndev, bool halt);
 
 #endif /* NPU_CONTEXT_H */

@@ -4,6 +4,7 @@
 #include <linux/debugfs.h>
 #include <linux/seq_file.h>
 
+#include "common/npu_class.h"
 #include "npu_buffer.h"
 #include "npu_context.h"
 #include "npu_debugfs.h"
@@ -49,7 +50,7 @@ static int npu_queues_show(struct seq_file *out, void *unused)
 		return ret;
 	seq_printf(out, "device: %s resets=%u\n",
 		   ndev->halted ? "halted" : ndev->asleep ? "asleep" : "awake", ndev->resets);
-	while ((ctx = npu_device_next_running(ndev, ctx)))
+	while ((ctx = npu_context_next_running(ndev, ctx)))
 		npu_debugfs_show_context(out, ctx);
 	mutex_unlock(&ndev->command_lock);
 	return 0;

@@ -1,25 +1,18 @@
 // SPDX-License-Identifier: GPL-2.0-only
-/* The device on any bus: its registers, interrupt and reset, and its coming and going. */
+/* The device on any bus: its registers, clocks and reset. */
 
 #include <linux/clk.h>
-#include <linux/delay.h>
 #include <linux/dma-mapping.h>
-#include <linux/interrupt.h>
 #include <linux/iopoll.h>
-#include <linux/slab.h>
 
-#include "npu_context.h"
-#include "npu_debugfs.h"
 #include "npu_device.h"
-#include "npu_drv.h"
-#include "npu_hwmon.h"
-#include "npu_mmap.h"
-#include "npu_power.h"
-#include "npu_recovery.h"
 
 /* Fifty times what the hardware may take, which allows for an emulator. */
 #define NPU_COMMAND_TIMEOUT_US	(5 * USEC_PER_SEC)
 #define NPU_COMMAND_POLL_US	20
+
+/* Unbound, so that a context with much to scan holds up no other work. */
+struct workqueue_struct *npu_workqueue;
 
 /* Writes a register that makes the device busy, and waits for the outcome. */
 int npu_device_run(struct npu_device *ndev, u32 reg, u32 value)
@@ -83,60 +76,6 @@ void npu_device_enable(struct npu_device *ndev)
 	npu_write(ndev, NPU_REG_IRQ_ENABLE, NPU_IRQ_EVENT);
 }
 
-static void npu_device_tell_all(struct npu_device *ndev, void (*action)(struct npu_context *ctx))
-{
-	unsigned long flags;
-	unsigned int id;
-
-	spin_lock_irqsave(&ndev->irq_lock, flags);
-	for (id = 0; id < ndev->info.max_contexts; id++)
-		if (ndev->contexts[id])
-			action(ndev->contexts[id]);
-	spin_unlock_irqrestore(&ndev->irq_lock, flags);
-}
-
-void npu_device_find_events(struct npu_device *ndev)
-{
-	npu_device_tell_all(ndev, npu_context_interrupt);
-}
-
-/* Returns the running context after @ctx, or with NULL the first. */
-struct npu_context *npu_device_next_running(struct npu_device *ndev, struct npu_context *ctx)
-{
-	unsigned int id;
-
-	lockdep_assert_held(&ndev->command_lock);
-
-	for (id = ctx ? ctx->id + 1 : 0; id < ndev->info.max_contexts; id++)
-		if (ndev->running[id])
-			return ndev->running[id];
-	return NULL;
-}
-
-/* No process reaches the device again without a page fault, which takes command_lock. */
-void npu_device_zap_windows(struct npu_device *ndev)
-{
-	struct npu_context *ctx = NULL;
-
-	while ((ctx = npu_device_next_running(ndev, ctx)))
-		npu_mmap_zap_windows(ctx);
-}
-
-/* Follows a reset, and ends the contexts' waits. */
-void npu_device_lose_contexts(struct npu_device *ndev, bool halt)
-{
-	/* First, since a context that sees itself lost can be freed without command_lock. */
-	npu_device_zap_windows(ndev);
-	memset(ndev->running, 0, sizeof(ndev->running));
-	/* Pairs with the acquires in npu_device_check(), as do the next two. */
-	smp_store_release(&ndev->halted, ndev->halted || halt);
-	/* In this order, no old context ever looks alive, nor merely reset on a halted device. */
-	smp_store_release(&ndev->resets, ndev->resets + 1);
-	/* Only a reset by the bus revives a halted device. */
-	smp_store_release(&ndev->halted, halt);
-	npu_device_tell_all(ndev, npu_context_wake);
-}
-
 /**
  * npu_device_check() - say whether the device still knows a context
  * @ndev: the device
@@ -146,33 +85,10 @@ void npu_device_lose_contexts(struct npu_device *ndev, bool halt)
  */
 int npu_device_check(const struct npu_device *ndev, unsigned int resets)
 {
-	/* These pair with the releases in npu_device_lose_contexts(). */
+	/* These pair with the releases in npu_context_lose_all(). */
 	if (!smp_load_acquire(&ndev->halted) && smp_load_acquire(&ndev->resets) == resets)
 		return 0;
 	return READ_ONCE(ndev->halted) ? -ENODEV : -ECONNRESET;
-}
-
-static irqreturn_t npu_device_irq(int irq, void *data)
-{
-	struct npu_device *ndev = data;
-	u32 status;
-
-	if (READ_ONCE(ndev->asleep))
-		return IRQ_NONE;
-	status = npu_read(ndev, NPU_REG_IRQ_STATUS);
-	if (!status || status == NPU_ABSENT)
-		return IRQ_NONE;
-
-	/*
-	 * The read makes the acknowledgment land before we look for events.
-	 * Landing later, it could cancel the interrupt of one that we missed.
-	 */
-	npu_write(ndev, NPU_REG_IRQ_STATUS, status);
-	npu_read(ndev, NPU_REG_IRQ_STATUS);
-
-	WRITE_ONCE(ndev->unhandled_status, 0);
-	npu_device_find_events(ndev);
-	return IRQ_HANDLED;
 }
 
 static int npu_device_identify(struct npu_device *ndev)
@@ -217,7 +133,7 @@ static size_t npu_device_table_size(const struct npu_device *ndev)
 }
 
 /* Even after an error, the caller calls npu_device_fini(). */
-static int npu_device_init(struct npu_device *ndev)
+int npu_device_init(struct npu_device *ndev)
 {
 	const struct resource *window = ndev->bus.window;
 	struct device *dev = ndev->dev;
@@ -256,106 +172,11 @@ static int npu_device_init(struct npu_device *ndev)
 	return ndev->table ? 0 : -ENOMEM;
 }
 
-static void npu_device_fini(struct npu_device *ndev)
+void npu_device_fini(struct npu_device *ndev)
 {
 	if (ndev->table)
 		npu_device_free_coherent(ndev, npu_device_table_size(ndev), ndev->table,
 					 ndev->table_dma);
 	npu_device_set_clocks(ndev, false);
 	put_device(&ndev->node.dev);
-}
-
-static void npu_device_release(struct device *node)
-{
-	struct npu_device *ndev = container_of(node, struct npu_device, node.dev);
-
-	put_device(ndev->dev);
-	kfree(ndev);
-}
-
-/* On success, the driver data of @dev is its struct npu_device. */
-int npu_device_add(struct device *dev, const struct npu_bus *bus)
-{
-	struct npu_device *ndev;
-	int ret;
-
-	ndev = kzalloc(sizeof(*ndev), GFP_KERNEL);
-	if (!ndev)
-		return -ENOMEM;
-
-	npu_node_init(&ndev->node, dev, &ndev->info, npu_device_release);
-	ndev->dev = get_device(dev);
-	ndev->bus = *bus;
-	mutex_init(&ndev->command_lock);
-	mutex_init(&ndev->contexts_lock);
-	spin_lock_init(&ndev->irq_lock);
-	npu_recovery_init(ndev);
-	dev_set_drvdata(dev, ndev);
-
-	ret = npu_device_init(ndev);
-	if (ret)
-		goto err_fini;
-	ret = request_irq(bus->irq, npu_device_irq, IRQF_SHARED, NPU_NAME, ndev);
-	if (ret) {
-		dev_err_probe(dev, ret, "cannot get interrupt %d\n", bus->irq);
-		goto err_fini;
-	}
-	npu_device_enable(ndev);
-	npu_hwmon_init(ndev);
-	ret = npu_node_add(&ndev->node, &npu_fops);
-	if (ret)
-		goto err_halt;
-
-	npu_debugfs_init(ndev);
-	npu_recovery_watch(ndev);
-	npu_power_init(ndev);
-	return 0;
-
-err_halt:
-	npu_hwmon_fini(ndev);
-	npu_device_halt(ndev);
-	free_irq(bus->irq, ndev);
-err_fini:
-	npu_device_fini(ndev);
-	return ret;
-}
-
-/* Stops the device for good. */
-void npu_device_halt(struct npu_device *ndev)
-{
-	mutex_lock(&ndev->command_lock);
-	if (!ndev->halted && !ndev->asleep)
-		npu_device_reset(ndev);
-	npu_device_lose_contexts(ndev, true);
-	mutex_unlock(&ndev->command_lock);
-}
-
-/* Says whether every context has let go of the device. */
-static bool npu_device_try_unplug(struct npu_device *ndev)
-{
-	bool is_done = true;
-	unsigned int id;
-
-	mutex_lock(&ndev->contexts_lock);
-	for (id = 0; id < ndev->info.max_contexts; id++)
-		if (ndev->contexts[id])
-			is_done &= npu_context_try_unplug(ndev->contexts[id]);
-	mutex_unlock(&ndev->contexts_lock);
-	return is_done;
-}
-
-/* Files, mappings and waiters may all outlive this. */
-void npu_device_remove(struct npu_device *ndev)
-{
-	npu_debugfs_fini(ndev);
-	npu_node_del(&ndev->node);
-	npu_hwmon_fini(ndev);
-	npu_power_fini(ndev);
-	npu_device_halt(ndev);
-	npu_recovery_fini(ndev);
-	free_irq(ndev->bus.irq, ndev);
-
-	while (!npu_device_try_unplug(ndev))
-		fsleep(USEC_PER_MSEC);
-	npu_device_fini(ndev);
 }

@@ -122,20 +122,16 @@ static inline void npu_write(const struct npu_device *ndev, u32 reg, u32 value)
 	writel(value, ndev->regs + reg);
 }
 
-int npu_device_add(struct device *dev, const struct npu_bus *bus);
-void npu_device_halt(struct npu_device *ndev);
-void npu_device_remove(struct npu_device *ndev);
+extern struct workqueue_struct *npu_workqueue;
 
-struct npu_context *npu_device_next_running(struct npu_device *ndev, struct npu_context *ctx);
+int npu_device_init(struct npu_device *ndev);
+void npu_device_fini(struct npu_device *ndev);
+
 int npu_device_check(const struct npu_device *ndev, unsigned int resets);
 int npu_device_run(struct npu_device *ndev, u32 reg, u32 value);
 int npu_device_set_clocks(struct npu_device *ndev, bool on);
 void npu_device_free_coherent(struct npu_device *ndev, size_t size, void *memory, dma_addr_t dma);
 int npu_device_reset(struct npu_device *ndev);
 void npu_device_enable(struct npu_device *ndev);
-
-void npu_device_find_events(struct npu_device *ndev);
-void npu_device_zap_windows(struct npu_device *ndev);
-void npu_device_lose_contexts(struct npu_device *ndev, bool halt);
 
 #endif /* NPU_DEVICE_H */

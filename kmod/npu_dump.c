@@ -55,7 +55,7 @@ void npu_dump_capture(struct npu_device *ndev, u32 reason, u32 detail)
 		return;
 
 	contexts = (void *)(dump + 1);
-	while ((ctx = npu_device_next_running(ndev, ctx)))
+	while ((ctx = npu_context_next_running(ndev, ctx)))
 		npu_dump_context(&contexts[count++], ctx);
 	for (index = 0; index < NPU_DUMP_REGISTERS; index++)
 		dump->registers[index] = cpu_to_le32(npu_read(ndev, index * sizeof(u32)));

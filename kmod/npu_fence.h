@@ -2,7 +2,7 @@
 #ifndef NPU_FENCE_H
 #define NPU_FENCE_H
 
-#include "npu_drv.h"
+#include "npu_ioctl_arg.h"
 
 struct npu_buffer;
 struct npu_context;

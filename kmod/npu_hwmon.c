@@ -4,8 +4,8 @@
 #include <linux/hwmon.h>
 #include <linux/units.h>
 
+#include "common/npu_class.h"
 #include "npu_device.h"
-#include "npu_drv.h"
 #include "npu_hwmon.h"
 
 static umode_t npu_hwmon_is_visible(const void *data, enum hwmon_sensor_types type, u32 attr,

@@ -17,12 +17,6 @@
 #include "npu_mmap.h"
 #include "npu_power.h"
 
-/*
- * Offsets only name things: a mapping starts at its buffer's, and may run past
- * the next one. The first few are kept for the device's own windows.
- */
-#define NPU_MMAP_BUFFERS (16 * NPU_WINDOW_SIZE)
-
 u64 npu_mmap_offset(u32 handle)
 {
 	return NPU_MMAP_BUFFERS + (u64)handle * NPU_WINDOW_SIZE;
@@ -43,11 +37,6 @@ static vm_fault_t npu_mmap_insert(struct vm_fault *vmf, struct page *page)
 	return 0;
 }
 
-void npu_mmap_zap_windows(struct npu_context *ctx)
-{
-	unmap_mapping_range(&ctx->mapping, 0, NPU_MMAP_BUFFERS, 1);
-}
-
 static vm_fault_t npu_window_insert(struct npu_context *ctx, struct vm_fault *vmf)
 {
 	u64 offset = (u64)vmf->pgoff << PAGE_SHIFT;
@@ -66,7 +55,7 @@ static vm_fault_t npu_window_insert(struct npu_context *ctx, struct vm_fault *vm
 	/* A reset may have zapped too early. Then the access faults again. */
 	mutex_lock(&ndev->command_lock);
 	if (npu_context_check(ctx))
-		npu_mmap_zap_windows(ctx);
+		npu_context_zap_windows(ctx);
 	mutex_unlock(&ndev->command_lock);
 	npu_power_put(ndev);
 	return ret;

@@ -5,11 +5,9 @@
 #include <linux/types.h>
 
 struct file;
-struct npu_context;
 struct vm_area_struct;
 
 u64 npu_mmap_offset(u32 handle);
-void npu_mmap_zap_windows(struct npu_context *ctx);
 int npu_mmap(struct file *file, struct vm_area_struct *vma);
 
 #endif /* NPU_MMAP_H */

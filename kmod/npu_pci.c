@@ -4,10 +4,12 @@
 #include <linux/module.h>
 #include <linux/pci.h>
 
+#include "common/npu_class.h"
+#include "npu_bus.h"
 #include "npu_device.h"
-#include "npu_drv.h"
-#include "npu_power.h"
+#include "npu_pci.h"
 #include "npu_recovery.h"
+#include "npu_suspend.h"
 
 #define NPU_BAR 0
 
@@ -44,17 +46,17 @@ static int npu_pci_probe(struct pci_dev *pdev, const struct pci_device_id *id)
 		return dev_err_probe(&pdev->dev, ret, "no MSI-X, MSI or INTx interrupt\n");
 	bus.irq = pci_irq_vector(pdev, 0);
 
-	return npu_device_add(&pdev->dev, &bus);
+	return npu_bus_add(&pdev->dev, &bus);
 }
 
 static void npu_pci_remove(struct pci_dev *pdev)
 {
-	npu_device_remove(pci_get_drvdata(pdev));
+	npu_bus_remove(pci_get_drvdata(pdev));
 }
 
 static void npu_pci_shutdown(struct pci_dev *pdev)
 {
-	npu_device_halt(pci_get_drvdata(pdev));
+	npu_recovery_halt(pci_get_drvdata(pdev));
 }
 
 static void npu_pci_reset_prepare(struct pci_dev *pdev)
@@ -85,7 +87,7 @@ static struct pci_driver npu_pci_driver = {
 	.remove = npu_pci_remove,
 	.shutdown = npu_pci_shutdown,
 	.err_handler = &npu_pci_error_handlers,
-	.driver.pm = pm_ptr(&npu_power_ops),
+	.driver.pm = pm_ptr(&npu_suspend_ops),
 };
 
 int npu_pci_register(void)

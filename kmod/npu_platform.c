@@ -9,11 +9,14 @@
 #include <linux/pm_runtime.h>
 #include <linux/reset.h>
 
+#include "common/npu_class.h"
 #include "common/npu_compat.h"
 #include "common/npu_reset_lines.h"
+#include "npu_bus.h"
 #include "npu_device.h"
-#include "npu_drv.h"
-#include "npu_power.h"
+#include "npu_platform.h"
+#include "npu_recovery.h"
+#include "npu_suspend.h"
 
 #define NPU_RESET_PULSE_US 10
 
@@ -71,7 +74,7 @@ static int npu_platform_probe(struct platform_device *pdev)
 		return PTR_ERR(bus.data);
 
 	npu_platform_enable_pm(dev);
-	ret = npu_device_add(dev, &bus);
+	ret = npu_bus_add(dev, &bus);
 	if (ret)
 		npu_platform_disable_pm(dev);
 	return ret;
@@ -79,7 +82,7 @@ static int npu_platform_probe(struct platform_device *pdev)
 
 static void npu_platform_remove(struct platform_device *pdev)
 {
-	npu_device_remove(platform_get_drvdata(pdev));
+	npu_bus_remove(platform_get_drvdata(pdev));
 	npu_platform_disable_pm(&pdev->dev);
 }
 
@@ -87,7 +90,7 @@ NPU_DEFINE_REMOVE(npu_platform_remove)
 
 static void npu_platform_shutdown(struct platform_device *pdev)
 {
-	npu_device_halt(platform_get_drvdata(pdev));
+	npu_recovery_halt(platform_get_drvdata(pdev));
 }
 
 static const struct of_device_id npu_platform_ids[] = {
@@ -96,13 +99,23 @@ static const struct of_device_id npu_platform_ids[] = {
 };
 MODULE_DEVICE_TABLE(of, npu_platform_ids);
 
-struct platform_driver npu_platform_driver = {
+static struct platform_driver npu_platform_driver = {
 	.probe = npu_platform_probe,
 	.remove = npu_platform_remove_callback,
 	.shutdown = npu_platform_shutdown,
 	.driver = {
 		.name = NPU_NAME,
 		.of_match_table = npu_platform_ids,
-		.pm = pm_ptr(&npu_power_ops),
+		.pm = pm_ptr(&npu_suspend_ops),
 	},
 };
+
+int npu_platform_register(void)
+{
+	return platform_driver_register(&npu_platform_driver);
+}
+
+void npu_platform_unregister(void)
+{
+	platform_driver_unregister(&npu_platform_driver);
+}

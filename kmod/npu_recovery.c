@@ -1,30 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0-only
-/*
- * Noticing that the device has gone wrong, and recovering in steps.
- *
- * The device's own watchdog stops a dispatch that runs too long. If it does not,
- * the driver aborts that context. If that fails too, it resets the device, which
- * loses every context. If even that fails, it cuts the device off from memory.
- */
+/* Resetting the device, or giving it up. Either loses every context. */
 
-#include <linux/jiffies.h>
-#include <linux/pm_runtime.h>
-
-#include "npu_command.h"
 #include "npu_context.h"
 #include "npu_dump.h"
-#include "npu_power.h"
 #include "npu_recovery.h"
 #include "npu_trace.h"
 
-#define NPU_CHECK_PERIOD	(HZ / 2)
-/* How long the device's watchdog may be late. */
-#define NPU_WATCHDOG_GRACE_MS	2000
-/* The copy engine's jobs are a MiB at most. */
-#define NPU_COPY_LIMIT_MS	5000
-
 /* Resets the device, and tells every context that it is lost. */
-static void npu_recovery_reset(struct npu_device *ndev)
+void npu_recovery_reset(struct npu_device *ndev)
 {
 	int ret = npu_device_reset(ndev);
 
@@ -36,7 +19,7 @@ static void npu_recovery_reset(struct npu_device *ndev)
 	else
 		npu_device_enable(ndev);
 
-	npu_device_lose_contexts(ndev, ret);
+	npu_context_lose_all(ndev, ret);
 }
 
 void npu_recover(struct npu_device *ndev, u32 reason, u32 detail)
@@ -45,75 +28,6 @@ void npu_recover(struct npu_device *ndev, u32 reason, u32 detail)
 
 	npu_dump_capture(ndev, reason, detail);
 	npu_recovery_reset(ndev);
-}
-
-/* The bus is about to reset the device, so nobody may touch it until that is over. */
-void npu_bus_reset_begin(struct npu_device *ndev)
-{
-	npu_power_get(ndev);
-	mutex_lock(&ndev->command_lock);
-	npu_device_zap_windows(ndev);
-	npu_power_mark_asleep(ndev);
-}
-
-/* This also revives a device that had been given up. */
-void npu_bus_reset_end(struct npu_device *ndev)
-{
-	WRITE_ONCE(ndev->asleep, false);
-	npu_recovery_reset(ndev);
-	npu_recovery_watch(ndev);
-	mutex_unlock(&ndev->command_lock);
-	npu_power_put(ndev);
-}
-
-static bool npu_job_is_overdue(const struct npu_device *ndev, enum npu_engine engine)
-{
-	const struct npu_job *job = &ndev->jobs[engine], *cores = &ndev->jobs[NPU_ENGINE_CORES];
-	const struct npu_context *ctx = ndev->running[job->value & NPU_JOB_CONTEXT_MASK];
-	s64 limit = NPU_COPY_LIMIT_MS;
-
-	/* A stuck dispatch may hold up the copy engine too, so it gets the blame first. */
-	if (engine == NPU_ENGINE_COPY && cores->value & NPU_JOB_RUNNING &&
-	    ktime_ms_delta(ktime_get(), cores->seen_at) > NPU_WATCHDOG_GRACE_MS)
-		return false;
-	if (engine == NPU_ENGINE_CORES && ctx) {
-		if (!ctx->watchdog_ms)
-			return false;
-		limit = (s64)ctx->watchdog_ms + NPU_WATCHDOG_GRACE_MS;
-	}
-	return ktime_ms_delta(ktime_get(), job->seen_at) > limit;
-}
-
-static void npu_recovery_check_engine(struct npu_device *ndev, enum npu_engine engine)
-{
-	u32 value = npu_read(ndev, engine == NPU_ENGINE_CORES ? NPU_REG_JOB_CORES :
-								NPU_REG_JOB_COPY);
-	struct npu_job *job = &ndev->jobs[engine];
-	u8 id = value & NPU_JOB_CONTEXT_MASK;
-
-	if (value != job->value) {
-		*job = (struct npu_job) { .value = value, .seen_at = ktime_get() };
-	} else if (job->was_aborted) {
-		dev_err(ndev->dev, "context %u is still stuck, resetting\n", id);
-		npu_recover(ndev, NPU_DUMP_HUNG, id);
-	} else if (value & NPU_JOB_RUNNING && npu_job_is_overdue(ndev, engine)) {
-		dev_err(ndev->dev, "context %u is stuck, aborting it\n", id);
-		npu_dump_capture(ndev, NPU_DUMP_HUNG, id);
-		job->was_aborted = true;
-		npu_command_run(ndev, NPU_COMMAND_CONTEXT_ABORT, id, 0);
-	}
-}
-
-/*
- * No message is sent while the last one is unacknowledged, so losing one would
- * lose them all. The waits that it was for have their own timer.
- */
-static void npu_recovery_check_interrupt(struct npu_device *ndev)
-{
-	u32 status = npu_read(ndev, NPU_REG_IRQ_STATUS);
-
-	if (xchg(&ndev->unhandled_status, status) && status)
-		npu_write(ndev, NPU_REG_IRQ_STATUS, status);
 }
 
 /* Recovers, and returns false, if the device has reset itself or is gone. */
@@ -126,49 +40,12 @@ bool npu_recovery_check_state(struct npu_device *ndev)
 	return false;
 }
 
-static void npu_recovery_check(struct npu_device *ndev)
+/* Stops the device for good. */
+void npu_recovery_halt(struct npu_device *ndev)
 {
-	enum npu_engine engine;
-
-	if (npu_recovery_check_state(ndev) && !npu_command_run(ndev, NPU_COMMAND_PING, 0, 0)) {
-		npu_recovery_check_interrupt(ndev);
-		for (engine = 0; engine < NPU_ENGINES && !ndev->halted; engine++)
-			npu_recovery_check_engine(ndev, engine);
-	}
-}
-
-static void npu_recovery_work(struct work_struct *work)
-{
-	struct npu_device *ndev = container_of(work, struct npu_device, check_work.work);
-
 	mutex_lock(&ndev->command_lock);
-	if (!ndev->halted && !ndev->asleep) {
-		npu_recovery_check(ndev);
-		npu_recovery_watch(ndev);
-		/*
-		 * With a delay of 0, the PM core does not retry a suspend that was refused.
-		 * On newer kernels, pm_request_autosuspend() would start the delay over.
-		 */
-		pm_request_idle(ndev->dev);
-	}
+	if (!ndev->halted && !ndev->asleep)
+		npu_device_reset(ndev);
+	npu_context_lose_all(ndev, true);
 	mutex_unlock(&ndev->command_lock);
-}
-
-/* The checks go on for as long as the device is awake. */
-void npu_recovery_watch(struct npu_device *ndev)
-{
-	queue_delayed_work(npu_workqueue, &ndev->check_work, NPU_CHECK_PERIOD);
-}
-
-void npu_recovery_init(struct npu_device *ndev)
-{
-	INIT_DELAYED_WORK(&ndev->check_work, npu_recovery_work);
-	npu_dump_init(ndev);
-}
-
-/* The device must be halted. */
-void npu_recovery_fini(struct npu_device *ndev)
-{
-	cancel_delayed_work_sync(&ndev->check_work);
-	npu_dump_fini(ndev);
 }

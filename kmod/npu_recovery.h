@@ -6,13 +6,9 @@
 
 struct npu_device;
 
-void npu_recovery_init(struct npu_device *ndev);
-void npu_recovery_fini(struct npu_device *ndev);
-void npu_recovery_watch(struct npu_device *ndev);
-
-bool npu_recovery_check_state(struct npu_device *ndev);
+void npu_recovery_reset(struct npu_device *ndev);
 void npu_recover(struct npu_device *ndev, u32 reason, u32 detail);
-void npu_bus_reset_begin(struct npu_device *ndev);
-void npu_bus_reset_end(struct npu_device *ndev);
+bool npu_recovery_check_state(struct npu_device *ndev);
+void npu_recovery_halt(struct npu_device *ndev);
 
 #endif /* NPU_RECOVERY_H */

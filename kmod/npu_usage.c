@@ -9,6 +9,7 @@
 #include <linux/sizes.h>
 #include <linux/timekeeping.h>
 
+#include "common/npu_class.h"
 #include "npu_context.h"
 #include "npu_power.h"
 #include "npu_usage.h"

@@ -2,7 +2,7 @@
 #ifndef NPU_USAGE_H
 #define NPU_USAGE_H
 
-#include "npu_drv.h"
+#include "npu_ioctl_arg.h"
 
 struct file;
 struct npu_context;

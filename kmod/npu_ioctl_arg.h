@@ -1,10 +1,8 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
-#ifndef NPU_DRV_H
-#define NPU_DRV_H
+#ifndef NPU_IOCTL_ARG_H
+#define NPU_IOCTL_ARG_H
 
 #include <uapi/npu_ioctl.h>
-
-#include "common/npu_class.h"
 
 /* The kernel's copy of any ioctl's argument. */
 union npu_ioctl_arg {
@@ -23,24 +21,4 @@ union npu_ioctl_arg {
 	struct npu_action action;
 };
 
-extern unsigned int npu_watchdog_ms;
-extern struct workqueue_struct *npu_workqueue;
-extern const struct file_operations npu_fops;
-
-extern struct platform_driver npu_platform_driver;
-
-#ifdef CONFIG_PCI
-int npu_pci_register(void);
-void npu_pci_unregister(void);
-#else
-static inline int npu_pci_register(void)
-{
-	return 0;
-}
-
-static inline void npu_pci_unregister(void)
-{
-}
-#endif
-
-#endif /* NPU_DRV_H */
+#endif /* NPU_IOCTL_ARG_H */
