@@ -1,5 +1,6 @@
 //! Debian packages, unpacked into the cache with no installation and no privilege.
 
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::os::unix::fs::symlink;
@@ -73,6 +74,11 @@ fn mirror() -> Result<String> {
 impl Recipe<'_> {
     /// Downloads the packages, unless they are in the cache.
     pub fn unpacked(&self) -> Result<Root> {
+        self.unpacked_with(|apt| apt.download(self.packages))
+    }
+
+    /// The same, for a caller that has other packages in mind if these cannot be had.
+    pub fn unpacked_with(&self, download: impl FnOnce(&Apt) -> Result<()>) -> Result<Root> {
         let cache = cache_folder()?;
         let root = cache.join(format!("{}-{}", self.name, fingerprint(self)));
         fs::create_dir_all(&cache).with_context(|| format!("cannot create {cache:?}"))?;
@@ -86,15 +92,16 @@ impl Recipe<'_> {
             // Whatever an interrupted download has left here is simply started again.
             let work = cache.join("partial");
             let _ = fs::remove_dir_all(&work);
-            unpack(&self.download(&mirror, &work)?, &work.join("root"))?;
+            download(&self.start_apt(&mirror, &work)?)?;
+            unpack(&work.join("archives"), &work.join("root"))?;
             fs::rename(work.join("root"), &root)?;
             fs::remove_dir_all(&work)?;
         }
         Ok(Root(root))
     }
 
-    /// Runs apt with a state of its own, and returns the folder with the packages.
-    fn download(&self, mirror: &str, work: &Path) -> Result<PathBuf> {
+    /// Gives apt a state of its own in `work`, with the indexes of the suites.
+    fn start_apt<'a>(&'a self, mirror: &str, work: &'a Path) -> Result<Apt<'a>> {
         for folder in ["lists/partial", "archives/partial", "empty"] {
             fs::create_dir_all(work.join(folder))?;
         }
@@ -114,32 +121,54 @@ impl Recipe<'_> {
             format!("{no_hooks}APT::Architectures \"amd64{foreign}\";\n"),
         )?;
 
-        let apt = || {
-            let mut apt = Command::new("apt-get");
-            apt.arg("-c").arg(work.join("apt.conf")).args(["-q", "-y", "-o", "Acquire::Retries=3"]);
-            for (setting, path) in [
-                ("Etc::SourceList", "sources.list"),
-                ("Etc::SourceParts", "empty"),
-                ("Etc::Preferences", "none"),
-                ("Etc::PreferencesParts", "empty"),
-                ("State", ""),
-                ("State::Lists", "lists"),
-                ("State::status", "status"),
-                ("Cache", ""),
-            ] {
-                apt.arg("-o").arg(format!("Dir::{setting}={}", work.join(path).display()));
-            }
-            apt.arg("-o")
-                .arg(format!("APT::Default-Release={}", self.suites.last().unwrap_or(&"")));
-            apt
-        };
-        text_of(apt().args(["update", "--error-on=any"]))?;
-        text_of(
-            apt()
-                .args(["install", "--download-only", "--no-install-recommends"])
-                .args(self.packages),
-        )?;
-        Ok(work.join("archives"))
+        let apt = Apt { work, suite: self.suites.last().unwrap_or(&"") };
+        text_of(apt.command("apt-get").args(["update", "--error-on=any"]))?;
+        Ok(apt)
+    }
+}
+
+/// apt, with a state of its own.
+pub struct Apt<'a> {
+    work: &'a Path,
+    /// The one that it prefers.
+    suite: &'a str,
+}
+
+impl Apt<'_> {
+    fn command(&self, program: &str) -> Command {
+        let mut apt = Command::new(program);
+        apt.arg("-c").arg(self.work.join("apt.conf")).args(["-q", "-o", "Acquire::Retries=3"]);
+        for (setting, path) in [
+            ("Etc::SourceList", "sources.list"),
+            ("Etc::SourceParts", "empty"),
+            ("Etc::Preferences", "none"),
+            ("Etc::PreferencesParts", "empty"),
+            ("State", ""),
+            ("State::Lists", "lists"),
+            ("State::status", "status"),
+            ("Cache", ""),
+        ] {
+            apt.arg("-o").arg(format!("Dir::{setting}={}", self.work.join(path).display()));
+        }
+        apt.arg("-o").arg(format!("APT::Default-Release={}", self.suite));
+        apt
+    }
+
+    /// Fetches these and what they depend on, in place of whatever an earlier call has fetched.
+    pub fn download(&self, packages: &[impl AsRef<OsStr>]) -> Result<()> {
+        text_of(self.command("apt-get").arg("clean"))?;
+        let install = ["install", "-y", "--download-only", "--no-install-recommends"];
+        text_of(self.command("apt-get").args(install).args(packages)).map(drop)
+    }
+
+    /// The packages of the preferred suite whose whole names match the regular expression.
+    pub fn names_matching(&self, expression: &str) -> Result<Vec<String>> {
+        let pattern = format!("?narrow(?codename(^{}$),?name(\"^{expression}$\"))", self.suite);
+        let records = text_of(self.command("apt-cache").args(["show", &pattern]))?;
+        Ok(records
+            .lines()
+            .filter_map(|line| Some(line.strip_prefix("Package: ")?.into()))
+            .collect())
     }
 }
 

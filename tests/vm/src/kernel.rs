@@ -9,69 +9,14 @@ use anyhow::{Context, Result, ensure};
 use crate::arch::{Arch, Names};
 use crate::debian::{Recipe, Root, fingerprint};
 use crate::process::capture;
+use crate::series::Series;
 use crate::small_kernel::Variant;
-use crate::{checkout, tools_folder};
+use crate::{checkout, cycles, tools_folder};
 
 /// The module for a device with our front end.
 pub(crate) const MODULE: &str = "npu.ko";
 /// The module for Radiance as built.
 pub(crate) const AS_BUILT_MODULE: &str = "npu-as-built.ko";
-
-/// One of Debian's kernels.
-pub struct Series {
-    /// As `--kernel` takes it.
-    pub name: &'static str,
-    /// Those that have it.
-    pub architectures: &'static [Arch],
-    suites: &'static [&'static str],
-    /// The end of its packages' names.
-    flavour: &'static str,
-}
-
-impl Series {
-    /// Fails if Debian has no such kernel for `arch`.
-    pub fn find(name: &str, arch: Arch) -> Result<&'static Self> {
-        let series = SERIES.iter().find(|series| series.name == name).context("no such series")?;
-        let first = format!("{:?}", series.architectures[0]).to_lowercase();
-        ensure!(series.architectures.contains(&arch), "--kernel {name} needs --arch {first}");
-        Ok(series)
-    }
-}
-
-const ALL: &[Arch] = &[Arch::X86_64, Arch::Arm64, Arch::Riscv64];
-
-/// The first is the default.
-pub const SERIES: [Series; 4] = [
-    Series { name: "6.12", architectures: ALL, suites: &["trixie"], flavour: "" },
-    Series { name: "6.1", architectures: &[Arch::X86_64], suites: &["bookworm"], flavour: "" },
-    Series {
-        name: "newest",
-        architectures: ALL,
-        suites: &["trixie", "trixie-backports"],
-        flavour: "",
-    },
-    Series {
-        name: "6.12-16k",
-        architectures: &[Arch::Arm64],
-        suites: &["trixie"],
-        flavour: "-16k",
-    },
-];
-
-const BUILD_TOOLS: &[&str] = &[
-    "bubblewrap",
-    "busybox-static",
-    "coreutils",
-    "dash",
-    "diffutils",
-    "findutils",
-    "grep",
-    "make",
-    "mawk",
-    "perl",
-    "sed",
-    "sparse",
-];
 
 /// A kernel to boot and to build for.
 pub struct Kernel {
@@ -83,7 +28,8 @@ pub struct Kernel {
     /// Any other may have checkers that make it ten times slower.
     pub(crate) is_debians: bool,
     pub(crate) arch: Arch,
-    release: String,
+    /// As in `uname -r`.
+    pub release: String,
     /// Within `toolchain`, if there is one.
     headers: PathBuf,
     /// The compiler that built it; otherwise the host's is used.
@@ -91,17 +37,9 @@ pub struct Kernel {
 }
 
 impl Kernel {
-    /// Debian's kernel of one of the [`SERIES`].
+    /// Debian's kernel of one of the [`SERIES`](crate::series::SERIES).
     pub fn debian(name: &str, arch: Arch) -> Result<Self> {
-        let Series { suites, flavour, .. } = Series::find(name, arch)?;
-        let Names { debian, machine, .. } = arch.names();
-        let own = ["image", "headers"]
-            .map(|part| arch.package(&format!("linux-{part}-{debian}{flavour}")));
-        let cross = arch.is_foreign().then(|| format!("gcc-14-{machine}-linux-gnu"));
-        let own: Vec<_> = own.iter().chain(&cross).map(String::as_str).collect();
-        let packages = &[&own, BUILD_TOOLS].concat();
-        let root =
-            Recipe { name: &format!("linux-{name}-{debian}"), suites, packages }.unpacked()?;
+        let root = Series::find(name, arch)?.unpacked(arch)?;
         let releases = fs::read_dir(root.0.join("usr/lib/modules"))?.next();
         let release = releases
             .context("the kernel package has no modules")??
@@ -211,10 +149,14 @@ impl Kernel {
     }
 
     /// Builds the modules afresh with extra warnings and sparse, and returns all that they report.
+    /// It fails if their files depend on each other in a circle.
     pub fn lint_build(&self) -> Result<String> {
         let build = tempfile::tempdir()?;
         copy_sources(&checkout().join("kmod"), &build.path().join("kmod"))?;
-        self.make(build.path(), &["W=1", if self.suits_sparse() { "C=1" } else { "C=0" }])
+        let sparse = if self.suits_sparse() { "C=1" } else { "C=0" };
+        let warnings = self.make(build.path(), &["W=1", sparse])?;
+        cycles::check(&build.path().join("kmod"))?;
+        Ok(warnings)
     }
 
     /// Debian's sparse does not know the names of RISC-V's extensions, and is too old for Linux 7.

@@ -6,6 +6,7 @@
 pub mod arch;
 pub mod board;
 mod console;
+mod cycles;
 mod debian;
 mod device_tree;
 mod devices;
@@ -15,6 +16,7 @@ pub mod kernel;
 mod monitor;
 mod process;
 pub mod qemu;
+pub mod series;
 pub mod small_kernel;
 pub mod userland;
 

@@ -1,4 +1,5 @@
-//! Checks the module: no compiler warning, and nothing from sparse or checkpatch.
+//! Checks the modules: no compiler warning, nothing from sparse or checkpatch, and no files that
+//! depend on each other in a circle.
 //!
 //! It builds for each of Debian's x86-64 kernels and for arm64, which has the device tree. With
 //! `--full` it builds for every kernel that `scripts/vm` can boot.
@@ -7,15 +8,17 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 use npu_vm::arch::Arch;
-use npu_vm::kernel::{Kernel, SERIES, checkpatch};
+use npu_vm::kernel::{Kernel, checkpatch};
+use npu_vm::series::SERIES;
 use npu_vm::small_kernel;
 
 fn check(kernel: Result<Kernel>, name: &str) -> Result<String> {
     let kernel = kernel.with_context(|| format!("cannot get {name}"))?;
-    let warnings = kernel.lint_build()?;
+    let warnings = kernel.lint_build().with_context(|| format!("building for {name}"))?;
     ensure!(warnings.is_empty(), "building for {name} gave warnings:\n{warnings}");
     let sparse = if kernel.suits_sparse() { " or sparse" } else { "" };
-    Ok(format!("{name}: no warning from the compiler (W=1){sparse}"))
+    let release = kernel.release;
+    Ok(format!("{name} ({release}): no cycle, and no warning from the compiler (W=1){sparse}"))
 }
 
 fn main() -> ExitCode {

@@ -7,8 +7,9 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::Parser;
 use clap::builder::PossibleValuesParser;
 use npu_vm::guest::{Parts, Settings};
-use npu_vm::kernel::{Kernel, SERIES, Series};
+use npu_vm::kernel::Kernel;
 use npu_vm::qemu::Qemu;
+use npu_vm::series::{SERIES, Series};
 use npu_vm::userland::Userland;
 use npu_vm::{small_kernel, tools_folder};
 
