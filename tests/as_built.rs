@@ -2,7 +2,7 @@
 
 use std::fs::File;
 
-use libnpu::{BufferOptions, Command, Counters, Device, Dispatch, ErrorKind::*, FaultKind};
+use libnpu::{BufferOptions, Command, Counters, Device, Dispatch, ErrorKind::*};
 use memmap2::{MmapOptions, MmapRaw};
 use nix::errno::Errno;
 use nix::unistd::{Uid, seteuid};
@@ -14,6 +14,10 @@ use uapi::ioctl::*;
 use uapi::request::*;
 
 const STORE_FOR_EVER: &str = "lw t0, 0(a0); li t1, 7; sw t1, 0(t0); .spin: j .spin";
+
+fn clusters() -> u32 {
+    open().capabilities().geometry.clusters
+}
 
 #[test]
 fn what_is_missing_is_said_and_callers_fall_back() {
@@ -69,14 +73,14 @@ fn there_is_one_opener_who_must_be_privileged() {
 
 #[test]
 fn the_module_maps_its_windows_and_nothing_else() {
+    let (clusters, memory) = (u64::from(clusters() * BARE_CLUSTER_SIZE), ADDRESS_SPACE_SIZE);
     let node = Node::open();
-    let (cluster, memory) = (u64::from(BARE_CLUSTER_SIZE), ADDRESS_SPACE_SIZE);
     for (offset, size, is_allowed) in [
         (MMAP_DOORBELL, 4096, false),
         (MMAP_REGISTERS, 4096, true),
         (MMAP_REGISTERS, 8192, false),
-        (MMAP_BARE_CLUSTERS + cluster - 4096, 4096, true),
-        (MMAP_BARE_CLUSTERS + cluster, 4096, false),
+        (MMAP_BARE_CLUSTERS + clusters - 4096, 4096, true),
+        (MMAP_BARE_CLUSTERS + clusters, 4096, false),
         (MMAP_BARE_MEMORY - 4096, 8192, false),
         (MMAP_BARE_MEMORY + memory - 4096, 4096, true),
         (MMAP_BARE_MEMORY + memory - 4096, 8192, false),
@@ -89,11 +93,14 @@ fn the_module_maps_its_windows_and_nothing_else() {
 
 /// Otherwise the other tests could not tell a host that leaves the flushes out.
 #[test]
-fn the_model_keeps_stores_from_the_host_until_a_flush() {
-    drop(open());
+fn the_emulator_keeps_stores_from_the_host_until_a_flush() {
+    let (clusters, cluster_size) = (clusters() as usize, BARE_CLUSTER_SIZE as usize);
     let node = File::options().read(true).write(true).open("/dev/npu0").unwrap();
     let map = |offset, size| MmapOptions::new().offset(offset).len(size).map_raw(&node).unwrap();
-    let (control, cluster) = (map(MMAP_REGISTERS, 4096), map(MMAP_BARE_CLUSTERS, 1 << 20));
+    let control = map(MMAP_REGISTERS, 4096);
+    let clusters: Vec<_> = (0..clusters)
+        .map(|index| map(MMAP_BARE_CLUSTERS + (index * cluster_size) as u64, cluster_size))
+        .collect();
     let memory = map(MMAP_BARE_MEMORY + u64::from(muon::chip::RESET_PC), 4096);
     let word =
         |window: &MmapRaw, offset: usize| window.as_mut_ptr().wrapping_add(offset).cast::<u32>();
@@ -112,7 +119,9 @@ fn the_model_keeps_stores_from_the_host_until_a_flush() {
     write(&control, BARE_REG_HOLD as usize, 1);
     std::thread::sleep(10 * MOMENT);
     assert_eq!(result(), 0);
-    (0..4).for_each(|cache| write(&cluster, 0x8_0200 + 0x100 * cache, 1));
+    for cluster in &clusters {
+        (0..4).for_each(|cache| write(cluster, 0x8_0200 + 0x100 * cache, 1));
+    }
     eventually(|| result() == 7);
 }
 
@@ -134,8 +143,7 @@ fn a_program_that_hangs_is_stopped_and_flushed_and_the_next_one_works() {
     let arguments = [(&target).into()];
     let dispatch = Dispatch::new(&program).arguments(&arguments).timeout(10 * MOMENT);
     let error = rig.run(&[Command::dispatch(dispatch)]).unwrap_err();
-    let fault = error.fault().unwrap();
-    assert_eq!((fault.kind, &fault.location), (FaultKind::Watchdog(10 * MOMENT), &None));
+    assert_blind_watchdog(&error, 10 * MOMENT);
     assert_eq!(words(&target), [7]);
 
     rig.restart().unwrap();

@@ -17,6 +17,11 @@ fn cores(rig: &Rig) -> u64 {
     u64::from(geometry.clusters * geometry.cores)
 }
 
+/// The chip as built counts no instruction and no access, just as it tells no verdict.
+fn keeps_tally(rig: &Rig) -> bool {
+    rig.capabilities().verdicts
+}
+
 #[test]
 fn a_timestamp_lies_between_the_hosts_readings() {
     let rig = Rig::open();
@@ -39,8 +44,7 @@ fn a_counter_that_the_device_lacks_is_absent() {
     let rig = Rig::open();
     let counters = span(&rig, &[Command::dispatch(&rig.program("tmc zero"))]);
     assert!(counters.cores_ns() > Some(0) && counters.copy_ns() == Some(0));
-    // The chip as built has neither.
-    let has_tally = rig.capabilities().verdicts;
+    let has_tally = keeps_tally(&rig);
     assert_eq!(counters.figures().count(), if has_tally { 16 } else { 4 });
     assert_eq!([counters.tlb_misses().is_some(), counters.occupancy().is_some()], [has_tally; 2]);
     assert_eq!(span(&rig, &[]).lane_utilisation(), None);
@@ -57,8 +61,9 @@ fn counters_are_exact_and_belong_to_their_queue() {
 
     let (counters, cores) = (Counters::read(&sample).unwrap(), cores(&rig));
     assert_eq!((counters.dispatches(), counters.transfer_bytes()), (Some(1), Some(1000)));
-    assert_eq!((counters.warp_instructions(), counters.passes()), (Some(4 * cores), Some(cores)));
-    assert_eq!(counters.lane_instructions(), Some((16 + 16 + 2 + 2) * cores));
+    let tally = [counters.warp_instructions(), counters.passes(), counters.lane_instructions()];
+    let of_each_core = [4, 1, 16 + 16 + 2 + 2];
+    assert_eq!(tally, of_each_core.map(|each| keeps_tally(&rig).then_some(each * cores)));
 }
 
 #[test]
@@ -72,11 +77,15 @@ fn counters_are_exact_for_traffic_and_say_what_is_estimated() {
     let counters =
         span(&rig, &[Command::dispatch(Dispatch::new(&program).arguments(&[(&data).into()]))]);
 
-    let of_four_lanes = |each: u64| Some(4 * each * cores(&rig));
+    let of_four_lanes = |each: u64| keeps_tally(&rig).then_some(4 * each * cores(&rig));
     assert_eq!(counters.global_read_bytes(), of_four_lanes(5));
     assert_eq!(counters.global_written_bytes(), of_four_lanes(2));
     assert_eq!(counters.shared_written_bytes(), of_four_lanes(4));
     assert_eq!(counters.shared_read_bytes(), of_four_lanes(2));
+    if !keeps_tally(&rig) {
+        assert_eq!((counters.tlb_hits(), counters.lane_utilisation()), (None, None));
+        return assert!(counters.figures().all(|figure| figure.estimate.is_none()));
+    }
     let (hits, misses) = counters.tlb_hits().zip(counters.tlb_misses()).unwrap();
     assert!(Some(hits + misses) == of_four_lanes(3) && (1..=2).contains(&misses), "{misses}");
     assert_eq!(counters.lane_utilisation(), Some((2.0 + 6.0 / 4.0) / 8.0));

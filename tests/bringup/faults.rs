@@ -1,4 +1,5 @@
-//! What a bad program costs: its own queued work, and nothing else.
+//! What a bad program costs: its own queued work, and nothing else. On a device with no isolation
+//! and no fault reports, only the watchdog stops it.
 
 use std::time::Duration;
 
@@ -26,8 +27,13 @@ fn each_fault_reports_its_cause_pc_and_symbol_and_the_next_job_works() {
         ("tohost t2", Verdict(7)),
     ];
     for (culprit, kind) in cases {
-        let fault =
-            rig.fault_of(&format!("_start: li t2, 7; nop; guilty: nop; {culprit}; tmc zero"));
+        // Cores that check nothing would carry the others out, and some would upset the chip.
+        let is_harmless = matches!(kind, Misaligned(_) | IllegalInstruction(_) | Divergence);
+        if !(is_harmless || rig.capabilities().fault_reports) {
+            continue;
+        }
+        let source = format!("_start: li t2, 7; nop; guilty: nop; {culprit}; tmc zero");
+        let Some(fault) = rig.report_of(&source) else { continue };
         let location = fault.location.unwrap();
         assert_eq!((fault.kind, location.pc), (kind, 0x1000_0018), "{culprit}");
         assert_eq!(location.symbol.as_deref(), Some("guilty+0x8"));
@@ -37,18 +43,28 @@ fn each_fault_reports_its_cause_pc_and_symbol_and_the_next_job_works() {
 #[test]
 fn a_bad_jump_faults_where_it_lands() {
     let rig = Rig::open();
-    assert_eq!(rig.fault_of("jalr zero, 0(zero)").kind, BadFetch(0));
-    assert_eq!(rig.fault_of("j 0x10000004").kind, Misaligned(0x1000_0004));
+    for (jump, kind) in
+        [("jalr zero, 0(zero)", BadFetch(0)), ("j 0x10000004", Misaligned(0x1000_0004))]
+    {
+        if let Some(fault) = rig.report_of(jump) {
+            assert_eq!(fault.kind, kind);
+        }
+    }
 }
 
 #[test]
 fn a_fault_names_its_core_warp_and_lane() {
     let rig = Rig::open();
     let culprit = rig.capabilities().geometry.total_lanes() - 20;
-    let fault = rig.fault_of(&format!(
+    let source = format!(
         "csrr t0, warps; li t1, all; wspawn t0, t1
          all: csrr t0, mhartid; xori t0, t0, {culprit}; sltu t0, zero, t0; slli t0, t0, 28; lw t0, 0(t0); tmc zero"
-    ));
+    );
+    if !rig.capabilities().isolation {
+        // Every address can be read.
+        return rig.dispatch(&rig.program(&source), &[]).unwrap();
+    }
+    let fault = rig.fault_of(&source);
     let at = fault.location.as_ref().unwrap();
     assert_eq!((u64::from(at.core), at.warp, at.lane), (culprit / 128, 6, 12));
     let expected = format!(
@@ -65,7 +81,8 @@ fn an_endless_loop_ends_at_its_timeout() {
     let error = rig.run(&[Command::dispatch(Dispatch::new(&program).timeout(MOMENT))]).unwrap_err();
     let fault = error.fault().unwrap();
     assert_eq!(fault.kind, Watchdog(MOMENT));
-    assert_eq!(fault.location.as_ref().unwrap().symbol.as_deref(), Some("spin"));
+    let symbol = fault.location.as_ref().map(|location| location.symbol.as_deref());
+    assert_eq!(symbol, rig.capabilities().fault_reports.then_some(Some("spin")));
     rig.restart().unwrap();
     rig.check_works();
 }
@@ -73,28 +90,35 @@ fn an_endless_loop_ends_at_its_timeout() {
 #[test]
 fn a_fault_fails_all_queued_work_and_a_restart_keeps_memory() {
     let rig = Rig::open();
-    let (program, kept) = (rig.program("sw zero, 0(zero)"), rig.buffer(b"kept"));
+    let (source, limit, kind, cause) = if rig.capabilities().fault_reports {
+        ("sw zero, 0(zero)", PATIENCE, BadWrite(0), "write to unmapped address 0x0")
+    } else {
+        (".spin: j .spin", 2 * MOMENT, Watchdog(2 * MOMENT), "still running after 60ms")
+    };
+    let (program, kept) = (rig.program(source), rig.buffer(b"kept"));
     let [gate, never, first, second, third, elsewhere] =
         std::array::from_fn(|_| rig.create_fence().unwrap());
     let (other, overwrite) = (rig.create_queue().unwrap(), [Command::fill(&kept, &[0])]);
-    rig.queue.submit(&[gate.at(1)], &[Command::dispatch(&program)], &[first.at(1)]).unwrap();
+    let culprit = Command::dispatch(Dispatch::new(&program).timeout(limit));
+    rig.queue.submit(&[gate.at(1)], &[culprit], &[first.at(1)]).unwrap();
     rig.queue.submit(&[first.at(1)], &overwrite, &[second.at(1)]).unwrap();
     rig.queue.submit(&[], &overwrite, &[third.at(1)]).unwrap();
     other.submit(&[never.at(1)], &overwrite, &[elsewhere.at(1)]).unwrap();
     gate.signal(1).unwrap();
 
-    let cause = "write to unmapped address 0x0";
     assert_refused(third.wait(1, PATIENCE), ErrorKind::Fault, cause);
     assert_refused(rig.queue.submit(&[], &overwrite, &[]), ErrorKind::Fault, cause);
     assert_refused(other.wait_idle(PATIENCE), ErrorKind::Fault, cause);
     assert_refused(rig.create_queue().unwrap().wait_idle(PATIENCE), ErrorKind::Fault, cause);
-    assert_eq!(rig.status().unwrap().fault.unwrap().kind, BadWrite(0));
+    assert_eq!(rig.status().unwrap().fault.unwrap().kind, kind);
 
     rig.restart().unwrap();
     drop(program);
     assert_eq!(rig.status().unwrap().fault, None);
     // A later fault must not change what the old fences report.
-    assert_eq!(rig.fault_of("join").kind, Divergence);
+    if let Some(later) = rig.report_of("join") {
+        assert_eq!(later.kind, Divergence);
+    }
     for fence in [first, second, third, elsewhere] {
         assert_refused(fence.wait(1, Duration::ZERO), ErrorKind::Fault, cause);
     }
@@ -115,7 +139,7 @@ fn restarting_a_healthy_context_disturbs_nothing() {
 fn an_unmap_takes_effect_in_the_middle_of_a_dispatch() {
     let rig = Rig::open();
     let (program, victim) = (
-        rig.program("lw t0, 0(a0); .again: sw t0, 0(t0); j .again"),
+        rig.program("lw t0, 0(a0); .again: sw t0, 0(t0); fence; j .again"),
         rig.allocate(1 << 16).unwrap(),
     );
     // As a plain number, so that the submission does not keep the buffer alive.
@@ -130,13 +154,17 @@ fn an_unmap_takes_effect_in_the_middle_of_a_dispatch() {
         .unwrap();
     eventually(|| words(&victim)[0] != 0);
     drop(victim);
+    if !rig.capabilities().isolation {
+        // Nothing is unmapped, so the program goes on.
+        return assert_refused(done.wait(1, 3 * MOMENT), ErrorKind::Timeout, "timed out");
+    }
     assert_eq!(done.wait(1, PATIENCE).unwrap_err().fault().unwrap().kind, BadWrite(address));
 }
 
 #[test]
 fn no_store_can_upset_a_ring_or_a_fence() {
     let rig = Rig::open();
-    let (program, _fence) =
+    let (program, fence) =
         (rig.program("lw t0, 0(a0); sw t0, 128(t0); tmc zero"), rig.create_fence().unwrap());
     // The driver has placed both below this.
     let pages = (0x2000_0000..rig.allocate(1 << 16).unwrap().address() as u32).step_by(4096);
@@ -148,8 +176,10 @@ fn no_store_can_upset_a_ring_or_a_fence() {
             rig.restart().unwrap();
         }
     }
-    // A control block with 1024 packets, and a block of fences.
-    assert_eq!(protected, 17 + 16);
+    // A control block with 1024 packets, and a block of fences. Without isolation they lie in the
+    // host's own memory instead.
+    assert_eq!(protected, if rig.capabilities().isolation { 17 + 16 } else { 0 });
+    assert_eq!(fence.value().unwrap(), 0);
     rig.check_works();
 }
 
@@ -157,10 +187,13 @@ fn no_store_can_upset_a_ring_or_a_fence() {
 fn running_off_the_end_of_a_large_buffer_faults() {
     let rig = Rig::open();
     let (program, buffer) = (
-        rig.program("lw t0, 0(a0); sw zero, 0x10000(t0); tmc zero"),
+        rig.program("lw t0, 0(a0); sw t0, 0x10000(t0); fence; tmc zero"),
         rig.allocate(1 << 16).unwrap(),
     );
-    let _neighbour = rig.allocate(1 << 16).unwrap();
-    let error = rig.dispatch(&program, &[(&buffer).into()]).unwrap_err();
-    assert_eq!(error.fault().unwrap().kind, BadWrite(buffer.address() + (1 << 16)));
+    let neighbour = rig.allocate(1 << 16).unwrap();
+    let outcome = rig.dispatch(&program, &[(&buffer).into()]);
+    let expected = rig.capabilities().isolation.then_some(BadWrite(buffer.address() + (1 << 16)));
+    assert_eq!(outcome.err().map(|error| error.fault().unwrap().kind), expected);
+    // Either way the store falls into a gap.
+    assert!(words(&neighbour).iter().all(|&word| word == 0));
 }

@@ -103,7 +103,8 @@ fn a_device_signal_interrupts_only_for_a_sleeper() {
 
     rig.queue.submit(&[], &[], &[fence.at(101)]).unwrap();
     assert!(is_readable(&watch, PATIENCE) && watch.is_reached().unwrap());
-    eventually(|| rig.status().unwrap().interrupts == 1);
+    // A device with no interrupt is polled.
+    eventually(|| rig.status().unwrap().interrupts == u64::from(rig.capabilities().interrupts));
 }
 
 #[test]

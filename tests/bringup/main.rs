@@ -1,4 +1,6 @@
 //! The bring-up suite: the same tests for every transport, on the device that `NPU_DEVICE` names.
+//!
+//! Where a device lacks a capability, a test checks what the manual says happens instead.
 
 mod command_buffers;
 mod counters;

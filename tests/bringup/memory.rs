@@ -105,10 +105,16 @@ fn the_device_reads_a_read_only_buffer_but_cannot_write_it() {
     assert_eq!(copy.to_vec().unwrap(), [1, 2, 3, 4]);
 
     assert_refused(rig.run(&[Command::fill(&weights, &[0])]), InvalidArgument, "read-only");
-    let program = rig.program("lw t0, 0(a0); lw t1, 0(t0); sw zero, 0(t0); tmc zero");
-    let error = rig.dispatch(&program, &[(&weights).into()]).unwrap_err();
-    assert_eq!(error.fault().unwrap().kind, FaultKind::ReadOnly(weights.address()));
-    assert_eq!(weights.to_vec().unwrap(), [1, 2, 3, 4]);
+    let program = rig.program("lw t0, 0(a0); lw t1, 0(t0); sw zero, 0(t0); fence; tmc zero");
+    let outcome = rig.dispatch(&program, &[(&weights).into()]);
+    let fault = outcome.err().map(|error| error.fault().unwrap().kind);
+    // Without isolation only packets are checked, and a program can write any buffer.
+    let expected = if rig.capabilities().isolation {
+        (Some(FaultKind::ReadOnly(weights.address())), vec![1, 2, 3, 4])
+    } else {
+        (None, vec![0; 4])
+    };
+    assert_eq!((fault, weights.to_vec().unwrap()), expected);
 }
 
 fn host_memory(bytes: &[u8]) -> HostMemory {
@@ -120,7 +126,9 @@ fn host_memory(bytes: &[u8]) -> HostMemory {
 #[test]
 fn pinned_memory_is_used_in_place_or_else_comes_back_whole() {
     let rig = Rig::open();
-    assert_eq!(rig.capabilities().pinning, !rig.uri().starts_with("radiance://rpc"));
+    // It takes an MMU, and a device that can reach this process's pages.
+    let can_pin = rig.capabilities().isolation && !rig.uri().starts_with("radiance://rpc");
+    assert_eq!(rig.capabilities().pinning, can_pin);
     let memory = host_memory(&noise(100_000, 1));
     let start = memory.as_ptr();
 
@@ -215,13 +223,14 @@ fn a_coherent_buffer_needs_no_sync() {
     if target.is_coherent() {
         assert_eq!(unsynced, [1; 8]);
     } else {
-        assert!(rig.uri().starts_with("radiance://kmod"), "the model shares the host's caches");
+        assert!(rig.uri().starts_with("radiance://kmod"), "the emulator shares the host's caches");
     }
 }
 
 #[test]
 fn objects_of_another_context_are_refused() {
-    let (ours, theirs) = (Rig::open(), Rig::open());
+    let ours = Rig::open();
+    let Some(theirs) = Rig::another(ours.capabilities().limits) else { return };
     let (buffer, fence) = (theirs.allocate(1).unwrap(), theirs.create_fence().unwrap());
     let (program, commands) = (theirs.program("tmc zero"), theirs.recorder().finish().unwrap());
     for command in
@@ -253,9 +262,9 @@ fn after_a_fork_the_childs_calls_fail_and_its_drops_do_nothing() {
         assert_refused(rig.allocate(1), Forked, "fork");
         assert_refused(rig.queue.submit(&[], &[], &[]), Forked, "fork");
         assert_refused(rig.queue.wait_idle(PATIENCE), Forked, "fork");
-        let own = Rig::open();
+        let own = Rig::another(rig.capabilities().limits);
         drop((fence, buffer, rig));
-        own.check_works();
+        own.iter().for_each(Rig::check_works);
     });
 
     let (fence, buffer, rig) = objects.unwrap();

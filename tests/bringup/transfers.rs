@@ -10,7 +10,7 @@ fn a_copy_longer_than_the_engines_chunk_arrives_whole() {
     let rig = Rig::open();
     let data = noise((5 << 20) + 3, 1);
     let source = rig.buffer(&data);
-    // The model has another routine for a long copy to the start of a cache line.
+    // The emulator has another routine for a long copy to the start of a cache line.
     for (from, to) in [(0, 1), (7, 64)] {
         let size = data.len() - from;
         let target = rig.allocate(to + size + 1).unwrap();
@@ -25,7 +25,7 @@ fn a_long_fill_keeps_its_phase_and_its_bounds() {
     let rig = Rig::open();
     let (size, pattern) = ((5 << 20) + 5, [1, 2, 3, 4, 5, 6, 7, 8]);
     let filled: Vec<u8> = pattern.into_iter().cycle().take(size).collect();
-    // The model has another routine for a long fill from the start of a cache line.
+    // The emulator has another routine for a long fill from the start of a cache line.
     for start in [3, 64] {
         let target = rig.allocate(start + size + 1).unwrap();
         rig.run(&[Command::fill(&target.slice(start..start + size).unwrap(), &pattern)]).unwrap();

@@ -49,7 +49,11 @@ fn the_runtime_is_built_from_its_sources_with_no_warning() {
 #[test]
 fn so_are_the_kernels_of_the_benchmark() {
     // The linker needs debug information, which must name no folder of this machine.
-    let flags =
-        ["-I../../../internal/muon/runtime", "-g", "-fdebug-compilation-dir=.", "-fdebug-prefix-map=/=./"];
+    let flags = [
+        "-I../../../internal/muon/runtime",
+        "-g",
+        "-fdebug-compilation-dir=.",
+        "-fdebug-prefix-map=/=./",
+    ];
     check("cli/src/bench", &["kernels.c", "../../../internal/muon/runtime/muon.h"], &flags);
 }

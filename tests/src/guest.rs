@@ -46,6 +46,11 @@ pub fn set(path: impl Into<PathBuf>, value: impl ToString) -> Finally<impl FnMut
     Finally(move || fs::write(&path, &old).unwrap())
 }
 
+/// The folder of the kernel's DMA checker in debugfs, if it has one.
+pub fn dma_checker() -> Option<&'static Path> {
+    Some(Path::new("/sys/kernel/debug/dma-api")).filter(|folder| folder.exists())
+}
+
 /// Kibibytes that this process has pinned.
 pub fn pinned_kib() -> u64 {
     field("/proc/self/status", "VmPin:")

@@ -13,7 +13,10 @@ use std::ptr::NonNull;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use libnpu::{Argument, Buffer, Command, Device, Dispatch, ErrorKind, Executable, Fault, Queue};
+use libnpu::{
+    Argument, Buffer, Command, Device, Dispatch, ErrorKind, Executable, Fault, FaultKind, Limits,
+    Queue,
+};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::mman::{MapFlags, ProtFlags, mmap_anonymous};
 use nix::sys::signal::Signal;
@@ -99,6 +102,31 @@ impl Rig {
         error.fault().unwrap_or_else(|| panic!("{error}")).clone()
     }
 
+    /// Like [`Self::fault_of`] on a device that reports faults. On any other it checks that the
+    /// fault goes unseen or ends in the watchdog, and that the context works afterwards.
+    pub fn report_of(&self, source: &str) -> Option<Fault> {
+        if self.capabilities().fault_reports {
+            return Some(self.fault_of(source));
+        }
+        let program = self.program(source);
+        match self.run(&[Command::dispatch(Dispatch::new(&program).timeout(MOMENT))]) {
+            Ok(()) => assert!(!self.capabilities().emulated, "the emulator hangs after a fault"),
+            Err(error) => assert_blind_watchdog(&error, MOMENT),
+        }
+        self.restart().unwrap();
+        self.check_works();
+        None
+    }
+
+    /// Opens another context, or checks that a device with room for only one refuses.
+    pub fn another(limits: Limits) -> Option<Self> {
+        if limits.contexts > 1 {
+            return Some(Self::open());
+        }
+        assert_refused(Device::open_default(), ErrorKind::Exhausted, "one client at a time");
+        None
+    }
+
     /// Checks that a copy comes out right.
     pub fn check_works(&self) {
         let (source, target) = (self.buffer(&noise(100, 1)), self.allocate(100).unwrap());
@@ -130,6 +158,13 @@ pub fn assert_refused<T>(outcome: libnpu::Result<T>, kind: ErrorKind, cause: &st
         error.kind() == kind && message.contains(cause) && !message.contains('\n'),
         "{error:?}"
     );
+}
+
+/// Checks that the watchdog ended a dispatch, on a device that cannot tell where the program stood.
+#[track_caller]
+pub fn assert_blind_watchdog(error: &libnpu::Error, limit: Duration) {
+    let fault = error.fault().unwrap_or_else(|| panic!("{error}"));
+    assert_eq!((fault.kind, &fault.location), (FaultKind::Watchdog(limit), &None));
 }
 
 /// The clock of a trace.
