@@ -15,21 +15,36 @@ die() {
 
 # need PROGRAM PACKAGE: installs Debian's PACKAGE if PROGRAM is missing.
 need() {
-    command -v "$1" >/dev/null && return
-    command -v apt-get >/dev/null || die "install $1"
-    local apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq)
-    [ "$(id -u)" = 0 ] || apt=(sudo "${apt[@]}")
-    echo "installing $2" >&2
-    { "${apt[@]}" update && "${apt[@]}" install -y --no-install-recommends "$2"; } </dev/null >&2 ||
-        die "cannot install $2"
+    if ! command -v apt-get >/dev/null; then
+        command -v "$1" >/dev/null || die "install $1"
+        return
+    fi
+    (
+        # Another script may be halfway through installing it.
+        flock 9
+        ! command -v "$1" >/dev/null || exit 0
+        apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq)
+        [ "$(id -u)" = 0 ] || apt=(sudo "${apt[@]}")
+        echo "installing $2" >&2
+        { "${apt[@]}" update && "${apt[@]}" install -y --no-install-recommends "$2"; } </dev/null >&2 9<&-
+    ) 9<"$(command -v apt-get)" || die "cannot install $2"
 }
 
-# Builds every program and library into $tools.
-build_tools() {
+# rustup has no lock of its own.
+rustup_alone() {
+    flock "$(rustc --print sysroot)" rustup "$@" >&2
+}
+
+need_build_tools() {
     command -v cargo >/dev/null || die "install Rust 1.95 or later, for example with rustup"
     need cc build-essential
     need c++ g++
     need python3 python3
+}
+
+# Builds every program and library into $tools.
+build_tools() {
+    need_build_tools
     [ -x "$tools/npu" ] || echo "building the tools; the first time takes about 8 minutes on two cores" >&2
     (cd "$checkout" && cargo build --quiet --release --locked --lib --bins --examples) || die "the tools do not build"
 }
@@ -49,7 +64,7 @@ cross_for() {
     done
     [ -n "$triple" ] || return 0
     need "$gnu-g++" "g++-$gnu"
-    [ -d "$(rustc --print target-libdir --target "$triple")" ] || rustup target add "$triple" >&2 ||
+    [ -d "$(rustc --print target-libdir --target "$triple")" ] || rustup_alone target add "$triple" ||
         die "install Rust's standard library for $triple"
     export "$(cargo_variable "$triple" LINKER)=$gnu-gcc"
 }
@@ -57,14 +72,6 @@ cross_for() {
 # cargo_variable TRIPLE KEY: prints the name of the variable that sets that key for that target.
 cargo_variable() {
     tr a-z- A-Z_ <<<"CARGO_TARGET_$1_$2"
-}
-
-# Builds the programs for the guest that cross_for has found, if any.
-build_guest_tools() {
-    [ -n "$triple" ] || return 0
-    [ -x "$CARGO_TARGET_DIR/$triple/release/npu" ] || echo "building the tools for $triple" >&2
-    (cd "$checkout" && cargo build --quiet --release --locked --lib --bins --target "$triple") ||
-        die "the tools do not build for $triple"
 }
 
 # Prints the version of what build_tools has built.

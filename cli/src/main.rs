@@ -3,6 +3,7 @@
 mod bench;
 mod cc;
 mod compile;
+#[cfg(feature = "emulator")]
 mod control;
 mod disasm;
 mod dump;
@@ -14,6 +15,7 @@ mod profile;
 mod regs;
 mod run;
 mod selftest;
+#[cfg(feature = "emulator")]
 mod serve;
 mod top;
 mod tune;
@@ -90,6 +92,7 @@ enum Command {
     /// Find the compiler flags with which a model runs fastest on a device
     Tune(tune::Arguments),
     /// Serve the device model to other processes, or to QEMU
+    #[cfg(feature = "emulator")]
     Sim(serve::Arguments),
     /// Print a script that completes these commands in a shell
     Completions(manual::Completions),
@@ -120,6 +123,7 @@ fn main() -> ExitCode {
         Command::Run(arguments) => run::main(&common, &arguments),
         Command::Disasm(arguments) => disasm::main(&common, &arguments),
         Command::Compile(arguments) => compile::main(&common, arguments),
+        #[cfg(feature = "emulator")]
         Command::Sim(arguments) => serve::main(&common, &arguments),
         Command::Completions(arguments) => manual::completions(&arguments),
         Command::ManPages(arguments) => manual::man_pages(&arguments),

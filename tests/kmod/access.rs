@@ -18,7 +18,8 @@ fn as_nobody(body: impl FnOnce()) {
 #[test]
 fn kernel_devices_are_listed_chosen_and_independent() {
     let uris: Vec<_> = list_devices().into_iter().map(|entry| entry.uri).collect();
-    assert_eq!(uris, ["radiance://kmod/0", "radiance://kmod/1", "radiance://direct"]);
+    let all = ["radiance://kmod/0", "radiance://kmod/1", "radiance://direct"];
+    assert_eq!(uris, all[..if cfg!(feature = "host") { 3 } else { 2 }]);
     assert_eq!(Device::open("radiance://").unwrap().uri(), "radiance://kmod/0");
     assert_refused(Device::open("radiance://kmod/2"), NotFound, "choose one of {0, 1}");
 

@@ -24,7 +24,7 @@ impl Userland {
     pub fn find(arch: Arch) -> Result<Self> {
         let Names { debian, rust, .. } = arch.names();
         let tools = tools_folder()?.with_file_name(format!("{rust}-unknown-linux-gnu/release"));
-        ensure!(tools.join("npu").exists(), "{tools:?} has no npu; scripts/vm builds it");
+        ensure!(tools.exists(), "{tools:?} is missing; scripts/vm builds it");
         let packages = PACKAGES.map(|name| arch.package(name));
         let (name, packages) =
             (&format!("userland-{debian}"), &packages.each_ref().map(String::as_str));
