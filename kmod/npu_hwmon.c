@@ -4,8 +4,8 @@
 #include <linux/hwmon.h>
 #include <linux/units.h>
 
+#include "common/npu_class.h"
 #include "npu_device.h"
-#include "npu_drv.h"
 #include "npu_hwmon.h"
 
 static umode_t npu_hwmon_is_visible(const void *data, enum hwmon_sensor_types type, u32 attr,
@@ -39,7 +39,7 @@ static int npu_hwmon_read(struct device *dev, enum hwmon_sensor_types type, u32 
 	return 0;
 }
 
-/* The label keeps a model's readings from passing for a chip's. */
+/* The label keeps the emulator's readings from passing for a chip's. */
 static int npu_hwmon_read_label(struct device *dev, enum hwmon_sensor_types type, u32 attr,
 				int channel, const char **label)
 {

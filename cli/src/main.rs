@@ -4,6 +4,7 @@ mod bench;
 mod cache;
 mod cc;
 mod compile;
+#[cfg(feature = "emulator")]
 mod control;
 mod disasm;
 mod dump;
@@ -15,6 +16,7 @@ mod profile;
 mod regs;
 mod run;
 mod selftest;
+#[cfg(feature = "emulator")]
 mod serve;
 mod signals;
 mod top;
@@ -94,6 +96,7 @@ enum Command {
     /// Find the compiler flags with which a model runs fastest on a device
     Tune(tune::Arguments),
     /// Serve the emulator to other processes, or to QEMU
+    #[cfg(feature = "emulator")]
     Sim(serve::Arguments),
     /// Print a script that completes these commands in a shell
     Completions(manual::Completions),
@@ -125,6 +128,7 @@ fn main() -> ExitCode {
         Command::Disasm(arguments) => disasm::main(&common, &arguments),
         Command::Compile(arguments) => compile::main(&common, &arguments),
         Command::Cache => cache::main(&common),
+        #[cfg(feature = "emulator")]
         Command::Sim(arguments) => serve::main(&common, &arguments),
         Command::Completions(arguments) => manual::completions(&arguments),
         Command::ManPages(arguments) => manual::man_pages(&arguments),

@@ -1,4 +1,4 @@
-//! A guest kernel, and the module built for it.
+//! A guest kernel, and the modules built for it.
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
@@ -9,64 +9,14 @@ use anyhow::{Context, Result, ensure};
 use crate::arch::{Arch, Names};
 use crate::debian::{Recipe, Root, fingerprint};
 use crate::process::capture;
+use crate::series::Series;
 use crate::small_kernel::Variant;
-use crate::{checkout, tools_folder};
+use crate::{checkout, cycles, tools_folder};
 
-/// One of Debian's kernels.
-pub struct Series {
-    /// As `--kernel` takes it.
-    pub name: &'static str,
-    /// Those that have it.
-    pub architectures: &'static [Arch],
-    suites: &'static [&'static str],
-    /// The end of its packages' names.
-    flavour: &'static str,
-}
-
-impl Series {
-    /// Fails if Debian has no such kernel for `arch`.
-    pub fn find(name: &str, arch: Arch) -> Result<&'static Self> {
-        let series = SERIES.iter().find(|series| series.name == name).context("no such series")?;
-        let first = format!("{:?}", series.architectures[0]).to_lowercase();
-        ensure!(series.architectures.contains(&arch), "--kernel {name} needs --arch {first}");
-        Ok(series)
-    }
-}
-
-const ALL: &[Arch] = &[Arch::X86_64, Arch::Arm64, Arch::Riscv64];
-
-/// The first is the default.
-pub const SERIES: [Series; 4] = [
-    Series { name: "6.12", architectures: ALL, suites: &["trixie"], flavour: "" },
-    Series { name: "6.1", architectures: &[Arch::X86_64], suites: &["bookworm"], flavour: "" },
-    Series {
-        name: "newest",
-        architectures: ALL,
-        suites: &["trixie", "trixie-backports"],
-        flavour: "",
-    },
-    Series {
-        name: "6.12-16k",
-        architectures: &[Arch::Arm64],
-        suites: &["trixie"],
-        flavour: "-16k",
-    },
-];
-
-const BUILD_TOOLS: &[&str] = &[
-    "bubblewrap",
-    "busybox-static",
-    "coreutils",
-    "dash",
-    "diffutils",
-    "findutils",
-    "grep",
-    "make",
-    "mawk",
-    "perl",
-    "sed",
-    "sparse",
-];
+/// The module for a device with our front end.
+pub(crate) const MODULE: &str = "npu.ko";
+/// The module for Radiance as built.
+pub(crate) const AS_BUILT_MODULE: &str = "npu-as-built.ko";
 
 /// A kernel to boot and to build for.
 pub struct Kernel {
@@ -78,7 +28,8 @@ pub struct Kernel {
     /// Any other may have checkers that make it ten times slower.
     pub(crate) is_debians: bool,
     pub(crate) arch: Arch,
-    release: String,
+    /// As in `uname -r`.
+    pub release: String,
     /// Within `toolchain`, if there is one.
     headers: PathBuf,
     /// The compiler that built it; otherwise the host's is used.
@@ -86,17 +37,9 @@ pub struct Kernel {
 }
 
 impl Kernel {
-    /// Debian's kernel of one of the [`SERIES`].
+    /// Debian's kernel of one of the [`SERIES`](crate::series::SERIES).
     pub fn debian(name: &str, arch: Arch) -> Result<Self> {
-        let Series { suites, flavour, .. } = Series::find(name, arch)?;
-        let Names { debian, machine, .. } = arch.names();
-        let own = ["image", "headers"]
-            .map(|part| arch.package(&format!("linux-{part}-{debian}{flavour}")));
-        let cross = arch.is_foreign().then(|| format!("gcc-14-{machine}-linux-gnu"));
-        let own: Vec<_> = own.iter().chain(&cross).map(String::as_str).collect();
-        let packages = &[&own, BUILD_TOOLS].concat();
-        let root =
-            Recipe { name: &format!("linux-{name}-{debian}"), suites, packages }.unpacked()?;
+        let root = Series::find(name, arch)?.unpacked(arch)?;
         let releases = fs::read_dir(root.0.join("usr/lib/modules"))?.next();
         let release = releases
             .context("the kernel package has no modules")??
@@ -184,30 +127,36 @@ impl Kernel {
         Ok(capture(make.arg(format!("KDIR={}", self.headers.display())))?.1)
     }
 
-    /// Builds `npu.ko` if its source has changed, and returns it.
-    pub fn build_module(&self) -> Result<Vec<u8>> {
+    /// Builds our modules if their source has changed, and returns each one's name and contents.
+    pub fn build_modules(&self) -> Result<Vec<(String, Vec<u8>)>> {
         let build = tools_folder()?.join("kmod").join(&self.release);
         fs::create_dir_all(&build)?;
         let lock = File::create(build.join("lock"))?;
         lock.lock()?;
 
-        let module = build.join("kmod/npu.ko");
+        let modules = [MODULE, AS_BUILT_MODULE].map(|name| (name, build.join("kmod").join(name)));
         if copy_sources(&checkout().join("kmod"), &build.join("kmod"))? {
-            let _ = fs::remove_file(&module);
+            for (_, file) in &modules {
+                let _ = fs::remove_file(file);
+            }
         }
         // A tree of the user's own may have been rebuilt meanwhile, which only make can tell.
-        if !module.exists() || self.toolchain.is_none() {
-            eprintln!("vm: building npu.ko for Linux {}", self.release);
+        if modules.iter().any(|(_, file)| !file.exists()) || self.toolchain.is_none() {
+            eprintln!("vm: building the modules for Linux {}", self.release);
             eprint!("{}", self.make(&build, &[])?);
         }
-        Ok(fs::read(module)?)
+        modules.into_iter().map(|(name, file)| Ok((name.to_owned(), fs::read(file)?))).collect()
     }
 
-    /// Builds the module afresh with extra warnings and sparse, and returns all that they report.
+    /// Builds the modules afresh with extra warnings and sparse, and returns all that they report.
+    /// It fails if their files depend on each other in a circle.
     pub fn lint_build(&self) -> Result<String> {
         let build = tempfile::tempdir()?;
         copy_sources(&checkout().join("kmod"), &build.path().join("kmod"))?;
-        self.make(build.path(), &["W=1", if self.suits_sparse() { "C=1" } else { "C=0" }])
+        let sparse = if self.suits_sparse() { "C=1" } else { "C=0" };
+        let warnings = self.make(build.path(), &["W=1", sparse])?;
+        cycles::check(&build.path().join("kmod"))?;
+        Ok(warnings)
     }
 
     /// Debian's sparse does not know the names of RISC-V's extensions, and is too old for Linux 7.
@@ -216,7 +165,7 @@ impl Kernel {
     }
 }
 
-/// Runs the kernel's checkpatch on the module's source, and fails if it has any complaint.
+/// Runs the kernel's checkpatch on the modules' source, and fails if it has any complaint.
 pub fn checkpatch() -> Result<()> {
     // Only the source package has the script.
     let packages =

@@ -1,11 +1,12 @@
-//! Builds the kernel module and boots it in QEMU, with the device model attached.
+//! Builds the kernel modules and boots them in QEMU, with the emulator attached.
 //!
-//! Nothing is installed on the host, and the module is never loaded there: QEMU, kernels and their
+//! Nothing is installed on the host, and no module is ever loaded there: QEMU, kernels and their
 //! compilers are Debian packages, unpacked into a cache folder.
 
 pub mod arch;
 pub mod board;
 mod console;
+mod cycles;
 mod debian;
 mod device_tree;
 mod devices;
@@ -15,6 +16,7 @@ pub mod kernel;
 mod monitor;
 mod process;
 pub mod qemu;
+pub mod series;
 pub mod small_kernel;
 pub mod userland;
 

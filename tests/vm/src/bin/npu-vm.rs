@@ -7,8 +7,9 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::Parser;
 use clap::builder::PossibleValuesParser;
 use npu_vm::guest::{Parts, Settings};
-use npu_vm::kernel::{Kernel, SERIES, Series};
+use npu_vm::kernel::Kernel;
 use npu_vm::qemu::Qemu;
+use npu_vm::series::{SERIES, Series};
 use npu_vm::userland::Userland;
 use npu_vm::{small_kernel, tools_folder};
 
@@ -82,12 +83,12 @@ impl Arguments {
             (Err(first), Err(second)) => bail!("{first:#}\nvm: {second:#}"),
             (qemu, kernel) => (qemu?, kernel?),
         };
-        let module = kernel.build_module()?;
+        let modules = kernel.build_modules()?;
         self.settings.run(Parts {
             qemu,
             kernel,
             busybox: self.busybox,
-            module,
+            modules,
             tools: tools_folder()?,
             userland: arch.is_foreign().then(|| Userland::find(arch)).transpose()?,
         })
