@@ -53,9 +53,10 @@ lint() {
     cargo fmt --check --manifest-path tests/fuzz/Cargo.toml
     shellcheck -x scripts/* .ci/run packaging/test* tests/vm/src/*.sh hal-radiance/sys/{generate,source} \
         ort-radiance/generate
-    ruff check --quiet tests/models ort-radiance
-    ruff format --check --quiet tests/models ort-radiance
-    mypy --config-file tests/models/pyproject.toml tests/models ort-radiance/{python/*,hatch_build.py}
+    ruff check --quiet tests/models ort-radiance internal/compile
+    ruff format --check --quiet tests/models ort-radiance internal/compile
+    mypy --config-file tests/models/pyproject.toml tests/models ort-radiance/{python/*,hatch_build.py} \
+        internal/compile/src/wheel.py
 
     clippy --workspace --all-targets
     clippy --workspace --test='*'

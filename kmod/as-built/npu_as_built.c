@@ -206,6 +206,8 @@ static int npu_as_built_find_memory(struct npu_as_built *chip, struct device *de
 	bool is_reusable = of_property_read_bool(region, "reusable");
 
 	of_node_put(region);
+	if (!IS_ENABLED(CONFIG_OF_RESERVED_MEM))
+		return dev_err_probe(dev, -ENODEV, "the kernel lacks CONFIG_OF_RESERVED_MEM\n");
 	if (!memory || is_reusable || memory->size != NPU_ADDRESS_SPACE_SIZE ||
 	    !IS_ALIGNED(memory->base, NPU_ADDRESS_SPACE_SIZE))
 		return dev_err_probe(dev, -EINVAL,

@@ -10,6 +10,7 @@
 
 #include <linux/bitmap.h>
 #include <linux/fs.h>
+#include <linux/lockdep.h>
 #include <linux/platform_device.h>
 
 #include "npu_class.h"
@@ -22,6 +23,7 @@
 /* It may outlive the module that made it, so nothing here points into one. */
 struct npu_class {
 	struct class class;
+	struct lock_class_key key;
 	char name[sizeof(NPU_NAME)];
 	dev_t first_devt;
 	DECLARE_BITMAP(minors, NPU_MAX_DEVICES);
@@ -45,6 +47,27 @@ static struct platform_device *npu_class_find(void)
 	return dev ? to_platform_device(dev) : NULL;
 }
 
+static int npu_class_register(struct npu_class *shared)
+{
+	int ret;
+
+	lockdep_register_key(&shared->key);
+#ifdef class_register
+	/* Before Linux 6.4, that macro would put the key into this module. */
+	ret = __class_register(&shared->class, &shared->key);
+#else
+	ret = class_register(&shared->class);
+#endif
+	if (ret)
+		lockdep_unregister_key(&shared->key);
+	/* modprobe would take this error to mean that all is well. */
+	if (ret == -EEXIST) {
+		pr_err(NPU_NAME ": another version of the npu module is loaded; unload it first\n");
+		return -EBUSY;
+	}
+	return ret;
+}
+
 static struct platform_device *npu_class_create(void)
 {
 	static const struct npu_class blank = { .name = NPU_NAME };
@@ -62,7 +85,7 @@ static struct platform_device *npu_class_create(void)
 	ret = alloc_chrdev_region(&shared->first_devt, 0, NPU_MAX_DEVICES, NPU_NAME);
 	if (ret)
 		goto err_unregister_holder;
-	ret = class_register(&shared->class);
+	ret = npu_class_register(shared);
 	if (ret)
 		goto err_unregister_region;
 	return holder;
@@ -92,6 +115,7 @@ void npu_class_put(void)
 	device_lock(&platform_bus);
 	if (!--shared->modules) {
 		class_unregister(&shared->class);
+		lockdep_unregister_key(&shared->key);
 		unregister_chrdev_region(shared->first_devt, NPU_MAX_DEVICES);
 		platform_device_unregister(npu_class_holder);
 	}

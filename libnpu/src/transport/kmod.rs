@@ -1,4 +1,4 @@
-//! `radiance://kmod`: a device behind `npu.ko`.
+//! `radiance://kmod`: a device behind `npu.ko` or `npu-as-built.ko`.
 
 use std::fs::File;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
@@ -38,10 +38,13 @@ pub fn choose(wanted: Option<u32>) -> Result<u32> {
             "{device} has no driver: load the module with `sudo modprobe {module}` \
              or `sudo insmod {module}.ko`"
         ),
-        (_, None) if is_loaded("npu") || is_loaded("npu-as-built") => {
-            "the npu module has found no device; check `lspci` or the device tree, or use \
+        (_, None)
+            if let Some(module) = ["npu", "npu-as-built"].into_iter().find(|it| is_loaded(it)) =>
+        {
+            format!(
+                "the {module} module has found no device; check `lspci` or the device tree, or use \
              radiance://direct"
-                .to_owned()
+            )
         }
         (_, None) => "the npu module is not loaded and no device is in sight; on a board run \
                       `sudo modprobe npu` or `sudo insmod npu.ko`, or else use radiance://direct"
@@ -75,10 +78,11 @@ fn explain_open_failure(node: &Path, errno: Errno) -> Error {
             ErrorKind::NotFound,
             format!("the device exists but {shown} does not; in a container, pass that node in"),
         ),
-        Errno::ENXIO => Error::new(
-            ErrorKind::NotFound,
-            format!("no driver is behind {shown}: load the module with `sudo modprobe npu`"),
-        ),
+        Errno::ENXIO => {
+            let module = discovery::unbound_device().map_or("npu", |(_, module)| module);
+            let advice = format!("load the module with `sudo modprobe {module}`");
+            Error::new(ErrorKind::NotFound, format!("no driver is behind {shown}: {advice}"))
+        }
         Errno::EBUSY => {
             let class = Path::new("/sys/class/npu").join(node.file_name().unwrap_or_default());
             no_free_context(node, read_number(&class.join("max_contexts")))

@@ -59,8 +59,11 @@ finish() {
 
 echo "<4>npu-vm: started" >/dev/kmsg
 for module in $LOAD; do
+    options=$MODULE_OPTIONS
+    # Of two modules, the as-built one gets only the parameter that it has.
+    [ "$module" = npu.ko ] || [ "$module" = "$LOAD" ] || options=$(echo "$options" | sed -n 's/.*\(watchdog_ms=[^ ]*\).*/\1/p')
     # shellcheck disable=SC2086 # The options are several words.
-    insmod "/$module" $MODULE_OPTIONS 2>>/control/errors || finish 125
+    insmod "/$module" $options 2>>/control/errors || finish 125
 done
 
 follow_input() {
