@@ -91,7 +91,7 @@ enum Command {
     Disasm(disasm::Arguments),
     /// Compile an ONNX or MLIR model into an IREE module
     Compile(compile::Arguments),
-    /// Print the folder that has the cache of compiled models
+    /// Print the cache folder, which has compiled models in modules/
     Cache,
     /// Find the compiler flags with which a model runs fastest on a device
     Tune(tune::Arguments),

@@ -171,6 +171,7 @@ fn the_tuner_keeps_what_is_quicker_and_right() {
          --try=--iree-input-demote-f64-to-f32=true --try=--iree-opt-const-expr-hoisting=true");
     for verdict in [
         "failed: --nonsense",
+        "Unknown command line argument '--nonsense'",
         "rejected: --iree-input-demote",
         "kept: --iree-opt-const",
         "tried 3 of 3",

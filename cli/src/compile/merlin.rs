@@ -21,6 +21,10 @@ pub fn target(choice: Option<&Path>) -> Result<Target> {
         return Ok(Target::read(&file)?);
     }
     ensure!(
+        choice == Target::BUILT_IN || !choice.is_file(),
+        "unknown target {choice:?}: to use the file of that name, write ./ before it"
+    );
+    ensure!(
         choice == Target::BUILT_IN,
         "unknown target {choice:?}: there is no {file:?}, and only {} is built in",
         Target::BUILT_IN
@@ -29,7 +33,8 @@ pub fn target(choice: Option<&Path>) -> Result<Target> {
 }
 
 pub fn is_yaml(path: &Path) -> bool {
-    path.extension().is_some_and(|end| end == "yaml" || end == "yml")
+    path.extension()
+        .is_some_and(|end| ["yaml", "yml"].iter().any(|own| end.eq_ignore_ascii_case(own)))
 }
 
 /// `build` names a folder under `build/`.

@@ -89,7 +89,9 @@ impl Monitor for Progress {
             Event::DamagedEntry(error) => {
                 return self.warn(format_args!("{error}; making it again"));
             }
-            Event::NotCached(error) => return self.warn(format_args!("{error}; it is not cached")),
+            Event::NotCached(error) => {
+                return self.warn(format_args!("{error}; set NPU_CACHE_DIR, or use --no-cache"));
+            }
         };
         self.clock.suspend(|| eprint!("{text}"));
     }

@@ -122,8 +122,14 @@ pub fn main(common: &Common, arguments: &Arguments) -> Result<ExitCode> {
     bar.set_message("the best beside the target as it is");
     // A second signal stops this too.
     bench.is_interrupted.store(false, Ordering::Relaxed);
+    let had_winner = !search.flags.is_empty();
     let [before, after] = search.confirm()?;
     drop(bar);
+    if had_winner && search.flags.is_empty() {
+        eprintln!(
+            "dropped: what was kept gained nothing when it was measured again; is the machine busy?"
+        );
+    }
 
     let (key, flags) = (source.name, search.flags);
     let mut lines = vec![format!("tried {} of {} choices on {name}", tried.len(), choices.len())];
@@ -230,7 +236,7 @@ fn try_each(search: &mut Search, choices: &[Choice], bar: &ProgressBar) -> Vec<V
             Verdict::NoGain(share) => ("no gain", change(share)),
             Verdict::TooSlow => ("no gain", "stopped as far too slow".to_owned()),
             Verdict::Differs => ("rejected", "its output differs".to_owned()),
-            Verdict::Failed(why) => ("failed", why.lines().next().unwrap_or_default().to_owned()),
+            Verdict::Failed(why) => ("failed", why),
         };
         bar.suspend(|| eprintln!("{verdict}: {} ({detail})", choice.join(" ")));
         Some(json!({ "flags": choice, "verdict": verdict, "detail": detail }))

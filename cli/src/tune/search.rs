@@ -70,7 +70,7 @@ impl<'a> Search<'a> {
         let deadline = self.deadline.checked_sub(self.run_time * (2 * TURNS_TO_CONFIRM + 2))?;
         match self.judge(choices::apply(&self.flags, choice), deadline) {
             Ok(verdict) => Some(verdict),
-            Err(error) if !error.is::<OutOfTime>() => Some(Verdict::Failed(error.to_string())),
+            Err(error) if !error.is::<OutOfTime>() => Some(Verdict::Failed(brief(&error))),
             Err(_) => self.bench.may_go_on(deadline).then_some(Verdict::TooSlow),
         }
     }
@@ -137,5 +137,13 @@ impl<'a> Search<'a> {
             return Ok([before; 2]);
         }
         Ok([before, after])
+    }
+}
+
+/// The cause, in one line.
+fn brief(error: &anyhow::Error) -> String {
+    match error.downcast_ref().and_then(compile::model::Error::diagnosis) {
+        Some(diagnosis) => diagnosis.brief(),
+        None => error.to_string().lines().next().unwrap_or_default().to_owned(),
     }
 }

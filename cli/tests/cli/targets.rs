@@ -153,8 +153,8 @@ fn files_from_windows_mean_the_same() {
     let utf16 = marked.encode_utf16().flat_map(u16::to_le_bytes).collect();
     let latin1 = text.chars().map(|character| character as u8).collect();
     for bytes in [marked.into_bytes(), utf16, latin1] {
-        desk.write("w.yml", bytes);
-        assert_eq!(flags(&desk, "net/m.mlir --target w.yml"), expected);
+        desk.write("W.YML", bytes);
+        assert_eq!(flags(&desk, "net/m.mlir --target W.YML"), expected);
     }
 }
 
@@ -192,6 +192,7 @@ fn bad_requests_are_refused_with_the_cause() {
     for (words, cause) in [
         ("net/m.mlir --hw 5x1", "\"5x1\"; choose from 1x1, 1x2"),
         ("net/m.mlir --target nope", "models/nope.yaml"),
+        ("net/m.mlir --target empty.onnx", "write ./ before it"),
         ("net/m.mlir --compile-to ../x", "not a phase"),
         ("net/m.mlir --compile-to hal --build-benchmarks", "--compile-to"),
         ("net/m.mlir --output-dir empty.onnx", "cannot create"),

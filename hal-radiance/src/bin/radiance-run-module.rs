@@ -108,6 +108,9 @@ fn main() {
         iree_run_module_main(count, arguments.as_mut_ptr())
     };
     let has = |flag: &str| std::env::args_os().any(|word| word.to_string_lossy().starts_with(flag));
+    if status != 0 && std::env::args_os().any(|word| word == "--repeat" || word == "--times") {
+        eprintln!("write --repeat=N and --times=FILE with an equals sign");
+    }
     if status != 0 && has("--module=") && !has("--device=") && !has("--flagfile=") {
         eprintln!("a module from `npu compile` needs --device=radiance");
     }
