@@ -43,6 +43,8 @@ fn a_suspended_device_can_be_removed_too() {
 }
 
 fn remove_in_use(removal: Removal) {
+    // On a slow guest the removal can outlast the watchdog, which would end the dispatch first.
+    let _watchdog = guest::set("/sys/module/npu/parameters/watchdog_ms", 0);
     let (_memory, shared) = guest::dma_buf(4096);
     let rig = guest::open();
     let (data, pinned) = (
