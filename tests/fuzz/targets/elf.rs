@@ -88,7 +88,13 @@ fn load(file: &[u8], image: &Image) {
     if image.kind != ImageKind::Kernels {
         for segment in image.segments.iter().filter(|segment| !segment.data.is_empty()) {
             let memory = executable.memory(segment.address.into(), segment.data.len()).unwrap();
-            assert_eq!(memory.to_vec().unwrap(), segment.data);
+            // The loader writes the address of its console where the note says.
+            let pointer = image.note.as_ref().and_then(|note| note.print_pointer);
+            let is_patched = |at: u32| pointer.is_some_and(|start| at.wrapping_sub(start) < 4);
+            let bytes = memory.to_vec().unwrap().into_iter().zip(&segment.data).enumerate();
+            for (offset, (found, expected)) in bytes {
+                assert!(found == *expected || is_patched(segment.address + offset as u32));
+            }
         }
     }
 }
