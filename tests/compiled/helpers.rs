@@ -99,6 +99,11 @@ const BINARY: &[Routine] = &[
     ),
 ];
 
+const REMAINDERS: &[Routine] = &[
+    ("fmod", "Q(Q, Q)", |a, b| double(d(a) % d(b))),
+    ("fmodf", "W(W, W)", |a, b| single(s(a) % s(b))),
+];
+
 const SHIFTS: &[Routine] = &[
     ("__ashldi3", "Q(Q, W)", |a, b| a << b),
     ("__lshrdi3", "Q(Q, W)", |a, b| a >> b),
@@ -227,6 +232,19 @@ fn arithmetic_on_64_bits() {
         pairs.extend([(a, b), (a, near), (pick(a), pick(b))]);
     }
     check(BINARY, pairs);
+}
+
+#[test]
+fn remainders_are_exact() {
+    let special = [0.0, 1.0, 3.0, 6.0, 0.1, 5e-324, 1e-45, 3e38, f64::MAX, f64::INFINITY, f64::NAN];
+    let special: Vec<_> = special.iter().flat_map(|x: &f64| [*x, -x].map(f64::to_bits)).collect();
+    let mut pairs: Vec<_> =
+        special.iter().flat_map(|&a| special.iter().map(move |&b| (a, b))).collect();
+    let narrow = |bits| u64::from((d(bits) as f32).to_bits());
+    pairs.extend(pairs.clone().into_iter().map(|(a, b)| (narrow(a), narrow(b))));
+    // A case takes a step for each unit by which the exponents differ, so there are fewer of them.
+    pairs.extend(random(cases() / 4, 5).zip(random(cases() / 4, 6)));
+    check(REMAINDERS, pairs);
 }
 
 #[test]

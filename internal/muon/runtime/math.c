@@ -44,6 +44,23 @@ HELPER(uint64_t, fmax, (uint64_t a, uint64_t b)) { return extreme(a, b, true, fa
 HELPER(uint64_t, fminimum, (uint64_t a, uint64_t b)) { return extreme(a, b, false, true); }
 HELPER(uint64_t, fmaximum, (uint64_t a, uint64_t b)) { return extreme(a, b, true, true); }
 
+/* Long division that keeps only the rest, which always fits the format. It has the sign of `a`. */
+static struct number truncated_remainder(struct number a, struct number b) {
+    if (a.kind != FINITE || b.kind == NOT_A_NUMBER || is_zero(b))
+        return INVALID;
+    if (b.kind == INFINITE || a.exponent < b.exponent)
+        return a;
+    uint64_t rest = a.significand >> 1, divisor = b.significand >> 1;
+    for (int place = a.exponent; place >= b.exponent; place--)
+        rest = (rest >= divisor ? rest - divisor : rest) << 1;
+    return finite(a.negative, b.exponent, rest);
+}
+
+HELPER(uint64_t, fmod, (uint64_t a, uint64_t b)) { return to_f64(truncated_remainder(from_f64(a), from_f64(b))); }
+HELPER(uint32_t, fmodf, (uint32_t a, uint32_t b)) {
+    return (uint32_t)pack(truncated_remainder(unpack(a, F32), unpack(b, F32)), F32);
+}
+
 /* One bit of the root for every two of the number. */
 HELPER(uint64_t, sqrt, (uint64_t bits)) {
     struct number x = from_f64(bits);
