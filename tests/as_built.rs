@@ -152,6 +152,31 @@ fn a_program_that_hangs_is_stopped_and_flushed_and_the_next_one_works() {
 }
 
 #[test]
+fn a_grid_outlasts_the_watchdog() {
+    const WATCHDOG_MS: u64 = 2000;
+    let _watchdog = set("/sys/module/npu_as_built/parameters/watchdog_ms", WATCHDOG_MS);
+    let rig = open();
+    let executable = rig.load(include_bytes!("released/1/kernels.elf")).unwrap();
+    let (kernel, sample) =
+        (executable.kernel("vector_add").unwrap(), rig.allocate(Counters::SIZE).unwrap());
+    let mut before = 0;
+    for groups in (16..24).map(|power| 1_u32 << power) {
+        // It doubles in place, so a workgroup that runs twice shows too.
+        let data = rig.buffer(&1_f32.to_le_bytes().repeat(16 * groups as usize));
+        let arguments = [(&data).into(), (&data).into(), (&data).into(), (16 * groups).into()];
+        let grid = Dispatch::kernel(&kernel, [groups, 1, 1]).arguments(&arguments);
+        rig.run(&[Command::dispatch(grid), Command::sample(&sample)]).unwrap();
+        assert!(words(&data).into_iter().all(|word| word == 2_f32.to_bits()));
+
+        let after = Counters::read(&sample).unwrap().cores_ns().unwrap();
+        if after - std::mem::replace(&mut before, after) > WATCHDOG_MS * 1_000_000 {
+            return;
+        }
+    }
+    panic!("no grid was long enough");
+}
+
+#[test]
 fn a_killed_client_leaves_neither_running_cores_nor_stores_for_the_next() {
     let (address, started) = (0x10_0000, Progress::new());
     let at = BufferOptions::new().at(address);

@@ -183,3 +183,22 @@ fn a_client_that_floods_its_queues_cannot_starve_another() {
         );
     }
 }
+
+#[test]
+fn a_client_works_while_anothers_long_grid_runs() {
+    let (owner, client) = (open_shared(), steady::Client::open(open_shared().uri()).unwrap());
+    // The last release linked it, with no thought of pauses.
+    let executable = owner.load(include_bytes!("released/1/kernels.elf")).unwrap();
+    let (kernel, data) = (executable.kernel("vector_add").unwrap(), owner.allocate(64).unwrap());
+    let arguments = [(&data).into(), (&data).into(), (&data).into(), 0_u32.into()];
+    // Minutes of work at the least.
+    let grid = Dispatch::kernel(&kernel, [i32::MAX as u32, 1, 1]).arguments(&arguments);
+    let before = owner.read_register(uapi::hw::REG_COUNT_DISPATCHES).unwrap();
+    owner.queue.submit(&[], &[Command::dispatch(grid)], &[]).unwrap();
+    eventually(|| owner.read_register(uapi::hw::REG_COUNT_DISPATCHES).unwrap() != before);
+
+    (0..5).for_each(|seed| client.job(seed).unwrap());
+    let outcome = owner.queue.wait_idle(std::time::Duration::ZERO);
+    assert_refused(outcome, libnpu::ErrorKind::Timeout, "not done");
+    assert_eq!(owner.status().unwrap().fault, None);
+}

@@ -31,6 +31,7 @@ const FEATURES: Meaning = Meaning::Bits(
         (FEATURE_THERMOMETER, "thermometer"),
         (FEATURE_POWER_METER, "power meter"),
         (FEATURE_CHECKER, "checker"),
+        (FEATURE_PAUSES, "pauses"),
     ],
     "none",
 );

@@ -1,6 +1,8 @@
 //! `radiance-run-module` on modules from the real compiler. It needs `npu` and `iree-compile` on
 //! PATH, and uses the device that `NPU_DEVICE` names.
 
+mod long_dispatches;
+
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
@@ -25,10 +27,14 @@ func.func @main(%x: tensor<?x2xf32>) -> tensor<?x2xf32> {
 const INPUT: &str = "--input=3x2xf32=1 0 0 1 1 1";
 const ANSWER: &str = "3x2xf32=[7 10][15 22][22 32]";
 
-/// Runs a compiler in a folder with the model, and returns the module that it writes there.
 fn compile(program: &str, arguments: &str) -> (TempDir, PathBuf) {
+    compile_source(MODEL, program, arguments)
+}
+
+/// Runs a compiler in a folder with a model, and returns the module that it writes there.
+fn compile_source(model: &str, program: &str, arguments: &str) -> (TempDir, PathBuf) {
     let folder = TempDir::new().unwrap();
-    fs::write(folder.path().join("model.mlir"), MODEL).unwrap();
+    fs::write(folder.path().join("model.mlir"), model).unwrap();
     let output =
         Command::new(program).args(arguments.split_whitespace()).current_dir(&folder).output();
     let output = output.unwrap_or_else(|error| panic!("put {program} on PATH: {error}"));

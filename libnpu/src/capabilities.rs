@@ -47,11 +47,13 @@ pub struct Capabilities {
     pub interrupts: bool,
     /// It can be opened with `check=1`.
     pub checker: bool,
+    /// A long dispatch of a kernel runs in turns, each of which has the watchdog's whole time.
+    pub pauses: bool,
     /// Bytes in the context's address space.
     pub address_space: u64,
     /// Width of the device's bus addresses.
     pub dma_bits: u32,
-    /// The longest that one dispatch may run, if there is a limit.
+    /// The longest that one turn of a dispatch may run, if there is a limit.
     pub watchdog: Option<Duration>,
     /// The cores.
     pub geometry: Geometry,
@@ -147,6 +149,8 @@ impl Capabilities {
             verdicts: has_front_end,
             interrupts: has_front_end,
             checker: has(hw::FEATURE_CHECKER),
+            // With no front end, our own sequencer does it.
+            pauses: has(hw::FEATURE_PAUSES) || !has_front_end,
             address_space: info.address_space,
             dma_bits: info.dma_bits,
             watchdog: (info.watchdog_ms != 0)

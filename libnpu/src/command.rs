@@ -220,7 +220,7 @@ impl<'a> Dispatch<'a> {
         Self { arguments, ..self }
     }
 
-    /// Faults if it runs for longer. The device's watchdog applies as well.
+    /// Faults if it has the cores for longer, in all its turns. The device's watchdog applies as well.
     #[must_use]
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout: Some(timeout), ..self }

@@ -265,12 +265,14 @@ impl Encoder {
 
     fn dispatch(&mut self, context: &Context, dispatch: Dispatch) -> Result<()> {
         let Dispatch { entry, arguments, timeout } = dispatch;
-        let (program, header) = match entry {
+        let (program, header, pause_plan) = match entry {
             Entry::Program(executable) if executable.program.has_kernels() => {
                 return Err(Error::invalid("the executable has kernels; dispatch one with a grid"));
             }
-            Entry::Program(executable) => (&executable.program, None),
-            Entry::Kernel(kernel, grid) => (&kernel.program, Some(kernel.header(grid, arguments)?)),
+            Entry::Program(executable) => (&executable.program, None, None),
+            Entry::Kernel(kernel, grid) => {
+                (&kernel.program, Some(kernel.header(grid, arguments)?), kernel.pause_plan())
+            }
         };
         context.check_owns(program.context(), "executable")?;
         check_limit("arguments", arguments.len(), MAX_ARGUMENTS)?;
@@ -308,6 +310,7 @@ impl Encoder {
             flags: if program.race_free { DISPATCH_RACE_FREE } else { 0 },
             timeout_ms: milliseconds.and_then(|limit| limit.try_into().ok()).unwrap_or(0),
             findings: context.findings.as_ref().map_or(0, Storage::address),
+            pause_plan: pause_plan.map_or(0, u64::from),
         })))
     }
 

@@ -7,6 +7,7 @@ mod language;
 mod linking;
 mod metadata;
 mod mmt4d;
+mod pauses;
 mod print;
 mod runtime;
 

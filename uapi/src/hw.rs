@@ -94,6 +94,8 @@ constants! {
     FEATURE_POWER_METER: u32 = 0x20;
     /// It can check a dispatch for what the chip gets wrong in silence.
     FEATURE_CHECKER: u32 = 0x40;
+    /// It can pause a dispatch that has a [`PausePlan`](crate::packet::PausePlan).
+    FEATURE_PAUSES: u32 = 0x80;
 
     /// Resets the whole device.
     RESET_DEVICE: u32 = 0x1;
@@ -286,7 +288,7 @@ structs! {
     ContextDescriptor = npu_context_descriptor {
         /// Bus address of the root page table.
         page_table: u64,
-        /// Longest run of one dispatch, or 0 for no limit.
+        /// Longest turn of a dispatch, or 0 for no limit.
         watchdog_ms: u32,
         /// Zero.
         reserved0: u32,

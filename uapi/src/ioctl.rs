@@ -92,7 +92,7 @@ structs! {
         shared_bytes: u32,
         /// Width of the device's bus addresses.
         dma_bits: u32,
-        /// Longest run of one dispatch in this context, or 0 for no limit.
+        /// Longest turn of a dispatch in this context, or 0 for no limit.
         watchdog_ms: u32,
         /// Files that can be open on the device.
         max_contexts: u32,

@@ -42,6 +42,10 @@ constants! {
     DISPATCH_RACE_FREE: u32 = 0x1;
     /// The most that a checked dispatch reports.
     MAX_FINDINGS: usize = 64;
+    /// Patches in a [`PausePlan`].
+    MAX_PATCHES: u32 = 16384;
+    /// Records in one.
+    MAX_WARP_RECORDS: u32 = 256;
 
     /// Dispatches that ran to their end.
     COUNTER_DISPATCHES: usize = 0;
@@ -150,12 +154,52 @@ structs! {
         argument: u64,
         /// [`DISPATCH_RACE_FREE`].
         flags: u32,
-        /// Shortens the watchdog, unless it is 0.
+        /// Limits the time of all its turns together, unless it is 0.
         timeout_ms: u32,
         /// To have it checked, the address of [`MAX_FINDINGS`] of [`Fault`](crate::hw::Fault).
         findings: u64,
+        /// To let it run in turns, the address of a [`PausePlan`].
+        pause_plan: u64,
         /// Zero.
-        reserved: [u64; 3],
+        reserved: [u64; 2],
+    }
+
+    /// How a dispatch gives up the cores before its end.
+    PausePlan = npu_pause_plan {
+        /// The entry of every turn but the first.
+        resume: u32,
+        /// Address of an array of [`Patch`].
+        patches: u32,
+        /// Its length, at most [`MAX_PATCHES`].
+        patch_count: u32,
+        /// Address of the first [`WarpRecord`].
+        records: u32,
+        /// How many there are, at most [`MAX_WARP_RECORDS`].
+        record_count: u32,
+        /// Bytes from one to the next.
+        record_stride: u32,
+        /// Zero.
+        reserved: [u32; 2],
+    }
+
+    /// An instruction that the device replaces to end a turn.
+    Patch = npu_patch {
+        /// Where it is, a multiple of 8.
+        address: u64,
+        /// What the device puts back afterwards.
+        running: u64,
+        /// What it writes meanwhile.
+        pausing: u64,
+    }
+
+    /// What a warp leaves when it pauses.
+    WarpRecord = npu_warp_record {
+        /// Not 0 if it has paused.
+        resume: u32,
+        /// Changes when it gets to another workgroup.
+        workgroup: [u32; 3],
+        /// Change when it gets anywhere at all.
+        registers: [u32; 32],
     }
 
     /// Signals a fence or waits for it.

@@ -112,7 +112,7 @@ static void call_iree(const struct launch *launch, const struct muon_group_ *gro
 }
 
 /* Calls a C function with up to 128 words: eight in registers, and the rest on the stack. It reads
- * eight even if there are fewer. */
+ * eight even if there are fewer. A loader finds it by its name, as a place to pause. */
 void muon_call(void *function, const uint32_t *words, uint32_t count);
 ASSEMBLY(muon_call,
          "addi sp, sp, -496\n"
@@ -161,6 +161,32 @@ MUON_INLINE_ uint32_t whole_times(uint32_t dividend, uint32_t divisor) {
     return dividend / divisor;
 }
 
+/* Gives a function that pauses the warp, once the device has patched it to end the turn. */
+typedef void pause_function(void);
+pause_function *muon_pause_routine(void);
+ASSEMBLY(muon_pause_routine, "li a0, 0\nret");
+
+/* Two words of shared memory for each workgroup of several warps. */
+#define PAUSE_NOTICES 128
+
+/* The next workgroup gets the same shared memory. A barrier that the kernel has left open must not
+ * pair with this one, and a cluster holds few enough of such groups for each to have two. */
+MUON_INLINE_ void await_workgroup(uint32_t place, uint32_t warps) { muon_barrier_(place + BARRIERS / 2, warps); }
+
+/* Warps see a patch at different times, so the first decides for all. Its notice names the workgroup,
+ * since it may write the next one before a slow warp has read this one. */
+__attribute__((noinline)) static void muon_change_workgroup(uint32_t index) {
+    uint32_t place = MUON_GROUP_->barrier, notice = PAUSE_NOTICES + 8 * place;
+    if (muon_warp_id() == 0) {
+        pause_function *pause = muon_pause_routine();
+        muon_store_(notice, 4, pause ? index : UINT32_MAX);
+        muon_store_(notice + 4, 4, (uintptr_t)pause);
+    }
+    await_workgroup(place, muon_warp_count());
+    if (muon_load_(notice, 4) == index)
+        ((pause_function *)muon_load_(notice + 4, 4))();
+}
+
 /* With no atomics there is no work queue: each slot of warps takes every n-th workgroup. */
 __attribute__((noinline)) static void muon_run_groups(const struct launch *launch, uint32_t stack_top,
                                                       const uint32_t *grid, uint32_t place, uint32_t slot) {
@@ -179,10 +205,12 @@ __attribute__((noinline)) static void muon_run_groups(const struct launch *launc
             call_iree(launch, &group, slot, stack_top);
         else
             muon_call(plan->function, launch->arguments, plan->bindings + plan->constants);
-        /* The next workgroup gets the same shared memory. A barrier that the kernel has left open must
-         * not pair with this one, and a cluster holds few enough of such groups for each to have two. */
-        if (plan->group_warps > 1)
-            muon_barrier_(place + BARRIERS / 2, plan->group_warps);
+        if (plan->group_warps > 1 && muon_anchor_()) {
+            if (total - index > plan->groups_per_cluster * plan->clusters)
+                muon_change_workgroup(index);
+            else
+                await_workgroup(place, plan->group_warps);
+        }
     }
 }
 

@@ -18,6 +18,7 @@ mod lines;
 #[cfg(feature = "link")]
 pub mod link;
 mod note;
+pub mod pause;
 pub mod print;
 mod text;
 

@@ -29,7 +29,7 @@ pub enum Command {
 #[derive(Clone, Copy)]
 pub enum Job {
     Transfer(Transfer),
-    Dispatch { launch: Launch, timeout_ms: u32 },
+    Dispatch { launch: Launch, timeout_ms: u32, pause_plan: Option<u64> },
 }
 
 /// What is left of a called buffer.
@@ -128,9 +128,11 @@ impl<M: Memory + Cores> Decoder<'_, M> {
             entry: self.resolve_narrow(packet.entry)?,
             argument: self.resolve_narrow(packet.argument)?,
             race_free: packet.flags & DISPATCH_RACE_FREE != 0,
-            findings: (packet.findings != 0).then(|| self.resolve(packet.findings)).transpose()?,
+            findings: self.resolve_optional(packet.findings)?,
+            resumes: false,
         };
-        Ok(Command::Job(Job::Dispatch { launch, timeout_ms: packet.timeout_ms }))
+        let pause_plan = self.resolve_optional(packet.pause_plan)?;
+        Ok(Command::Job(Job::Dispatch { launch, timeout_ms: packet.timeout_ms, pause_plan }))
     }
 
     fn report(&mut self, packet: ReportPacket) -> Result<Command, Fault> {
@@ -177,6 +179,10 @@ impl<M: Memory + Cores> Decoder<'_, M> {
         let entry = call.ok_or_else(|| self.malformed())?.bindings + slot * size_of::<u64>() as u64;
         let offset = address & ((1 << SLOT_SHIFT) - 1);
         Ok(self.memory.load(self.context, entry)?.saturating_add(offset))
+    }
+
+    fn resolve_optional(&mut self, address: u64) -> Result<Option<u64>, Fault> {
+        (address != 0).then(|| self.resolve(address)).transpose()
     }
 
     /// For values that go to the 32-bit cores.

@@ -49,6 +49,11 @@ impl Context {
         self.queues.iter_mut().find(|queue| queue.id == id)
     }
 
+    /// The queue whose dispatch has paused. No other may start one, since they can share stacks.
+    pub fn paused_queue(&self) -> Option<u8> {
+        self.queues.iter().find(|queue| queue.turns.has_paused()).map(|queue| queue.id)
+    }
+
     pub fn add_queue(&mut self, hw: &mut impl Hardware, mut queue: Queue) {
         queue.report_failure(hw, self.failure);
         self.queues.push(queue);

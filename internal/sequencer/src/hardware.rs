@@ -58,6 +58,8 @@ pub struct Launch {
     pub race_free: bool,
     /// Where the checker's findings go, if it is to be checked.
     pub findings: Option<u64>,
+    /// It is a later turn of the context's last dispatch.
+    pub resumes: bool,
 }
 
 /// What a finished dispatch did.
@@ -131,6 +133,8 @@ pub trait Cores {
     fn poll_dispatch(&mut self) -> Poll<Result<DispatchStats, Fault>>;
     /// Stops them, and says where a live warp stood. No access follows.
     fn abort_dispatch(&mut self) -> Position;
+    /// Has them fetch their instructions anew, which were patched to make them pause.
+    fn flush_code(&mut self) {}
 }
 
 /// What a transfer writes.

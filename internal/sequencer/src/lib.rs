@@ -23,6 +23,7 @@ mod placement;
 mod queue;
 mod scheduler;
 mod trace;
+mod turns;
 mod watch;
 
 pub use hardware::*;

@@ -10,6 +10,7 @@ use zerocopy::IntoBytes;
 use crate::command::{self, Call, Command, Job};
 use crate::hardware::{AccessError, ContextId, Hardware};
 use crate::trace::Trace;
+use crate::turns::Turns;
 use crate::{counters, fence};
 
 const HEAD: u64 = offset_of!(Ring, head) as u64;
@@ -56,6 +57,7 @@ pub struct Queue {
     pub job: Option<Job>,
     /// An engine has begun that job.
     has_begun: bool,
+    pub turns: Turns,
     trace: Trace,
     /// When it last advanced or woke.
     pub active_at: u64,
@@ -91,6 +93,7 @@ impl Queue {
             called: hw.load(context, ring + CALLED).ok()?,
             job: None,
             has_begun: false,
+            turns: Turns::default(),
             trace: Trace {
                 next: hw.load(context, ring + NEXT_RECORD).ok()?,
                 left: hw.load(context, ring + RECORDS_LEFT).ok()?,
@@ -166,7 +169,7 @@ impl Queue {
     /// Gives up the packet under way, which the next step will find again and skip.
     pub fn abandon(&mut self) {
         (self.job, self.call, self.called) = (None, None, 0);
-        (self.has_begun, self.trace) = Default::default();
+        (self.has_begun, self.turns, self.trace) = Default::default();
     }
 
     /// An engine is about to take the job, or its next piece.
@@ -179,7 +182,7 @@ impl Queue {
 
     /// The engine has done all of it.
     pub fn finish_job(&mut self, hw: &mut impl Hardware) -> Result<(), Fault> {
-        (self.job, self.has_begun) = (None, false);
+        (self.job, self.has_begun, self.turns) = Default::default();
         self.trace.end(hw, self.context, &self.counters)?;
         self.finish_packet(hw)
     }

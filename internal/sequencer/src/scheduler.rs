@@ -5,7 +5,7 @@ use core::task::Poll;
 use core::time::Duration;
 
 use uapi::hw::{
-    ContextDescriptor, FAULT_HUNG, FAULT_NO_CORE, FAULT_POWER_OFF, FAULT_WATCHDOG,
+    ContextDescriptor, FAULT_FINDINGS, FAULT_HUNG, FAULT_NO_CORE, FAULT_POWER_OFF,
     FENCE_CAUSE_CANCELLED, Fault, MAX_QUEUES, RingDescriptor, failed_value,
 };
 use uapi::init;
@@ -16,11 +16,11 @@ use crate::context::Context;
 use crate::counters;
 use crate::hardware::{ContextId, Hardware, Source, Transfer};
 use crate::queue::Queue;
+use crate::turns::{NANOSECONDS_PER_MS, SHARED_TURN_NS, Turn};
 
 /// Longer transfers are split, so that other contexts get the engine in between.
 pub const TRANSFER_CHUNK: u64 = 1 << 20;
 
-const NANOSECONDS_PER_MS: u64 = 1_000_000;
 /// How far a busy context's published engine times may lag.
 const USAGE_PERIOD_NS: u64 = 10 * NANOSECONDS_PER_MS;
 
@@ -68,8 +68,15 @@ struct Running {
     context: ContextId,
     queue: u8,
     started_at: u64,
-    /// For a dispatch; 0 is no limit.
-    limit_ms: u32,
+    /// For a dispatch.
+    turn: Option<Turn>,
+}
+
+/// Which jobs an engine may take.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Admit {
+    Any,
+    OnlyPaused,
 }
 
 /// The command processor.
@@ -111,8 +118,8 @@ impl Sequencer {
 
     /// Forgets a context, if it is running, without another access to its memory.
     pub fn stop_context(&mut self, hw: &mut impl Hardware, id: ContextId) {
-        self.abort(hw, |running| running.context == id);
         self.contexts.retain(|context| context.id != id);
+        self.abort(hw, |running| running.context == id);
     }
 
     /// Faults a context if it has an engine.
@@ -193,12 +200,13 @@ impl Sequencer {
         self.step_lingering(hw, 0) == Activity::Asleep
     }
 
-    /// In place of [`Self::step`]: goes on with the dispatch under way, if any, and with nothing else.
+    /// In place of [`Self::step`]: goes on with the dispatches that have begun, and with nothing else.
     pub fn drain(&mut self, hw: &mut impl Hardware) -> Poll<()> {
-        if self.running[Engine::Cores as usize].is_none() {
+        let has_paused = self.contexts.iter().any(|context| context.paused_queue().is_some());
+        if self.running[Engine::Cores as usize].is_none() && !has_paused {
             return Poll::Ready(());
         }
-        self.drive(hw, Engine::Cores);
+        self.drive(hw, Engine::Cores, Admit::OnlyPaused);
         Poll::Pending
     }
 
@@ -208,6 +216,15 @@ impl Sequencer {
     pub fn power_off(&mut self, hw: &mut impl Hardware) {
         self.abort_job(hw, Engine::Cores, FAULT_POWER_OFF);
         self.abort(hw, |_| true);
+        for context in &mut self.contexts {
+            if let Some(queue) = context.paused_queue() {
+                context.fail(
+                    hw,
+                    queue,
+                    init!(Fault { kind: FAULT_POWER_OFF, core: FAULT_NO_CORE }),
+                );
+            }
+        }
         self.publish_usage(hw);
         self.contexts.drain(..).flat_map(|context| context.queues).for_each(|queue| queue.save(hw));
     }
@@ -240,7 +257,7 @@ impl Sequencer {
         // A queue with a job counts as working, so otherwise both engines are idle.
         if activity == Activity::Working {
             for engine in Engine::ALL {
-                self.drive(hw, engine);
+                self.drive(hw, engine, Admit::Any);
             }
         }
         let is_due = now.saturating_sub(self.usage_published_at) >= USAGE_PERIOD_NS;
@@ -270,15 +287,19 @@ impl Sequencer {
         self.context(running.context).ok()?.queue(running.queue)
     }
 
-    fn drive(&mut self, hw: &mut impl Hardware, engine: Engine) {
-        let Some(running) = self.running[engine as usize].or_else(|| self.start_next(hw, engine))
+    fn drive(&mut self, hw: &mut impl Hardware, engine: Engine, admit: Admit) {
+        let Some(running) =
+            self.running[engine as usize].or_else(|| self.start_next(hw, engine, admit))
         else {
             return;
         };
         let Some(queue) = self.queue_of(running) else { return };
-        let polled = match engine {
-            Engine::Cores => poll_cores(hw, queue, running),
-            Engine::Copy => poll_copy_engine(hw, queue),
+        let polled = match running.turn {
+            Some(turn) => match poll_cores(hw, queue, turn) {
+                Poll::Pending => self.supervise(hw, running, turn),
+                ready => ready,
+            },
+            None => poll_copy_engine(hw, queue),
         };
         let Poll::Ready(result) = polled else { return };
         let queue = self.release(hw, engine);
@@ -287,7 +308,7 @@ impl Sequencer {
             // Otherwise the engine would stand idle while the cores are polled. A queue that has
             // finished its packet needs its turn first, or its next job could not compete.
             (Ok(_), _) => {
-                self.start_next(hw, engine);
+                self.start_next(hw, engine, admit);
                 return;
             }
             (Err(fault), _) => Err(fault),
@@ -297,27 +318,56 @@ impl Sequencer {
         }
     }
 
+    /// Looks after a dispatch that is still running. It is ready only with a fault.
+    fn supervise(
+        &mut self,
+        hw: &mut impl Hardware,
+        running: Running,
+        turn: Turn,
+    ) -> Poll<Result<Progress, Fault>> {
+        let (now, cores) = (hw.now(), Engine::Cores as usize);
+        let held = now.saturating_sub(running.started_at);
+        let would_be_next = |other: &Context| {
+            other.id != running.context
+                && other.used[cores] < self.clocks[cores] + held
+                && other.queues.iter().any(|queue| matches!(queue.job, Some(Job::Dispatch { .. })))
+        };
+        let has_rival = held >= SHARED_TURN_NS && self.contexts.iter().any(would_be_next);
+        if let Some(queue) = self.queue_of(running) {
+            queue.turns.supervise(hw, turn, now, has_rival)?;
+        }
+        Poll::Pending
+    }
+
     /// Starts the oldest job of the context that has used the engine least.
-    fn start_next(&mut self, hw: &mut impl Hardware, engine: Engine) -> Option<Running> {
+    fn start_next(
+        &mut self,
+        hw: &mut impl Hardware,
+        engine: Engine,
+        admit: Admit,
+    ) -> Option<Running> {
         let clock = self.clocks[engine as usize];
         let candidates = self.contexts.iter().flat_map(|context| {
             let used = context.used[engine as usize].max(clock);
             context.queues.iter().filter_map(move |queue| {
                 let job = queue.job.filter(|&job| Engine::of(job) == engine)?;
-                Some(((used, queue.active_at), context, queue.id, job))
+                let may_start = engine == Engine::Copy
+                    || context.paused_queue().map_or(admit == Admit::Any, |id| id == queue.id);
+                may_start.then_some(((used, queue.active_at), context, queue.id, job))
             })
         });
         let ((used, _), context, queue, job) = candidates.min_by_key(|candidate| candidate.0)?;
 
         let (context, watchdog_ms) = (context.id, context.watchdog_ms);
-        let mut running = Running { context, queue, started_at: hw.now(), limit_ms: 0 };
-        self.queue_of(running)?.begin_job(hw);
+        let started_at = hw.now();
+        let mut running = Running { context, queue, started_at, turn: None };
+        let queue = self.queue_of(running)?;
+        queue.begin_job(hw);
         match job {
             Job::Transfer(transfer) => hw.start_transfer(context, first_chunk(transfer)),
-            Job::Dispatch { launch, timeout_ms } => {
-                let limits = [timeout_ms, watchdog_ms].into_iter();
-                running.limit_ms = limits.filter(|&limit| limit != 0).min().unwrap_or(0);
-                hw.start_dispatch(context, launch);
+            Job::Dispatch { launch, timeout_ms, pause_plan: plan } => {
+                running.turn = Some(Turn { context, started_at, watchdog_ms, timeout_ms, plan });
+                hw.start_dispatch(context, queue.turns.launch(launch));
             }
         }
         self.clocks[engine as usize] = used;
@@ -336,6 +386,7 @@ impl Sequencer {
         let queue = context.queue(running.queue)?;
         queue.active_at = now;
         queue.count(engine.time_counter(), held);
+        queue.turns.restore_code(hw, running.context);
         Some(queue)
     }
 
@@ -372,19 +423,23 @@ fn first_chunk(transfer: Transfer) -> Transfer {
 fn poll_cores(
     hw: &mut impl Hardware,
     queue: &mut Queue,
-    Running { started_at, limit_ms, .. }: Running,
+    turn: Turn,
 ) -> Poll<Result<Progress, Fault>> {
-    let Poll::Ready(stats) = hw.poll_dispatch()? else {
-        let limit = u64::from(limit_ms) * NANOSECONDS_PER_MS;
-        if limit == 0 || hw.now().saturating_sub(started_at) < limit {
-            return Poll::Pending;
+    let stats = match core::task::ready!(hw.poll_dispatch()) {
+        Ok(stats) => stats,
+        // Findings do not stop a dispatch. Its last turn reports them all.
+        Err(fault) if fault.kind == FAULT_FINDINGS && queue.turns.needs_another(hw, turn)? => {
+            return Poll::Ready(Ok(Progress::HasMore));
         }
-        return Poll::Ready(Err(hw.abort_dispatch().fault(FAULT_WATCHDOG, limit_ms.into())));
+        Err(fault) => return Poll::Ready(Err(fault)),
     };
-    queue.count(COUNTER_DISPATCHES, 1);
     for (counter, increase) in counters::of_stats(&stats) {
         queue.count(counter, increase);
     }
+    if queue.turns.needs_another(hw, turn)? {
+        return Poll::Ready(Ok(Progress::HasMore));
+    }
+    queue.count(COUNTER_DISPATCHES, 1);
     Poll::Ready(Ok(Progress::Finished))
 }
 

@@ -14,7 +14,7 @@ pub struct Config {
     pub clusters: u32,
     /// Cores in a cluster.
     pub cores: u32,
-    /// Longest run of one dispatch, or 0 for no limit. A guest's kernel sets its own.
+    /// Longest turn of a dispatch, or 0 for no limit. A guest's kernel sets its own.
     pub watchdog_ms: u32,
     /// Width of bus addresses.
     pub dma_bits: u32,

@@ -150,7 +150,7 @@ impl sequencer::Cores for Machine {
         self.gpu.start(id, launch);
         self.dispatching = Some(id);
         self.show_job(CORES, Some(id));
-        self.registers.dispatches.fetch_add(1, Ordering::Relaxed);
+        self.registers.dispatches.fetch_add((!launch.resumes).into(), Ordering::Relaxed);
     }
 
     fn poll_dispatch(&mut self) -> Poll<Result<DispatchStats, Fault>> {
@@ -176,6 +176,10 @@ impl sequencer::Cores for Machine {
         self.show_job(CORES, None);
         self.registers.injections.remove(Injection::HungEngine);
         self.gpu.abort()
+    }
+
+    fn flush_code(&mut self) {
+        self.gpu.expect_pause();
     }
 }
 

@@ -17,7 +17,8 @@ const FEATURES: u32 = FEATURE_F32
     | FEATURE_EMULATED
     | FEATURE_THERMOMETER
     | FEATURE_POWER_METER
-    | FEATURE_CHECKER;
+    | FEATURE_CHECKER
+    | FEATURE_PAUSES;
 
 /// The sensors' readings are made up, so that what reads them can be tested.
 const IDLE_MILLIWATTS: u32 = 500;

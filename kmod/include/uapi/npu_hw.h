@@ -65,6 +65,7 @@
 #define NPU_FEATURE_THERMOMETER		0x10
 #define NPU_FEATURE_POWER_METER		0x20
 #define NPU_FEATURE_CHECKER		0x40
+#define NPU_FEATURE_PAUSES		0x80
 
 /* NPU_REG_RESET */
 #define NPU_RESET_DEVICE		0x1
@@ -187,7 +188,7 @@ struct npu_ring_descriptor {
 /**
  * struct npu_context_descriptor - one entry of the context table
  * @page_table: driver writes: bus address of the root table
- * @watchdog_ms: driver writes: longest run of one dispatch, or 0 for no limit
+ * @watchdog_ms: driver writes: longest turn of a dispatch, or 0 for no limit
  * @reserved0: zero
  * @events: device writes: changes before each interrupt for this context
  * @engine_ns: device keeps: how long the context has had the cores, and the
@@ -386,7 +387,9 @@ struct npu_packet_write_addresses {
 /*
  * NPU_OP_DISPATCH: a timeout_ms other than 0 shortens the watchdog. With
  * NPU_FEATURE_CHECKER, findings may be the address of NPU_MAX_FINDINGS of
- * struct npu_fault, and the dispatch is then checked.
+ * struct npu_fault, and the dispatch is then checked. With NPU_FEATURE_PAUSES,
+ * pause_plan may be the address of a struct npu_pause_plan. The watchdog then
+ * times each turn of the dispatch, and timeout_ms all of them together.
  */
 struct npu_packet_dispatch {
 	struct npu_packet_header header;
@@ -395,7 +398,55 @@ struct npu_packet_dispatch {
 	__le32 flags;
 	__le32 timeout_ms;
 	__le64 findings;
-	__le64 reserved[3];
+	__le64 pause_plan;
+	__le64 reserved[2];
+};
+
+#define NPU_MAX_PATCHES			16384
+#define NPU_MAX_WARP_RECORDS		256
+
+/**
+ * struct npu_pause_plan - how a dispatch gives up the cores before its end
+ * @resume: the entry of every turn but the first
+ * @patches: address of an array of struct npu_patch
+ * @patch_count: its length, at most NPU_MAX_PATCHES
+ * @records: address of the first struct npu_warp_record
+ * @record_count: how many there are, at most NPU_MAX_WARP_RECORDS
+ * @record_stride: bytes from one to the next
+ * @reserved: zero
+ */
+struct npu_pause_plan {
+	__le32 resume;
+	__le32 patches;
+	__le32 patch_count;
+	__le32 records;
+	__le32 record_count;
+	__le32 record_stride;
+	__le32 reserved[2];
+};
+
+/**
+ * struct npu_patch - an instruction that the device replaces to end a turn
+ * @address: where it is, a multiple of 8
+ * @running: what the device puts back afterwards
+ * @pausing: what it writes meanwhile
+ */
+struct npu_patch {
+	__le64 address;
+	__le64 running;
+	__le64 pausing;
+};
+
+/**
+ * struct npu_warp_record - what a warp leaves when it pauses
+ * @resume: not 0 if it has paused
+ * @workgroup: changes when it gets to another workgroup
+ * @registers: change when it gets anywhere at all
+ */
+struct npu_warp_record {
+	__le32 resume;
+	__le32 workgroup[3];
+	__le32 registers[32];
 };
 
 /* NPU_OP_SIGNAL and NPU_OP_WAIT */

@@ -85,7 +85,7 @@
  * @registers: physical registers in a core
  * @shared_bytes: shared memory in a cluster
  * @dma_bits: width of the device's bus addresses
- * @watchdog_ms: longest run of one dispatch in this context, or 0 for no limit
+ * @watchdog_ms: longest turn of a dispatch in this context, or 0 for no limit
  * @max_contexts: files that can be open on the device
  * @max_queues: queues in a context
  * @max_ring_entries: packets in a ring

@@ -35,6 +35,7 @@ pub(super) struct Loaded {
     pub info: KernelInfo,
     pub occupancy: Result<Occupancy>,
     pub plan: u32,
+    pub pause_plan: Option<u32>,
 }
 
 impl Executable {
@@ -80,6 +81,11 @@ impl Kernel {
     /// names the resource.
     pub fn occupancy(&self) -> Result<Occupancy> {
         self.loaded().occupancy.clone()
+    }
+
+    /// Where the device finds how to pause it, if it can.
+    pub(crate) fn pause_plan(&self) -> Option<u32> {
+        self.loaded().pause_plan
     }
 
     /// Checks a dispatch, and gives the words that go in front of its arguments.

@@ -4,11 +4,13 @@ use std::sync::Arc;
 
 use muon::chip::{ARGUMENTS, STACK_BYTES, STACK_TOP};
 use muon::launch::{HEADER_WORDS, Plan};
+use muon::pause::Records;
 use muon::{Image, ImageKind, Note};
 use uapi::hw::PAGE_SIZE;
 
 use super::format::{KernelInfo, check_isa};
 use super::kernel::{Loaded, Occupancy};
+use super::pause::Pauses;
 use super::{Program, occupancy};
 use crate::{Buffer, BufferOptions, Device, Error, ErrorKind, Executable, Result};
 
@@ -79,25 +81,42 @@ impl Device {
         })
     }
 
-    /// The memory holds the image, a plan for each kernel, and the constants.
+    /// The memory holds the image, a plan for each kernel, the constants, and what pauses the kernels.
     fn load_kernels(&self, image: Image, note: Note, constants: &[u32]) -> Result<Program> {
         let geometry = self.capabilities().geometry;
         let fit = |info: KernelInfo| (occupancy::groups_per_cluster(&info.export, &geometry), info);
-        let kernels: Vec<_> = KernelInfo::all(note.exports).into_iter().map(fit).collect();
+        let kernels: Vec<_> = KernelInfo::all(note.exports.clone()).into_iter().map(fit).collect();
 
         // The cores run one dispatch at a time, so all the kernels share their stacks.
         let runnable = kernels.iter().filter(|(groups, _)| groups.is_ok());
         let warp_stack =
             runnable.map(|(_, info)| Plan::warp_stack_bytes(&info.export)).max().unwrap_or(0);
         let warps = geometry.total_lanes() / u64::from(geometry.lanes.max(1));
+        // So do the records of paused warps, which lie behind the stacks.
+        let stride = Records::stride_for(&note.exports);
         let stacks = self.allocate_pages(
-            warps.saturating_mul(warp_stack.into()).try_into().unwrap_or(usize::MAX),
+            warps
+                .saturating_mul(u64::from(warp_stack) + u64::from(stride))
+                .try_into()
+                .unwrap_or(usize::MAX),
         )?;
+        let address = (stacks.address() + warps * u64::from(warp_stack)) as u32;
+        let records = Records { address, stride };
 
         let plans_at = (image.extent().end as usize).next_multiple_of(size_of::<u32>());
         let constants_at = plans_at + kernels.len() * Plan::BYTES;
-        let memory = self.allocate_pages(constants_at + size_of_val(constants))?;
+        let pauses_at =
+            (constants_at + size_of_val(constants)).next_multiple_of(PAGE_SIZE as usize);
+        let pauses = if self.capabilities().pauses {
+            Pauses::new(&image, &note.exports, pauses_at as u32, records, warps as u32)
+        } else {
+            Pauses::default()
+        };
+        let memory = self.allocate_pages(pauses_at + pauses.size())?;
         let base = memory.address() as u32;
+        let (pause_bytes, pause_plans) = pauses.place(base);
+        memory.write(pauses_at, &pause_bytes)?;
+        let mut pause_plans = pause_plans.into_iter();
         let Image { kind, mut segments, symbols, .. } = image;
         muon::rebase(&mut segments, &note.pointers, base);
         for segment in &segments {
@@ -121,7 +140,7 @@ impl Device {
                 workgroups: groups.saturating_mul(geometry.clusters),
                 argument_offset: HEADER_WORDS * size_of::<u32>(),
             });
-            Loaded { info, occupancy, plan: address }
+            Loaded { info, occupancy, plan: address, pause_plan: pause_plans.next().flatten() }
         };
         let kernels = kernels.into_iter().map(&mut place).collect();
         tail.extend(constants.iter().flat_map(|constant| constant.to_le_bytes()));

@@ -4,6 +4,7 @@ mod format;
 mod kernel;
 mod load;
 mod occupancy;
+mod pause;
 
 use std::fmt;
 use std::sync::Arc;

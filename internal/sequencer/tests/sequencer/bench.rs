@@ -18,6 +18,21 @@ pub const LINGER_NS: u64 = 1000;
 pub const WATCHDOG_MS: u32 = 50;
 pub const MS: u64 = 1_000_000;
 
+/// A dispatch pauses when it finds `PAUSING` at `CODE`, and goes on if it is started at `RESUME`.
+pub const CODE: u64 = 0xa000;
+pub const PAUSING: u64 = 0xbad;
+pub const RESUME: u32 = 0x40;
+pub const RECORD: u64 = 0xb000;
+
+/// What changes from one of its pauses to the next.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Advance {
+    #[default]
+    Workgroups,
+    Registers,
+    Nothing,
+}
+
 pub fn ring(queue: u8) -> u64 {
     u64::from(queue) * 0x2000
 }
@@ -32,6 +47,9 @@ pub struct Scripted {
     pub transfers: Vec<(ContextId, Transfer)>,
     /// A dispatch takes as many polls, of a millisecond each, as its argument says.
     polls_left: u32,
+    /// The same for the one that has paused.
+    paused_polls: u32,
+    pub advance: Advance,
     /// Words that the host writes into context 0 just before the next barrier.
     pub racing_writes: Vec<(u64, u64)>,
 }
@@ -86,13 +104,28 @@ impl Memory for Scripted {
 impl Cores for Scripted {
     fn start_dispatch(&mut self, context: ContextId, launch: Launch) {
         assert_eq!(self.polls_left, 0, "the cores are busy");
-        self.polls_left = launch.argument.max(1);
+        assert_eq!(launch.resumes, launch.entry == RESUME);
+        self.polls_left = if launch.resumes { self.paused_polls } else { launch.argument.max(1) };
+        if launch.resumes {
+            self.write(context, RECORD, &[0; 4]).unwrap();
+        }
         self.launches.push((context, launch));
     }
 
     fn poll_dispatch(&mut self) -> Poll<Result<DispatchStats, Fault>> {
         self.time += MS;
         self.polls_left -= 1;
+        let (context, _) = *self.launches.last().unwrap();
+        if self.polls_left != 0 && self.load(context, CODE) == Ok(PAUSING) {
+            self.paused_polls = std::mem::take(&mut self.polls_left);
+            let mut record = init!(WarpRecord { resume: 8 });
+            match self.advance {
+                Advance::Workgroups => record.workgroup[2] = self.paused_polls,
+                Advance::Registers => record.registers[31] = self.paused_polls,
+                Advance::Nothing => {}
+            }
+            self.write(context, RECORD, record.as_bytes()).unwrap();
+        }
         if self.polls_left == 0 { Poll::Ready(Ok(DispatchStats::default())) } else { Poll::Pending }
     }
 

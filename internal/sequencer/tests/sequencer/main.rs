@@ -2,6 +2,7 @@
 
 mod bench;
 mod power;
+mod turns;
 mod watches;
 
 use std::mem::offset_of;

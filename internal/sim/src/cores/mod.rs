@@ -58,6 +58,8 @@ pub struct Gpu {
     /// For each context, this thread's and then each worker's, except while that one has a job.
     workspaces: Vec<Vec<Option<Box<Workspace>>>>,
     dispatch: Dispatch,
+    /// For each context, the checker of a dispatch that may have another turn.
+    paused_checkers: Vec<Option<Box<Checker>>>,
 }
 
 #[derive(Default)]
@@ -73,6 +75,7 @@ struct Dispatch {
     tlb_misses: u64,
     fault: Option<Fault>,
     checker: Option<Box<Checker>>,
+    is_pausing: bool,
 }
 
 impl Gpu {
@@ -98,6 +101,7 @@ impl Gpu {
             threads,
             workspaces: (0..CONTEXTS).map(|_| Vec::new()).collect(),
             dispatch: Dispatch::default(),
+            paused_checkers: (0..CONTEXTS).map(|_| None).collect(),
         })
     }
 
@@ -119,6 +123,7 @@ impl Gpu {
     pub fn forget(&mut self, context: ContextId) {
         self.invalidate(context);
         self.workspaces[usize::from(context)].clear();
+        self.paused_checkers[usize::from(context)] = None;
     }
 
     pub fn start(&mut self, context: ContextId, launch: Launch) {
@@ -129,9 +134,18 @@ impl Gpu {
             self.limit_idle_workspaces(context);
         }
         self.workspaces[context].iter_mut().flatten().for_each(|used| used.mark_code_stale());
-        let checker = launch.findings.map(|list| Box::new(Checker::new(list)));
+        let paused = self.paused_checkers[context].take().filter(|_| launch.resumes);
+        let checker = paused.or_else(|| launch.findings.map(|list| Box::new(Checker::new(list))));
         let is_race_free = launch.race_free && checker.is_none();
         self.dispatch = Dispatch { context, is_race_free, checker, ..Dispatch::default() };
+    }
+
+    /// Has every thread see the patches that end the turn.
+    pub fn expect_pause(&mut self) {
+        self.preempt();
+        self.dispatch.is_pausing = true;
+        let workspaces = self.workspaces[self.dispatch.context].iter_mut().flatten();
+        workspaces.for_each(|used| used.mark_code_stale());
     }
 
     /// For when another engine needs this thread often.
@@ -179,14 +193,16 @@ impl Gpu {
         let mut stuck = alive.flat_map(Core::live_warps).map(|(at, _)| at.fault(FAULT_DEADLOCK, 0));
         let deadlock = stuck.next();
         let workspace = self.workspaces[self.dispatch.context].iter_mut().flatten().next();
-        let Some((checker, space)) =
+        let Some((mut checker, space)) =
             self.dispatch.checker.take().zip(workspace.and_then(|first| first.space()))
         else {
             return deadlock.map_or_else(|| Ok(self.stats()), Err);
         };
         // Any of the other barriers may be the one that is wrong.
         let others = stuck.filter(|other| deadlock.is_some_and(|first| first.pc != other.pc));
-        deadlock.or(checker.finish(others, space)?).map_or_else(|| Ok(self.stats()), Err)
+        let fault = deadlock.or(checker.finish(others, space)?);
+        self.paused_checkers[self.dispatch.context] = self.dispatch.is_pausing.then_some(checker);
+        fault.map_or_else(|| Ok(self.stats()), Err)
     }
 
     /// Stops every access, and says where a live warp stands; by preference one that is running

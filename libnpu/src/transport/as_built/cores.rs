@@ -117,12 +117,21 @@ impl Cores {
             return Ok(());
         }
         self.hold(true);
+        self.flush_caches();
+        self.drain()
+    }
+
+    /// Those for instructions and for data. The cores may be running.
+    pub fn flush_caches(&self) {
+        if self.are_gone {
+            return;
+        }
+        barrier::full();
         for cluster in &self.clusters {
             for cache in 0..2 * self.cores_per_cluster {
                 cluster.write(FIRST_FLUSH_REGISTER + cache * FLUSH_REGISTER_BYTES, 1);
             }
         }
-        self.drain()
     }
 
     fn drain(&self) -> Result<(), Unresponsive> {

@@ -98,6 +98,10 @@ impl sequencer::Cores for Machine {
         }
         UNKNOWN_POSITION
     }
+
+    fn flush_code(&mut self) {
+        self.cores.flush_caches();
+    }
 }
 
 impl sequencer::CopyEngine for Machine {

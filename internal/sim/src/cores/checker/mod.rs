@@ -43,7 +43,7 @@ impl Checker {
 
     /// Adds the `last` findings, and gives the fault for a dispatch that has no other.
     pub fn finish(
-        mut self,
+        &mut self,
         last: impl Iterator<Item = Fault>,
         space: &mut AddressSpace,
     ) -> Result<Option<Fault>, Fault> {

@@ -120,7 +120,8 @@ impl Rig {
     fn start(&mut self) {
         self.gpu.scrub();
         let race_free = self.is_race_free;
-        self.gpu.start(0, Launch { entry: RESET_PC, argument: DATA, race_free, findings: None });
+        self.gpu
+            .start(0, Launch { entry: RESET_PC, argument: DATA, race_free, ..Launch::default() });
     }
 
     fn finish(&mut self) -> Result<DispatchStats, Fault> {
