@@ -29,7 +29,11 @@ pub enum Error {
     /// A program of IREE's found fault with the model, and would do so again.
     #[error("{0}")]
     Refused(Box<Diagnosis>),
-    /// A program of IREE's crashed, was killed or met trouble on this machine.
+    /// A program of IREE's crashed on this model, although it works on another.
+    #[error("{0}")]
+    Crashed(Box<Diagnosis>),
+    /// A program of IREE's failed, and nothing shows that the model is why. It may be broken, or
+    /// have been killed, or have met trouble on this machine.
     #[error("{0}")]
     Failed(Box<Diagnosis>),
     /// The [`Monitor`](super::Monitor) asked for it.
@@ -41,7 +45,7 @@ impl Error {
     /// What went wrong in one of IREE's programs, if that is where it did.
     pub fn diagnosis(&self) -> Option<&Diagnosis> {
         match self {
-            Self::Refused(diagnosis) | Self::Failed(diagnosis) => Some(diagnosis),
+            Self::Refused(why) | Self::Crashed(why) | Self::Failed(why) => Some(why),
             _ => None,
         }
     }

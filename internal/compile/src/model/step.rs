@@ -1,6 +1,9 @@
 //! One run of one of IREE's programs.
 
 use std::ffi::{OsStr, OsString};
+use std::fs::{self, Permissions};
+use std::io::{self, Write};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -9,6 +12,9 @@ use super::error::{Error, Result, cannot};
 use super::package::Package;
 use super::request::{Event, Monitor};
 use crate::process::{self, Ended};
+
+/// A temporary folder with fewer free bytes counts as full.
+const LEAST_ROOM: usize = 1 << 20;
 
 /// `PROGRAM INPUT -o OUTPUT FLAGS...`, which no shell sees.
 pub struct Step {
@@ -28,20 +34,51 @@ impl Step {
     ) -> Result<Package> {
         // Absolute, so that no program takes one for an option or a response file.
         let [input, output] = [absolute(input)?, absolute(output)?];
-        let mut command = Command::new(&self.program);
-        command.args([&input, Path::new("-o"), &output]).args(&self.flags);
-        let ended = process::run(command.envs(self.variable.clone()), &|| monitor.is_cancelled());
-        let Ended { status, printed } =
-            ended.map_err(cannot("run", &self.program))?.ok_or(Error::Cancelled)?;
+        let Ended { status, printed } = self.execute(&input, &output, monitor)?;
 
         // A flag such as --help ends the program early, with success.
         if status.success() && output.metadata().is_ok_and(|file| file.len() > 0) {
             monitor.notify(Event::Printed(&String::from_utf8_lossy(&printed)));
             return Package::around_file(&output).map_err(cannot("read", &output));
         }
-        let is_refusal = diagnose::is_refusal(status, &printed);
-        let diagnosis = Box::new(Diagnosis::new(&self.program, &input, name, status, printed));
-        Err(if is_refusal { Error::Refused(diagnosis) } else { Error::Failed(diagnosis) })
+        let kind = if diagnose::is_refusal(&input, status, &printed) {
+            Error::Refused
+        } else if diagnose::is_crash(status, &printed) && !self.always_crashes(&output, monitor)? {
+            Error::Crashed
+        } else {
+            Error::Failed
+        };
+        let mut diagnosis = Diagnosis::new(&self.program, &input, name, status, printed);
+        // What it prints goes into a temporary file too, so it cannot be relied on to tell of this.
+        let folder = std::env::temp_dir();
+        if let Err(cause) = check_room() {
+            diagnosis.details.push(format!("cannot write in {folder:?}: {cause}"));
+        } else if diagnosis.printed.is_empty() && status.code() == Some(1) {
+            diagnosis.details.push(format!("it printed nothing, so {folder:?} may be full"));
+        }
+        Err(kind(Box::new(diagnosis)))
+    }
+
+    fn execute(&self, input: &Path, output: &Path, monitor: &dyn Monitor) -> Result<Ended> {
+        // The program's own temporary files have parts of the model, and it leaves them if it is killed.
+        let place = std::env::temp_dir();
+        let mut builder = tempfile::Builder::new();
+        builder.prefix(".npu-step-").permissions(Permissions::from_mode(0o700));
+        let temporary = builder.tempdir_in(&place).map_err(cannot("make a folder in", &place))?;
+
+        let mut command = Command::new(&self.program);
+        command.args([input, Path::new("-o"), output]).args(&self.flags);
+        command.env("TMPDIR", temporary.path()).envs(self.variable.clone());
+        let ended = process::run(&mut command, &|| monitor.is_cancelled());
+        ended.map_err(cannot("run", &self.program))?.ok_or(Error::Cancelled)
+    }
+
+    /// Tries an empty input, in a file beside `output`.
+    fn always_crashes(&self, output: &Path, monitor: &dyn Monitor) -> Result<bool> {
+        let empty = output.with_file_name("empty");
+        fs::write(&empty, "").map_err(cannot("write", &empty))?;
+        let Ended { status, printed } = self.execute(&empty, output, monitor)?;
+        Ok(diagnose::is_crash(status, &printed))
     }
 
     /// As a line for a shell.
@@ -52,6 +89,10 @@ impl Step {
         let words = start.into_iter().map(Path::as_os_str).chain(self.flags.iter().map(|f| &**f));
         variable.chain(words.map(quote)).collect::<Vec<_>>().join(" ")
     }
+}
+
+fn check_room() -> io::Result<()> {
+    tempfile::tempfile()?.write_all(&vec![1; LEAST_ROOM])
 }
 
 pub fn absolute(path: &Path) -> Result<PathBuf> {

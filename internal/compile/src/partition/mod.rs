@@ -10,6 +10,8 @@ mod support;
 
 use std::collections::BTreeSet;
 
+use anyhow::bail;
+
 pub use self::checks::{BadData, verify};
 pub use self::export::{CHECK_SIZES, FUNCTION, export, value_name};
 pub use self::groups::Subgraph;
@@ -32,13 +34,15 @@ pub enum Failure {
         /// The operator that the compiler blames, if any.
         operator: Option<String>,
     },
-    /// Any other would fail too.
+    /// The compiler, the machine or the device is at fault, or the user has asked to stop.
     Unable(String),
 }
 
 impl From<model::Error> for Failure {
     fn from(error: model::Error) -> Self {
-        let Some(diagnosis) = error.diagnosis() else { return Self::Unable(error.to_string()) };
+        let (model::Error::Refused(diagnosis) | model::Error::Crashed(diagnosis)) = &error else {
+            return Self::Unable(error.to_string());
+        };
         let operator = match &diagnosis.cause {
             Cause::Operator(name) => Some(name.clone()),
             _ => None,
@@ -55,11 +59,17 @@ pub struct Plan<T> {
     pub reasons: Vec<Option<String>>,
 }
 
-/// `build` gets the same subgraph more than once, and should remember it.
-pub fn plan<T>(graph: &Graph, mut build: impl FnMut(&Subgraph) -> Result<T, Failure>) -> Plan<T> {
+/// `objection` may give a framework's own reason against a node that is supported. `build` gets the
+/// same subgraph more than once, and should remember it. The first [`Failure::Unable`] is the error.
+pub fn plan<T>(
+    graph: &Graph,
+    objection: impl Fn(&Node) -> Option<String>,
+    mut build: impl FnMut(&Subgraph) -> Result<T, Failure>,
+) -> anyhow::Result<Plan<T>> {
     let reason = |node: &Node| match node.is_taken {
         true => Some("another provider has it".to_owned()),
-        false => support::check(graph, node).err().map(|error| error.to_string()),
+        false => support::check(graph, node)
+            .map_or_else(|why| Some(why.to_string()), |_| objection(node)),
     };
     let (mut reasons, mut searches) = (Vec::from_iter(graph.nodes.iter().map(reason)), 0);
     let mut earlier = Vec::new();
@@ -72,10 +82,7 @@ pub fn plan<T>(graph: &Graph, mut build: impl FnMut(&Subgraph) -> Result<T, Fail
         for group in groups.into_iter().filter(|_| is_clear) {
             match build(&group) {
                 Ok(module) => subgraphs.push((group, module)),
-                Err(Failure::Unable(why)) => {
-                    losses.push(((0..graph.nodes.len()).collect(), why));
-                    break;
-                }
+                Err(Failure::Unable(why)) => bail!(why),
                 Err(Failure::Refused { why, .. })
                     if group.nodes.len() == 1 || searches == MAX_SEARCHES =>
                 {
@@ -83,13 +90,13 @@ pub fn plan<T>(graph: &Graph, mut build: impl FnMut(&Subgraph) -> Result<T, Fail
                 }
                 Err(Failure::Refused { why, operator }) => {
                     searches += 1;
-                    losses.push(blame(graph, &group, why, operator, &mut build));
+                    losses.push(blame(graph, &group, why, operator, &mut build)?);
                     break;
                 }
             }
         }
         if losses.is_empty() {
-            return Plan { subgraphs, reasons };
+            return Ok(Plan { subgraphs, reasons });
         }
         // What has been loaded stays so for the next round.
         drop(std::mem::replace(&mut earlier, subgraphs));
@@ -132,23 +139,23 @@ fn blame<T>(
     mut why: String,
     operator: Option<String>,
     build: &mut impl FnMut(&Subgraph) -> Result<T, Failure>,
-) -> (Vec<usize>, String) {
+) -> anyhow::Result<(Vec<usize>, String)> {
     let node_at = |place: usize| &graph.nodes[group.nodes[place]];
     let is_named = |place: &usize| operator.as_ref() == Some(&node_at(*place).operator);
     let mut suspects: Vec<_> = (0..group.nodes.len()).filter(is_named).collect();
     if suspects.is_empty() {
         suspects.extend(0..group.nodes.len());
     }
-    let innocent = suspects[..suspects.len() - 1].partition_point(|&last| {
-        let start = Subgraph::new(graph, &graph.uses(), group.nodes[..=last].to_vec());
+    let (mut innocent, mut guilty) = (0, suspects.len() - 1);
+    while innocent < guilty {
+        let middle = innocent.midpoint(guilty);
+        let start = Subgraph::new(graph, &graph.uses(), group.nodes[..=suspects[middle]].to_vec());
         match obstacle(graph, &start).map_or_else(|| build(&start).err(), |_| None) {
-            Some(Failure::Refused { why: cause, .. }) => {
-                why = cause;
-                false
-            }
-            _ => true,
+            Some(Failure::Refused { why: cause, .. }) => (why, guilty) = (cause, middle),
+            Some(Failure::Unable(why)) => bail!(why),
+            None => innocent = middle + 1,
         }
-    });
+    }
 
     let operands = |node: &Node| {
         let values = node.uses().map(|value| &graph.values[value]);
@@ -160,15 +167,8 @@ fn blame<T>(
             && operands(node) == operands(culprit)
     };
     let first = group.nodes[suspects[innocent]];
-    (
-        group
-            .nodes
-            .iter()
-            .copied()
-            .filter(|&node| node == first || is_alike(&graph.nodes[node]))
-            .collect(),
-        why,
-    )
+    let nodes = group.nodes.iter().copied();
+    Ok((nodes.filter(|&node| node == first || is_alike(&graph.nodes[node])).collect(), why))
 }
 
 #[cfg(test)]
@@ -176,8 +176,9 @@ mod tests {
     use super::*;
     use crate::graph::{Element, Value};
 
-    /// Plans a chain of operators, of which `Tanh` does not compile. Also counts the failures.
-    fn plan_chain(operators: &[&str], failure: Failure) -> (Plan<()>, usize) {
+    /// Plans a chain of operators, of which `Tanh` does not compile: first with each of `causes`, and
+    /// from then on with the last. Also counts the failures.
+    fn plan_chain(operators: &[&str], causes: &[Failure]) -> (anyhow::Result<Plan<()>>, usize) {
         let value = Value { element: Element::F32, shape: Some(vec![Some(2)]), ..Value::default() };
         let mut graph = Graph { values: vec![value; operators.len() + 1], ..Graph::default() };
         graph.values[operators.len()].is_output = true;
@@ -188,11 +189,12 @@ mod tests {
             ..Node::default()
         }));
         let mut failures = 0;
-        let plan = plan(&graph, |group| {
+        let build = |group: &Subgraph| {
             let fails = group.nodes.iter().any(|&node| operators[node] == "Tanh");
             failures += usize::from(fails);
-            if fails { Err(failure.clone()) } else { Ok(()) }
-        });
+            if fails { Err(causes[failures.min(causes.len()) - 1].clone()) } else { Ok(()) }
+        };
+        let plan = plan(&graph, |_| None, build);
         (plan, failures)
     }
 
@@ -202,7 +204,8 @@ mod tests {
         (chain[20], chain[50]) = ("Tanh", "Tanh");
         for (operator, most) in [(None, 7), (Some("Tanh".to_owned()), 2)] {
             let (plan, failures) =
-                plan_chain(&chain, Failure::Refused { why: "no".into(), operator });
+                plan_chain(&chain, &[Failure::Refused { why: "no".into(), operator }]);
+            let plan = plan.unwrap();
             let sizes = plan.subgraphs.iter().map(|(group, ())| group.nodes.len());
             assert!(sizes.eq([20, 29, 13]) && failures <= most, "{failures}");
             assert_eq!(plan.reasons[50].as_deref(), Some("no"));
@@ -210,9 +213,12 @@ mod tests {
     }
 
     #[test]
-    fn without_a_compiler_nothing_is_tried_twice() {
-        let (plan, failures) = plan_chain(&["Tanh", "Sin", "Tanh"], Failure::Unable("none".into()));
-        let reasons = plan.reasons.iter().flatten();
-        assert!(reasons.eq(["none", "the operator is not supported", "none"]) && failures == 1);
+    fn trouble_that_is_not_the_models_ends_the_plan_even_within_a_search() {
+        let refused = Failure::Refused { why: "no".into(), operator: None };
+        let causes = [refused, Failure::Unable("killed".into())];
+        for causes in [&causes[1..], &causes] {
+            let (plan, failures) = plan_chain(&["Tanh"; 16], causes);
+            assert_eq!((&*plan.err().unwrap().to_string(), failures), ("killed", causes.len()));
+        }
     }
 }
