@@ -3,7 +3,6 @@
 //! Each SAFETY comment here relies on the buffers being live, and on IREE checking every range.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicI32, Ordering};
 
 use hal_radiance::sys::*;
 
@@ -120,19 +119,19 @@ impl Buffer {
         }
     }
 
-    /// Whether nothing but it and those beside it can reach its memory. A result that is a module's
-    /// constant or one of its arguments is not.
-    pub fn is_only_among<'a>(&self, all: impl Iterator<Item = &'a Self>) -> bool {
-        // SAFETY: see above. A buffer starts with its count of references, which is atomic.
-        unsafe {
-            let references = |buffer: *mut iree_hal_buffer_t| {
-                AtomicI32::from_ptr(buffer.cast()).load(Ordering::Acquire) as usize
-            };
-            let whole = |buffer: &Self| iree_hal_buffer_allocated_buffer(buffer.as_ptr());
-            let siblings = all.filter(|other| whole(other) == whole(self)).count();
-            self.lender.is_none()
-                && references(self.as_ptr()) == 1
-                && references(whole(self)) == siblings
-        }
+    /// What it is a part of.
+    pub(crate) fn allocation(&self) -> *mut iree_hal_buffer_t {
+        // SAFETY: see above.
+        unsafe { iree_hal_buffer_allocated_buffer(self.as_ptr()) }
+    }
+
+    /// Whether a module has allocated it on a queue, as it does for results, and not as a constant.
+    pub(crate) fn is_computed(&self) -> bool {
+        let whole = self.allocation();
+        // SAFETY: see above. These fields do not change.
+        let (placement, usage) = unsafe { ((*whole).placement.flags, (*whole).allowed_usage) };
+        self.lender.is_none()
+            && placement & IREE_HAL_BUFFER_PLACEMENT_FLAG_ASYNCHRONOUS != 0
+            && usage & IREE_HAL_BUFFER_USAGE_SHARING_IMMUTABLE == 0
     }
 }

@@ -76,6 +76,13 @@ impl Device {
         Ok(device)
     }
 
+    /// Likewise, but first asks a shared device whether it is still there, which takes longer.
+    pub fn open_checked(uri: &str) -> Result<Arc<Self>> {
+        let device = Self::open(uri)?;
+        let _ = device.note_loss(device.allocate(PROBE_BYTES));
+        if device.is_lost() { Self::open(uri) } else { Ok(device) }
+    }
+
     /// As libnpu spells it.
     pub fn uri(&self) -> &str {
         &self.uris[1]

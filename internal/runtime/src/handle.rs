@@ -1,5 +1,6 @@
 //! Counted references to IREE's objects, and its conventions for calls.
 
+use std::process;
 use std::ptr::{NonNull, null_mut};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -12,7 +13,11 @@ pub const HEAP: iree_allocator_t =
     iree_allocator_t { self_: null_mut(), ctl: Some(iree_allocator_libc_ctl) };
 
 /// One reference to an object of IREE's.
-pub struct Handle<T>(NonNull<T>, unsafe extern "C" fn(*mut T));
+pub struct Handle<T> {
+    object: NonNull<T>,
+    release: unsafe extern "C" fn(*mut T),
+    process: u32,
+}
 
 // SAFETY: IREE's objects belong to no thread. A VM's context, which only one may use, is locked.
 unsafe impl<T> Send for Handle<T> {}
@@ -31,18 +36,21 @@ impl<T> Handle<T> {
         // SAFETY: the caller vouches for it.
         unsafe { check(create(&mut object)) }?;
         let none = || Error::new(ErrorKind::Other, "IREE has given no object");
-        Ok(Self(NonNull::new(object).ok_or_else(none)?, release))
+        Ok(Self { object: NonNull::new(object).ok_or_else(none)?, release, process: process::id() })
     }
 
     pub fn as_ptr(&self) -> *mut T {
-        self.0.as_ptr()
+        self.object.as_ptr()
     }
 }
 
 impl<T> Drop for Handle<T> {
     fn drop(&mut self) {
-        // SAFETY: the reference is ours.
-        unsafe { self.1(self.as_ptr()) }
+        // A forked child lacks the threads that IREE would wait for, and their locks may be held.
+        if self.process == process::id() {
+            // SAFETY: the reference is ours.
+            unsafe { (self.release)(self.as_ptr()) }
+        }
     }
 }
 

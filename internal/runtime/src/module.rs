@@ -1,6 +1,6 @@
 //! A compiled model that is loaded on a device, with its weights.
 
-use std::ptr::null;
+use std::ptr::{null, null_mut};
 use std::sync::{Arc, Mutex};
 
 use hal_radiance::sys::*;
@@ -94,6 +94,32 @@ impl Module {
         };
         // SAFETY: the list is live.
         (0..unsafe { iree_vm_list_size(outputs) }).map(result).collect()
+    }
+
+    /// How many arguments a function takes, and how many results it gives.
+    pub fn arity(&self, function: &str) -> Result<[usize; 2]> {
+        let iree_vm_function_t { module, linkage, ordinal } = self.function(function)?;
+        let mut signature = iree_vm_function_signature_t::default();
+        // SAFETY: the module is live, fills in only what is not null, and keeps the text.
+        let convention = unsafe {
+            if let Some(get) = (*module).get_function {
+                let (linkage, ordinal) = (linkage.into(), ordinal.into());
+                check(get(
+                    (*module).self_,
+                    linkage,
+                    ordinal,
+                    null_mut(),
+                    null_mut(),
+                    &mut signature,
+                ))?;
+            }
+            let iree_string_view_t { data, size } = signature.calling_convention;
+            if size == 0 { &[] } else { std::slice::from_raw_parts(data.cast::<u8>(), size) }
+        };
+        // Such as `0rr_r`: a version, and a letter for each value, or `v` for none.
+        let mut sides = convention.split(|&letter| letter == b'_');
+        let is_value = |letter: &&u8| letter.is_ascii_alphabetic() && **letter != b'v';
+        Ok([(); 2].map(|()| sides.next().unwrap_or_default().iter().filter(is_value).count()))
     }
 
     fn function(&self, name: &str) -> Result<iree_vm_function_t> {

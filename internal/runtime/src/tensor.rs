@@ -86,6 +86,20 @@ impl Tensor {
         self.size
     }
 
+    /// For one of the `results` of a call: whether it shares no memory with a weight, one of the
+    /// `arguments` or another result, so that it can be given away without a copy.
+    pub fn is_unshared(&self, arguments: &[Self], results: &[Self]) -> bool {
+        let is_beside = |other: &&Self| other.buffer.allocation() == self.buffer.allocation();
+        let is_apart = |other: &Self| match (self.buffer.address(), other.buffer.address()) {
+            (Ok(own), Ok(its)) => own + self.size <= its || its + other.size <= own,
+            _ => false,
+        };
+        let others = results.iter().filter(|&other| !std::ptr::eq(other, self));
+        self.buffer.is_computed()
+            && !arguments.iter().any(|argument| is_beside(&argument))
+            && others.filter(is_beside).all(is_apart)
+    }
+
     pub(crate) fn view(&self) -> Result<Handle<iree_hal_buffer_view_t>> {
         let (buffer, encoding) = (self.buffer.as_ptr(), IREE_HAL_ENCODING_TYPE_DENSE_ROW_MAJOR);
         let (rank, shape, element) =

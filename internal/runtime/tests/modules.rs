@@ -84,6 +84,55 @@ fn a_result_that_is_a_weight_outlives_its_module() {
 }
 
 #[test]
+fn a_result_is_unshared_only_if_writing_to_it_changes_nothing_else() {
+    const MLIR: &str = r#"
+        !t = tensor<64xf32>
+        util.global private @weight = dense<"0xWEIGHT"> : !t
+        util.global private @derived : !t
+        util.global private mutable @state = dense<1.0> : !t
+        util.initializer {
+          %weight = util.global.load @weight : !t
+          %hidden = util.optimization_barrier %weight : !t
+          %derived = arith.addf %hidden, %hidden : !t
+          util.global.store %derived, @derived : !t
+          util.return
+        }
+        util.func public @main(%x: !t) -> (!t, !t, !t, !t, !t, !t, !t, !t, !t) {
+          %weight = util.global.load @weight : !t
+          %derived = util.global.load @derived : !t
+          %old = util.global.load @state : !t
+          %new = arith.maximumf %old, %x : !t
+          util.global.store %new, @state : !t
+          %sum = arith.addf %x, %derived : !t
+          %product = arith.mulf %x, %weight : !t
+          %twice = arith.negf %x : !t
+          util.return %sum, %product, %x, %weight, %derived, %old, %new, %twice, %twice
+              : !t, !t, !t, !t, !t, !t, !t, !t, !t
+        }"#;
+    let weight = String::from_iter((0..64).map(|n| format!("0000{n:02X}40")));
+    let module = Module::load(&direct(), compile(&MLIR.replace("WEIGHT", &weight))).unwrap();
+    assert_eq!(module.arity("main").unwrap(), [1, 9]);
+    // An earlier result, which lies in the same kind of memory as a new one.
+    let first = module.call("main", &[floats(module.device(), &[64], &[2.; 64])]).unwrap();
+    let arguments = Vec::from_iter(first.into_iter().take(1));
+    let call = || module.call("main", &arguments).unwrap();
+    let read = |all: &[Tensor]| Vec::from_iter(all.iter().map(|one| one.to_vec().unwrap()));
+    call();
+
+    let expected = read(&call());
+    for index in 0..expected.len() {
+        let (results, mut left) = (call(), expected.clone());
+        let is_unshared = results[index].is_unshared(&arguments, &results);
+        assert!(is_unshared || index > 1, "the new result {index} would be copied");
+        if is_unshared {
+            left[index] = [1e9_f32; 64].as_bytes().to_vec();
+            results[index].buffer().write(&left[index]).unwrap();
+        }
+        assert!(read(&results) == left && read(&call()) == expected, "{index}");
+    }
+}
+
+#[test]
 fn entries_of_the_cache_open() {
     let device = direct();
     let module =
