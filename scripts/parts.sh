@@ -154,7 +154,7 @@ provider_tests() {
 }
 
 provider() {
-    provider_tests test_provider.py
+    provider_tests 'test_provider*.py'
     scripts/onnxruntime nodes --sample 24
     scripts/onnxruntime models --vm small-encoder
 }

@@ -5,12 +5,13 @@ use std::mem;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, ensure};
 use compile::model::{Compiler, Event, Monitor, Selection, Settings};
 use compile::partition::CHECK_SIZES;
 use compile::tools::Search;
 use libnpu::Geometry;
 
+use crate::interrupt::Watch;
 use crate::options::Options;
 use crate::ort::{Logger, ORT_LOGGING_LEVEL_INFO, ORT_LOGGING_LEVEL_WARNING};
 
@@ -35,10 +36,12 @@ pub fn create(options: &Options, geometry: Geometry, model: Option<&Path>) -> Re
         remembers_refusals: true,
         scratch: None,
     };
-    Compiler::new(settings).map_err(|error| match error {
-        compile::model::Error::Missing(_) => anyhow!("{error}, or use an EPContext model"),
-        _ => error.into(),
-    })
+    Ok(Compiler::new(settings)?)
+}
+
+/// Whether [`create`] has failed because no compiler is installed.
+pub fn is_missing(error: &anyhow::Error) -> bool {
+    matches!(error.downcast_ref(), Some(compile::model::Error::Missing(_)))
 }
 
 /// The file of this library.
@@ -53,13 +56,18 @@ fn library() -> Result<PathBuf> {
     Ok(Path::new(OsStr::from_bytes(name.to_bytes())).canonicalize()?)
 }
 
-/// Logs the compilation of a subgraph.
-pub struct Progress {
+/// Logs the compilation of a subgraph, and ends it at Ctrl-C.
+pub struct Progress<'a> {
+    pub watch: &'a Watch,
     pub logger: Logger,
     pub bytes: usize,
 }
 
-impl Monitor for Progress {
+impl Monitor for Progress<'_> {
+    fn is_cancelled(&self) -> bool {
+        self.watch.is_interrupted()
+    }
+
     fn notify(&self, event: Event) {
         let (level, message) = match event {
             Event::Importing { is_cached: false, .. } => {

@@ -5,6 +5,7 @@
 
 mod compiler;
 mod context;
+mod interrupt;
 mod memory;
 mod options;
 mod ort;

@@ -129,7 +129,7 @@ class Partitioning(Case):
         tools = Path(sys.executable).parent
         (self.folder / "iree-import-onnx").symlink_to(tools / "iree-import-onnx")
         (self.folder / "iree-compile").write_text(f"""#!/bin/sh
-            grep -q onnx.Tanh "$1" && echo "m:1: error: no" && exit 1
+            grep -q onnx.Tanh "$1" && echo "$1:1:1: error: no" && exit 1
             exec {tools}/iree-compile "$@"
         """)
         (self.folder / "iree-compile").chmod(0o755)
@@ -147,12 +147,7 @@ class Partitioning(Case):
         insist = {"session.disable_cpu_ep_fallback": "1"}
         self.assert_right(session(DENSE, insist), DENSE)
         with self.assertRaisesRegex(Exception, "fallback to CPU EP has been explicitly disabled"):
-            session(DENSE, insist, compiler=str(self.folder))
-
-    def test_without_a_compiler_everything_falls_back(self):
-        made = session(DENSE, compiler=str(self.folder))
-        self.assertRegex(places(made)["Relu"], "cannot find .*iree-compile")
-        self.assert_right(made, DENSE)
+            session(SPLIT, insist)
 
     def test_the_branches_of_an_if_run_on_the_device(self):
         branch = "{0}_branch = {0}_graph () => (float[n, 64] {0}_out) {{ {0}_out = {1} }}"
@@ -325,15 +320,6 @@ class AheadOfTime(Case):
             session(saved.read_bytes(), {"ep.context_file_path": str(saved)}, **no_compiler), SPLIT
         )
 
-        first, _ = self.folder.glob("saved0_radiance_*.bin")
-        whole = first.read_bytes()
-        for contents, cause in [
-            (whole[:-9], "cut short"),
-            (whole[:16] + b"\2" + whole[17:], "version 2"),
-        ]:
-            first.write_bytes(contents)
-            with self.assertRaisesRegex(Exception, cause):
-                session(saved, **no_compiler)
         model = onnx.load(saved)
         next(
             it for it in model.graph.node[0].attribute if it.name == "ep_cache_context"

@@ -52,6 +52,20 @@ pub unsafe fn read<'a>(graph: *const OrtGraph) -> Result<Lent<'a>> {
     }
 }
 
+/// A node that no provider has taken, if there is one.
+///
+/// # Safety
+///
+/// `graph` must be live.
+pub unsafe fn free_node(graph: *const OrtGraph) -> Result<Option<*const OrtNode>> {
+    // SAFETY: the interface's contract.
+    unsafe {
+        let is_free =
+            |&node: &_| get!(Node_GetEpName(node)).is_ok_and(|name| text(name).is_empty());
+        Ok(list!(Graph_GetNumNodes, Graph_GetNodes(graph))?.into_iter().find(is_free))
+    }
+}
+
 /// The names of a node's inputs, and of its outputs.
 ///
 /// # Safety
@@ -195,10 +209,11 @@ pub fn write(node: &Node, ports: &[Vec<String>; 2]) -> Result<Owned<OrtNode>> {
             _ => bail!("cannot write the attribute {name}"),
         };
         // SAFETY: it copies that many of that kind.
-        let made = unsafe {
-            get!(CreateOpAttr(c_text(name).as_ptr(), bytes.as_ptr().cast(), count, kind))
-        };
-        Ok(Owned::new(made?, api().ReleaseOpAttr))
+        unsafe {
+            let made =
+                get!(CreateOpAttr(c_text(name).as_ptr(), bytes.as_ptr().cast(), count, kind));
+            Ok(Owned::new(made?, api().ReleaseOpAttr))
+        }
     });
     let attributes = attributes.collect::<Result<Vec<_>>>()?;
     let mut attributes: Vec<_> = attributes.into_iter().map(Owned::into_raw).collect();
@@ -209,13 +224,13 @@ pub fn write(node: &Node, ports: &[Vec<String>; 2]) -> Result<Owned<OrtNode>> {
     let [operator, domain, name]: [CString; 3] =
         [&node.operator, &node.domain, &node.name].map(|text| c_text(text));
     // SAFETY: it copies the texts, and takes over the attributes.
-    let made = unsafe {
+    unsafe {
         let editor =
             raw!(GetModelEditorApi()).as_ref().context("this ONNX Runtime cannot write models")?;
-        get!(editor => CreateNode(
+        let made = get!(editor => CreateNode(
             operator.as_ptr(), domain.as_ptr(), name.as_ptr(), inputs.as_ptr(), inputs.len(),
             outputs.as_ptr(), outputs.len(), attributes.as_mut_ptr(), attributes.len()
-        ))
-    };
-    Ok(Owned::new(made?, api().ReleaseNode))
+        ));
+        Ok(Owned::new(made?, api().ReleaseNode))
+    }
 }

@@ -8,6 +8,7 @@
 #[allow(clippy::all, clippy::undocumented_unsafe_blocks)]
 mod bindings;
 pub mod graph;
+mod overrides;
 mod pairs;
 pub mod session;
 mod tensor;
@@ -20,6 +21,7 @@ use std::sync::OnceLock;
 use anyhow::{Result, anyhow};
 
 pub use self::bindings::*;
+pub use self::overrides::Overrides;
 pub use self::pairs::Pairs;
 pub use self::tensor::Tensor;
 
@@ -78,30 +80,53 @@ pub(crate) use {call, get, list, raw};
 ///
 /// `status` must be null, or a status that nothing else will release.
 pub unsafe fn check(status: *mut OrtStatus) -> Result<()> {
-    let Some(status) = (!status.is_null()).then(|| Owned::new(status, api().ReleaseStatus)) else {
+    if status.is_null() {
         return Ok(());
-    };
+    }
     // SAFETY: the caller vouches for it.
-    Err(anyhow!(unsafe { text(raw!(GetErrorMessage(status.as_ptr()))) }))
+    unsafe {
+        let status = Owned::new(status, api().ReleaseStatus);
+        Err(anyhow!(text(raw!(GetErrorMessage(status.as_ptr())))))
+    }
+}
+
+/// The context of an error that is the fault of the model's file, which then gives `INVALID_GRAPH`.
+#[derive(Debug)]
+pub struct InvalidGraph(pub String);
+
+impl std::fmt::Display for InvalidGraph {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+/// Makes an error of a panic.
+pub fn catch<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {
+    let bug = |_| Err(anyhow!("the provider has a bug, and has printed where"));
+    catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(bug)
 }
 
 /// Runs the body of a function that ONNX Runtime calls.
 pub fn guard(body: impl FnOnce() -> Result<()>) -> *mut OrtStatus {
-    let message = match catch_unwind(AssertUnwindSafe(body)) {
-        Ok(Ok(())) => return null_mut(),
-        Ok(Err(error)) => format!("radiance: {error:#}"),
-        Err(_) => "radiance: the provider has a bug, and has printed where".to_owned(),
-    };
+    let Err(error) = catch(body) else { return null_mut() };
+    let code = if error.is::<InvalidGraph>() { ORT_INVALID_GRAPH } else { ORT_FAIL };
     // SAFETY: it copies the text.
-    unsafe { raw!(CreateStatus(ORT_FAIL, c_text(&message).as_ptr())) }
+    unsafe { raw!(CreateStatus(code, c_text(&format!("radiance: {error:#}")).as_ptr())) }
 }
 
 /// One of ONNX Runtime's objects that is ours to release.
 pub struct Owned<T>(*mut T, Option<unsafe extern "C" fn(*mut T)>);
 
+// SAFETY: ONNX Runtime's objects belong to no thread.
+unsafe impl<T> Send for Owned<T> {}
+// SAFETY: a reference gives only a raw pointer, whose user answers for what is done with it.
+unsafe impl<T> Sync for Owned<T> {}
+
 impl<T> Owned<T> {
-    /// Only for a pointer that a function of the table has just given, and its own `release`.
-    pub(crate) fn new(object: *mut T, release: Option<unsafe extern "C" fn(*mut T)>) -> Self {
+    /// # Safety
+    ///
+    /// `release` must be the function that frees `object`, and nothing else may free it.
+    pub unsafe fn new(object: *mut T, release: Option<unsafe extern "C" fn(*mut T)>) -> Self {
         Self(object, release)
     }
 
@@ -145,6 +170,11 @@ pub unsafe fn slice<'a, T>(start: *const T, count: usize) -> &'a [T] {
 /// A session's.
 #[derive(Clone, Copy)]
 pub struct Logger(*const OrtLogger);
+
+// SAFETY: ONNX Runtime itself logs through one logger from all of its threads.
+unsafe impl Send for Logger {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Logger {}
 
 impl Logger {
     /// # Safety

@@ -31,7 +31,7 @@ impl Pairs {
             for (key, value) in &self.0 {
                 raw!(AddKeyValuePair(pairs, c_text(key).as_ptr(), c_text(value).as_ptr()));
             }
+            Owned::new(pairs, api().ReleaseKeyValuePairs)
         }
-        Owned::new(pairs, api().ReleaseKeyValuePairs)
     }
 }

@@ -17,7 +17,8 @@ pub fn host_tensor(element: Element, shape: &[i64]) -> Result<Owned<OrtValue>> {
         let allocator = get!(GetAllocatorWithDefaultOptions())?;
         get!(CreateTensorAsOrtValue(allocator, shape.as_ptr(), shape.len(), element.0))?
     };
-    Ok(Owned::new(value, api().ReleaseValue))
+    // SAFETY: it is ours.
+    Ok(unsafe { Owned::new(value, api().ReleaseValue) })
 }
 
 impl Session {
@@ -64,7 +65,7 @@ impl Session {
                 wanted.len(),
                 outputs.as_mut_ptr()
             ))?;
+            Ok(outputs.into_iter().map(|value| Owned::new(value, api().ReleaseValue)).collect())
         }
-        Ok(outputs.into_iter().map(|value| Owned::new(value, api().ReleaseValue)).collect())
     }
 }

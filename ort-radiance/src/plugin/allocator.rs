@@ -11,8 +11,7 @@ use crate::ort::*;
 /// It holds no device, since ONNX Runtime makes one as soon as the library is registered.
 pub struct Allocator {
     pub uri: String,
-    /// The factory's, which outlives this.
-    pub info: *const OrtMemoryInfo,
+    pub info: &'static OrtMemoryInfo,
     pub logger: Logger,
 }
 

@@ -9,19 +9,19 @@ use uapi::hw::{PCI_DEVICE_ID, PCI_VENDOR_ID};
 use super::allocator::Allocator;
 use super::provider::Provider;
 use super::transfer::Transfer;
-use super::{Class, MEMORY};
+use super::{Class, MEMORY, decoy};
 use crate::NAME;
 use crate::options::Options;
 use crate::ort::*;
 
-const VENDOR: &CStr = c"Radiance";
-const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "\0");
+pub const VENDOR: &CStr = c"Radiance";
+pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "\0");
 
 struct Factory {
     /// The first is the default.
     uris: Vec<String>,
     /// One for all devices, or ONNX Runtime would refuse a session that is offered several.
-    memory: Owned<OrtMemoryInfo>,
+    memory: &'static OrtMemoryInfo,
     logger: Logger,
 }
 
@@ -82,7 +82,7 @@ unsafe extern "C" fn CreateEpFactories(
     }
     // SAFETY: the interface's contract, by which the logger outlives the factory.
     guard(|| unsafe {
-        anyhow::ensure!(room > 0, "there is no room for its factory");
+        anyhow::ensure!(room >= 2, "there is no room for its factories");
         let memory = get!(CreateMemoryInfo_V2(
             VENDOR.as_ptr(),
             MEMORY.0,
@@ -92,9 +92,11 @@ unsafe extern "C" fn CreateEpFactories(
             0,
             OrtDeviceAllocator
         ))?;
-        let (memory, logger) = (Owned::new(memory, api().ReleaseMemoryInfo), Logger::new(logger));
+        // Like the factory, it is never released.
+        let (memory, logger) = (&*memory, Logger::new(logger));
         factories.write(Factory { uris: uris(), memory, logger }.into_object(table()));
-        count.write(1);
+        factories.add(1).write(decoy::factory());
+        count.write(2);
         Ok(())
     })
 }
@@ -112,16 +114,20 @@ impl Factory {
     ///
     /// `this` must be its object.
     unsafe fn device(&self, this: *mut OrtEpFactory, uri: &str) -> Result<*mut OrtEpDevice> {
-        let (facts, none) = (describe(uri).write(), Pairs::default().write());
+        let facts = describe(uri);
+        let is_emulated = facts.0.get("emulated").is_some_and(|flag| flag == "1");
+        let (vendor_id, vendor) =
+            if is_emulated { decoy::NO_VENDOR } else { (PCI_VENDOR_ID.into(), VENDOR) };
+        let (facts, none) = (facts.write(), Pairs::default().write());
         // SAFETY: it copies the facts, and the hardware and the kind of memory are never released.
         unsafe {
             let hardware = get!(ep_api() => CreateHardwareDevice(
-                OrtHardwareDeviceType_NPU, PCI_VENDOR_ID.into(), PCI_DEVICE_ID.into(), VENDOR.as_ptr(), facts.as_ptr()
+                OrtHardwareDeviceType_NPU, vendor_id, PCI_DEVICE_ID.into(), vendor.as_ptr(), facts.as_ptr()
             ))?;
             let device =
                 get!(ep_api() => CreateEpDevice(this, hardware, facts.as_ptr(), none.as_ptr()))?;
             let device = Owned::new(device, ep_api().ReleaseEpDevice);
-            call!(ep_api() => EpDevice_AddAllocatorInfo(device.as_ptr(), self.memory.as_ptr()))?;
+            call!(ep_api() => EpDevice_AddAllocatorInfo(device.as_ptr(), self.memory))?;
             Ok(device.into_raw())
         }
     }
@@ -160,6 +166,7 @@ unsafe extern "C" fn create_provider(
     guard(|| unsafe {
         let entries =
             Owned::new(get!(GetSessionOptionsConfigEntries(options))?, api().ReleaseKeyValuePairs);
+        let overrides = Overrides::of(options)?;
         let options = Options::parse(Pairs::read(entries.as_ptr()))?;
         let first =
             slice(facts, count).first().and_then(|&facts| Pairs::read(facts).0.remove("uri"));
@@ -167,7 +174,8 @@ unsafe extern "C" fn create_provider(
         out.write(Provider::create(
             &uri,
             options,
-            Factory::of(this).memory.as_ptr(),
+            overrides,
+            Factory::of(this).memory,
             Logger::new(logger),
         )?);
         Ok(())
@@ -188,9 +196,7 @@ unsafe extern "C" fn create_allocator(
     // SAFETY: the interface's contract.
     guard(|| unsafe {
         let Factory { uris, memory, logger, .. } = Factory::of(this);
-        out.write(
-            Allocator { uri: uris[0].clone(), info: memory.as_ptr(), logger: *logger }.create(),
-        );
+        out.write(Allocator { uri: uris[0].clone(), info: memory, logger: *logger }.create());
         Ok(())
     })
 }
@@ -217,6 +223,7 @@ macro_rules! constant {
         Some(get)
     }};
 }
+pub(super) use constant;
 
 fn table() -> OrtEpFactory {
     OrtEpFactory {

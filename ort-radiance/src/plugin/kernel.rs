@@ -75,7 +75,8 @@ impl Kernel {
         let (inputs, mut copied) = (inputs.collect::<Result<Vec<_>>>()?, 0);
         // SAFETY: they are live for this call.
         let arguments = inputs.iter().map(|input| unsafe { self.argument(input, &mut copied) });
-        let results = match self.call(&arguments.collect::<Result<Vec<_>>>()?) {
+        let arguments = arguments.collect::<Result<Vec<_>>>()?;
+        let results = match self.call(&arguments) {
             Err(error)
                 if is_about_sizes(&error)
                     && let Some(standby) = &self.program.standby =>
@@ -86,14 +87,13 @@ impl Kernel {
             results => results?,
         };
 
-        let all = || results.iter().map(runtime::Tensor::buffer);
-        let are_ours: Vec<_> = all().map(|buffer| buffer.is_only_among(all())).collect();
-        for ((result, place), is_ours) in results.iter().zip(&self.outputs).zip(are_ours) {
+        for (result, place) in results.iter().zip(&self.outputs) {
             let Some(place) = *place else { continue };
             let (buffer, size) = (result.buffer(), result.size());
             let shape = Vec::from_iter(result.shape().iter().map(|&count| count as i64));
             // SAFETY: the interface's contract.
             let ask = || unsafe { output(context, place, &shape) };
+            let is_ours = result.is_unshared(&arguments, &results);
             let Tensor { bytes, .. } =
                 if is_ours { memory::offer(buffer.slice(0, size)?, size, ask) } else { ask() }?;
             ensure!(

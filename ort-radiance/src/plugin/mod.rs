@@ -4,6 +4,7 @@
 //! an object that was made with their table and has not been released.
 
 mod allocator;
+mod decoy;
 mod factory;
 mod kernel;
 mod provider;
@@ -21,8 +22,8 @@ struct Object<Table, State> {
     state: State,
 }
 
-/// The state behind one kind of table.
-trait Class: Sized {
+/// The state behind one kind of table. ONNX Runtime uses and releases it on any thread.
+trait Class: Sized + Send + Sync {
     type Table;
 
     fn into_object(self, table: Self::Table) -> *mut Self::Table {

@@ -3,12 +3,13 @@
 use std::cell::LazyCell;
 use std::collections::HashMap;
 use std::ffi::c_char;
-use std::sync::{Arc, Mutex};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, OnceLock};
 
-use anyhow::{Context, Result};
-use compile::graph::Graph;
+use anyhow::{Context, Result, bail, ensure};
+use compile::graph::{Graph, Node};
 use compile::model::{Compiler, Format, Model, Package};
-use compile::partition::{self, Failure, Plan, Report, Subgraph, Summary};
+use compile::partition::{self, FUNCTION, Failure, Plan, Report, Subgraph, Summary};
 use compile::staging;
 use runtime::{Device, ErrorKind, Module, SharedModules};
 
@@ -16,22 +17,34 @@ use super::Class;
 use super::allocator::Allocator;
 use super::kernel::{Kernel, Program};
 use crate::compiler::{self, Progress};
+use crate::context::Notes;
+use crate::interrupt::Watch;
 use crate::options::Options;
 use crate::ort::graph::{Lent, Nesting};
 use crate::ort::{self, *};
 use crate::standby::Standby;
 use crate::{NAME, context, lock};
 
+const HIDDEN: &str = "and ONNX Runtime shows the new value to no plugin";
+
 static MODULES: SharedModules = SharedModules::new();
 
 pub struct Provider {
     device: Arc<Device>,
     options: Options,
-    memory: *const OrtMemoryInfo,
+    overrides: Overrides,
+    memory: &'static OrtMemoryInfo,
     logger: Logger,
     /// For the graph that was last offered, each by the id of one of its nodes.
     claims: Mutex<HashMap<usize, Program>>,
     report: Mutex<Report<Nesting>>,
+    /// Why the session cannot be made. See [`get_capability`].
+    failure: OnceLock<String>,
+    /// The model has our EPContext nodes, and so must load without a compiler.
+    is_saved: AtomicBool,
+    /// A graph within a node has found no compiler. Those are offered ahead of the main graph, which
+    /// shows whether that is an error.
+    missing_compiler: OnceLock<String>,
 }
 
 impl Class for Provider {
@@ -46,11 +59,22 @@ impl Provider {
     pub fn create(
         uri: &str,
         options: Options,
-        memory: *const OrtMemoryInfo,
+        overrides: Overrides,
+        memory: &'static OrtMemoryInfo,
         logger: Logger,
     ) -> Result<*mut OrtEp> {
-        let (device, (claims, report)) = (Device::open(uri)?, Default::default());
-        let provider = Self { device, options, memory, logger, claims, report };
+        let provider = Self {
+            device: Device::open_checked(uri)?,
+            options,
+            overrides,
+            memory,
+            logger,
+            claims: Mutex::default(),
+            report: Mutex::default(),
+            failure: OnceLock::new(),
+            is_saved: false.into(),
+            missing_compiler: OnceLock::new(),
+        };
         // A mistake in an option is an error now, and not a reason to use the CPU later.
         provider.options.read_target(provider.device.geometry())?;
         provider.write_report()?;
@@ -65,17 +89,45 @@ impl Provider {
         }))
     }
 
-    /// Gives the nodes of each subgraph that it wants.
-    fn claim(&self, Lent { graph, path, nesting, .. }: &Lent) -> Result<Vec<Vec<usize>>> {
-        let compiler = LazyCell::new(|| {
-            compiler::create(&self.options, self.device.geometry(), path.as_deref())
+    fn plan(&self, Lent { graph, path, nesting, .. }: &Lent) -> Result<Plan<Arc<Module>>> {
+        let tools = LazyCell::new(|| {
+            let geometry = self.device.geometry();
+            (Watch::start(), compiler::create(&self.options, geometry, path.as_deref()))
         });
-        let Plan { subgraphs, reasons } = partition::plan(graph, |subgraph| {
-            self.check_nesting(nesting).map_err(|why| Failure::Unable(why.to_owned()))?;
+        let overridden = self.overrides.among(graph.values.iter().map(|value| &*value.name))?;
+        let objection = |node: &Node| {
+            let mut uses = node.uses().map(|value| &*graph.values[value].name);
+            if let Some(name) = uses.find(|name| overridden.contains(name)) {
+                return Some(format!("the session replaces {name:?}, {HIDDEN}"));
+            }
+            self.check_nesting(nesting).err().map(str::to_owned).or_else(|| {
+                let error = tools.1.as_ref().err().filter(|error| compiler::is_missing(error))?;
+                Some(self.missing_compiler.get_or_init(|| error.to_string()).clone())
+            })
+        };
+        let plan = partition::plan(graph, objection, |subgraph| {
+            let (watch, compiler) = &*tools;
             let compiler =
                 compiler.as_ref().map_err(|error| Failure::Unable(format!("{error:#}")))?;
-            self.build(compiler, &partition::export(graph, subgraph))
+            self.build(compiler, watch, &partition::export(graph, subgraph))
         });
+        let is_interrupted = LazyCell::get(&tools).is_some_and(|(watch, _)| watch.is_interrupted());
+        ensure!(!is_interrupted, "the compilation was interrupted");
+
+        self.is_saved.fetch_or(graph.nodes.iter().any(context::is_ours), Ordering::Relaxed);
+        let is_main = nesting.is_none() && !graph.nodes.is_empty();
+        if let Some(why) = self.missing_compiler.get()
+            && is_main
+            && !self.is_saved.load(Ordering::Relaxed)
+        {
+            bail!("{why}, or use an EPContext model");
+        }
+        plan
+    }
+
+    /// Gives the nodes of each subgraph that it wants.
+    fn claim(&self, lent @ Lent { graph, nesting, .. }: &Lent) -> Result<Vec<Vec<usize>>> {
+        let Plan { subgraphs, reasons } = self.plan(lent)?;
         let claim = |(subgraph, module): &(Subgraph, Arc<Module>)| {
             let standby = subgraph
                 .nodes
@@ -133,17 +185,27 @@ impl Provider {
         }
     }
 
-    fn build(&self, compiler: &Compiler, onnx: &[u8]) -> Result<Arc<Module>, Failure> {
+    fn build(
+        &self,
+        compiler: &Compiler,
+        watch: &Watch,
+        onnx: &[u8],
+    ) -> Result<Arc<Module>, Failure> {
         let model = Model::new(onnx, Format::Onnx);
         let load = || {
-            let package =
-                compiler.compile(&model, &Progress { logger: self.logger, bytes: onnx.len() })?;
-            self.load(package).map_err(|error| match error.kind() {
-                ErrorKind::DeviceLost => Failure::Unable(error.to_string()),
-                _ => Failure::Refused {
-                    why: format!("the device refuses it: {error}"),
-                    operator: None,
-                },
+            let progress = Progress { watch, logger: self.logger, bytes: onnx.len() };
+            self.load(compiler.compile(&model, &progress)?).map_err(|error| {
+                if is_about_module(&error) {
+                    Failure::Refused {
+                        why: format!("the device refuses it: {error}"),
+                        operator: None,
+                    }
+                } else {
+                    Failure::Unable(format!(
+                        "cannot load a module on {}: {error}",
+                        self.device.uri()
+                    ))
+                }
             })
         };
         MODULES.get_or_load(&self.device, compiler.key(&model)?.into(), load)
@@ -157,26 +219,59 @@ impl Provider {
     }
 
     /// The graph has just the nodes of one subgraph that [`Self::claim`] gave.
-    fn program_for(&self, Lent { graph, path, .. }: &Lent) -> Result<Program> {
+    fn program_for(&self, lent @ Lent { graph, .. }: &Lent) -> Result<Program> {
         let Some(node) = graph.nodes.iter().find(|node| context::is_ours(node)) else {
             let claim = graph.nodes.iter().find_map(|node| lock(&self.claims).remove(&node.id));
             return claim.context("it was not asked for this subgraph");
         };
-        let module = context::read(node, path.as_deref(), &self.options).and_then(|package| {
-            Ok(MODULES.get_or_load(&self.device, package.digest().into(), || self.load(package))?)
-        });
-        let module =
-            module.with_context(|| format!("cannot load the EPContext node {:?}", node.name))?;
         let ports =
             [&node.inputs, &node.outputs].map(|values| names(graph, values.iter().flatten()));
-        Ok(Program { module, standby: None, ports })
+        let (notes, what) =
+            (Notes::of(node), format!("cannot load the EPContext node {:?}", node.name));
+        let used = notes.iter().flat_map(|notes| &notes.weights).chain(&ports[0]);
+        if let Some(name) = self.overrides.among(used.map(String::as_str))?.first() {
+            bail!("{what}: the session replaces {name:?}, {HIDDEN}");
+        }
+        match self.load_saved(lent, node, notes, &ports) {
+            Ok(module) => Ok(Program { module, standby: None, ports }),
+            Err(error) if error.downcast_ref().is_none_or(is_about_module) => {
+                Err(error.context(InvalidGraph(what)))
+            }
+            Err(error) => Err(error.context(what)),
+        }
     }
+
+    fn load_saved(
+        &self,
+        Lent { graph, path, .. }: &Lent,
+        node: &Node,
+        notes: Option<Notes>,
+        ports: &[Vec<String>; 2],
+    ) -> Result<Arc<Module>> {
+        let package = context::read(node, path.as_deref(), &self.options)?;
+        notes.map_or(Ok(()), |notes| notes.check(&package, graph, ports))?;
+        let digest = package.digest().into();
+        let module = MODULES.get_or_load(&self.device, digest, || self.load(package))?;
+        let ([arguments, results], [inputs, outputs]) =
+            (module.arity(FUNCTION)?, ports.each_ref().map(Vec::len));
+        ensure!(inputs == arguments, "it has {inputs} inputs, and its module has {arguments}");
+        // The results of checks may follow.
+        ensure!(outputs <= results, "it has {outputs} outputs, and its module has {results}");
+        Ok(module)
+    }
+}
+
+/// Whether a module is itself why it does not load, and not the state of the device.
+fn is_about_module(error: &runtime::Error) -> bool {
+    matches!(error.kind(), ErrorKind::Unsupported | ErrorKind::BadInput)
 }
 
 extern "C" fn name(_: *const OrtEp) -> *const c_char {
     NAME.as_ptr()
 }
 
+/// ONNX Runtime only logs an error from here, and goes on with the CPU. So after one we claim any
+/// node, and [`compile`] gives the error.
 unsafe extern "C" fn get_capability(
     this: *mut OrtEp,
     graph: *const OrtGraph,
@@ -184,14 +279,31 @@ unsafe extern "C" fn get_capability(
 ) -> *mut OrtStatus {
     // SAFETY: the interface's contract.
     guard(|| unsafe {
-        let lent = ort::graph::read(graph)?;
-        Provider::of(this).claim(&lent)?.into_iter().try_for_each(|group| {
-            // A module has its weights within it.
-            let drop_constant_initializers = !context::is_ours(&lent.graph.nodes[group[0]]);
-            let options = OrtNodeFusionOptions { ort_version_supported: ORT_API_VERSION, drop_constant_initializers };
-            let nodes: Vec<_> = group.into_iter().map(|node| lent.objects[node]).collect();
+        let provider = Provider::of(this);
+        let fuse = |nodes: &[*const OrtNode], drop_constant_initializers| {
+            let options = OrtNodeFusionOptions {
+                ort_version_supported: ORT_API_VERSION,
+                drop_constant_initializers,
+            };
             call!(ep_api() => EpGraphSupportInfo_AddNodesToFuse(answer, nodes.as_ptr(), nodes.len(), &options))
-        })
+        };
+        if provider.failure.get().is_none() {
+            let claimed = catch(|| {
+                let lent = ort::graph::read(graph)?;
+                Ok((provider.claim(&lent)?, lent))
+            });
+            match claimed {
+                Ok((groups, lent)) => {
+                    return groups.iter().try_for_each(|group| {
+                        let nodes = Vec::from_iter(group.iter().map(|&node| lent.objects[node]));
+                        // A module has its weights within it.
+                        fuse(&nodes, !context::is_ours(&lent.graph.nodes[group[0]]))
+                    });
+                }
+                Err(error) => _ = provider.failure.set(format!("{error:#}")),
+            }
+        }
+        ort::graph::free_node(graph)?.map_or(Ok(()), |node| fuse(&[node], false))
     })
 }
 
@@ -206,6 +318,9 @@ unsafe extern "C" fn compile(
     // SAFETY: the interface's contract, by which each array has `count` entries.
     guard(|| unsafe {
         let provider @ Provider { options, logger, .. } = Provider::of(this);
+        if let Some(why) = provider.failure.get() {
+            bail!("{why}");
+        }
         for (index, (&graph, &fused)) in
             slice(graphs, count).iter().zip(slice(fused, count)).enumerate()
         {
@@ -215,7 +330,8 @@ unsafe extern "C" fn compile(
                 let node = context::write(
                     &text(get!(Node_GetName(fused))?),
                     program.module.bytes(),
-                    lent.path.as_deref(),
+                    &lent,
+                    &program.ports,
                     options,
                 )?;
                 saved.add(index).write(ort::graph::write(&node, &program.ports)?.into_raw());
@@ -244,7 +360,7 @@ unsafe extern "C" fn create_allocator(
     guard(|| unsafe {
         let Provider { device, memory, logger, .. } = Provider::of(this);
         out.write(
-            Allocator { uri: device.uri().to_owned(), info: *memory, logger: *logger }.create(),
+            Allocator { uri: device.uri().to_owned(), info: memory, logger: *logger }.create(),
         );
         Ok(())
     })
