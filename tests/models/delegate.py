@@ -76,16 +76,11 @@ def main() -> bool:
     models.add_argument(
         "names", nargs="+", metavar="NAME", choices=choices, help=", ".join(choices)
     )
-    nodes = commands.add_parser("nodes", help="run ONNX's node tests")
-    nodes.add_argument(
-        "patterns", nargs="*", metavar="TEXT", help="only those with it in their name"
-    )
-    nodes.add_argument("--sample", type=int, metavar="N", help="only a seeded choice of that many")
-    nodes.add_argument("--verbose", action="store_true", help="say where each ran, and why")
+    node_tests.add_options(commands.add_parser("nodes", help="run ONNX's node tests"), "provider")
     arguments = parser.parse_args()
 
     if arguments.command == "nodes":
-        return node_tests.run(arguments.patterns, arguments.sample, arguments.verbose)
+        return node_tests.run(arguments)
     names = [name for word in arguments.names for name in check.SETS.get(word, [word])]
     verdicts = [_check_model(name, arguments.vm) for name in names]
     return all(verdicts)

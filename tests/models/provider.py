@@ -9,15 +9,17 @@ from pathlib import Path
 from typing import Any
 
 import onnxruntime as ort
-import onnxruntime_ep_radiance as radiance
 
 from common import Array
 
-ERRORS_ONLY = 3
+ERRORS_ONLY, FATAL_ONLY = 3, 4
 
 
 @functools.cache
 def devices() -> list[Any]:
+    # Here, so that the checks of `npu compile` need no provider.
+    import onnxruntime_ep_radiance as radiance
+
     ort.register_execution_provider_library("radiance", radiance.get_library_path())
     return [device for device in ort.get_ep_devices() if device.ep_name == radiance.get_ep_name()]
 
@@ -50,12 +52,32 @@ def on_device(
     **choices: str,
 ) -> Session:
     """`config` is the session's, and `choices` are the provider's options."""
-    options = ort.SessionOptions()
-    options.log_severity_level = log_level
+    settings = ort.SessionOptions()
+    settings.log_severity_level = log_level
     for key, value in (config or {}).items():
-        options.add_session_config_entry(key, value)
+        settings.add_session_config_entry(key, value)
+    return with_options(model, settings, choices)
+
+
+def with_options(model: bytes | Path, settings: Any, choices: Mapping[str, str]) -> Session:
     with tempfile.TemporaryDirectory(prefix="npu-report-") as scratch:
         report = Path(scratch, "report.json")
-        options.add_provider_for_devices(devices(), {"report": str(report), **choices})
-        inner = ort.InferenceSession(model, options, enable_fallback=False)
+        settings.add_provider_for_devices(devices(), {"report": str(report), **choices})
+        inner = ort.InferenceSession(model, settings, enable_fallback=False)
         return Session(inner, json.loads(report.read_text())["nodes"])
+
+
+def options(is_optimised: bool) -> Any:
+    """For a small model, whose errors the caller reports."""
+    settings = ort.SessionOptions()
+    settings.log_severity_level, settings.intra_op_num_threads = FATAL_ONLY, 1
+    if not is_optimised:
+        settings.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    return settings
+
+
+def reference(model: bytes, is_optimised: bool = False) -> Any:
+    """A session of a small model on the CPU."""
+    return ort.InferenceSession(
+        model, options(is_optimised), providers=["CPUExecutionProvider"], enable_fallback=False
+    )
