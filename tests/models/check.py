@@ -3,6 +3,8 @@
 import argparse
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import numpy as np
 import onnxruntime
@@ -10,12 +12,19 @@ import onnxruntime
 import device
 import encoder
 import minilm
+import mobilenet
 import resnet
+import smollm
+import whisper
 from common import Array, Failure, run_main
 from compiler import compile_model
 
 MAX_ERROR = 1e-3
+# Rounding after each node moves MobileNetV3's logits by 0.03.
+MAX_FLOAT16_ERROR = 0.08
 MIN_COSINE = 0.99
+# Moving the scales of MobileNetV3 by their last bit gives cosines down to 0.993.
+MIN_QDQ_COSINE = 0.98
 # The program that the manual gives users.
 RUNNER = "radiance-run-module"
 
@@ -35,6 +44,9 @@ class Model:
     onnx: Callable[[], bytes]
     inputs: Callable[[], list[list[Array]]]
     is_int8: bool = False
+    is_qdq: bool = False
+    check_meaning: Callable[[list[Array]], None] | None = None
+    """Fails unless the CPU's first outputs are what the pretrained network should give."""
 
 
 def _lengths() -> list[list[Array]]:
@@ -45,11 +57,40 @@ def _sentences() -> list[list[Array]]:
     return [minilm.encode(sentence) for sentence in SENTENCES]
 
 
+def _mobilenets(name: str, network: mobilenet.Network) -> dict[str, Model]:
+    def inputs(floats: type[np.floating[Any]]) -> list[list[Array]]:
+        return [[mobilenet.photograph(network.size).astype(floats)]]
+
+    single, half, meaning = (
+        partial(inputs, np.float32),
+        partial(inputs, np.float16),
+        network.meaning,
+    )
+    return {
+        name: Model(network.onnx, single, check_meaning=meaning),
+        f"{name}-float16": Model(partial(network.onnx, np.float16), half, check_meaning=meaning),
+        f"{name}-int8": Model(network.qdq, single, is_int8=True, is_qdq=True),
+    }
+
+
+def _language_models(name: str, network: smollm.Network) -> dict[str, Model]:
+    meaning = network.meaning
+    return {
+        name: Model(network.plain, partial(network.inputs, True), check_meaning=meaning),
+        f"{name}-fused": Model(
+            network.fused, partial(network.inputs, False), check_meaning=meaning
+        ),
+    }
+
+
 SETS = {
     "small": {
         "small-resnet": Model(resnet.small, lambda: [[resnet.image(resnet.SMALL_SIZE)]]),
         "small-encoder": Model(encoder.dynamic, _lengths),
         "small-encoder-int8": Model(encoder.int8, _lengths, is_int8=True),
+        "small-whisper": Model(whisper.small, lambda: [[whisper.features(*whisper.SMALL_INPUT)]]),
+        **_mobilenets("small-mobilenet", mobilenet.SEEDED),
+        **_language_models("small-smollm", smollm.SEEDED),
     },
     "real": {
         "resnet18": Model(resnet.resnet18, lambda: [[resnet.image(resnet.SIZE)]]),
@@ -57,47 +98,91 @@ SETS = {
         "minilm-dynamic": Model(minilm.dynamic, _sentences),
         "minilm-int8": Model(minilm.int8, _sentences, is_int8=True),
     },
+    "large": {
+        "whisper": Model(whisper.tiny, lambda: [[whisper.features(*whisper.INPUT)]]),
+        **_mobilenets("mobilenet", mobilenet.PRETRAINED),
+        **_language_models("smollm", smollm.PRETRAINED),
+    },
 }
-MODELS = SETS["small"] | SETS["real"]
+MODELS = {name: model for members in SETS.values() for name, model in members.items()}
+
+
+@dataclass(frozen=True)
+class Step:
+    """One call of a model, and what ONNX Runtime's CPU gives."""
+
+    inputs: list[Array]
+    continues: bool
+    """The inputs lack the cache, which is all but the first output of the step before."""
+    expected: list[Array]
+
+
+def steps(model: Model, onnx: bytes) -> list[Step]:
+    options = onnxruntime.SessionOptions()
+    if model.is_qdq:
+        # Its fused kernels saturate sums of products on some processors.
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    reference = onnxruntime.InferenceSession(onnx, options, providers=["CPUExecutionProvider"])
+    names, made = [value.name for value in reference.get_inputs()], list[Step]()
+    for inputs in model.inputs():
+        continues = len(inputs) < len(names)
+        whole = inputs + (made[-1].expected[1:] if continues else [])
+        made.append(
+            Step(inputs, continues, reference.run(None, dict(zip(names, whole, strict=True))))
+        )
+    if model.check_meaning:
+        model.check_meaning([step.expected[0] for step in made])
+    return made
 
 
 @dataclass(frozen=True)
 class Case:
     name: str
     call: device.Call
-    expected: Array
+    expected: list[Array]
 
 
 def prepare(name: str) -> Iterator[Case]:
     onnx = MODELS[name].onnx()
     module = compile_model(name, onnx)
-    reference = onnxruntime.InferenceSession(onnx, providers=["CPUExecutionProvider"])
-    names = [value.name for value in reference.get_inputs()]
-    for inputs in MODELS[name].inputs():
-        [expected] = reference.run(None, dict(zip(names, inputs, strict=True)))
-        yield Case(name, device.Call(module, inputs), expected)
+    for step in steps(MODELS[name], onnx):
+        call = device.Call(module, step.inputs, len(step.expected), step.continues)
+        yield Case(name, call, step.expected)
 
 
-def judge(output: Array, expected: Array, is_int8: bool) -> tuple[bool, str]:
+def judge(output: Array, expected: Array, is_int8: bool, is_qdq: bool = False) -> tuple[bool, str]:
     """Whether the output passes, and the figure. A NaN fails either comparison."""
     if (output.shape, output.dtype) != (expected.shape, expected.dtype):
         return False, f"{output.dtype}{output.shape}, not {expected.dtype}{expected.shape}"
     if is_int8:
         # A last-bit difference can move a value to the next step, so elements are not compared.
-        cosine = minilm.similarity(output, expected)
-        return cosine >= MIN_COSINE, f"cosine {cosine:.5f}"
-    error = float(np.abs(output - expected).max())
-    return error <= MAX_ERROR, f"error {error:.1e}"
+        cosine = minilm.similarity(*(x.reshape(1, -1, x.shape[-1]) for x in (output, expected)))
+        return cosine >= (MIN_QDQ_COSINE if is_qdq else MIN_COSINE), f"cosine {cosine:.5f}"
+    error = float(np.abs(output.astype(np.float64) - expected).max())
+    bound = MAX_FLOAT16_ERROR if expected.dtype == np.float16 else MAX_ERROR
+    return error <= bound, f"error {error:.1e}"
+
+
+def judge_all(outputs: list[Array], expected: list[Array], model: Model) -> tuple[bool, str]:
+    """The figure is that of the first output that fails, or else of the first."""
+    verdicts = [
+        judge(found, wanted, model.is_int8, model.is_qdq)
+        for found, wanted in zip(outputs, expected, strict=True)
+    ]
+    for index, (passed, figure) in enumerate(verdicts):
+        if not passed:
+            return False, figure + f" in output {index}" * (index > 0)
+    return verdicts[0]
 
 
 def report(case: Case, result: device.Result | Failure) -> bool:
     if isinstance(result, Failure):
         passed, details = False, str(result)
     else:
-        passed, figure = judge(result.output, case.expected, MODELS[case.name].is_int8)
+        passed, figure = judge_all(result.outputs, case.expected, MODELS[case.name])
         details = f"{figure:15} {result.seconds:6.1f} s"
     shape = "x".join(map(str, case.call.inputs[0].shape))
-    print(f"{'pass' if passed else 'FAIL'}  {case.name:19} {shape:12} {details}", flush=True)
+    print(f"{'pass' if passed else 'FAIL'}  {case.name:23} {shape:12} {details}", flush=True)
     return passed
 
 

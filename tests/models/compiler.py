@@ -30,6 +30,6 @@ def compile_model(name: str, onnx: bytes, target: Path | None = None) -> Module:
         result = subprocess.run(command, cwd=scratch, stdout=subprocess.PIPE, check=False)
         if result.returncode != 0:
             raise Failure(f"cannot compile {name}")
-        (folder / f"{name}.mlir").unlink()
+        (folder / f"{name}.mlir").unlink(missing_ok=True)
     report = json.loads(result.stdout)
     return Module(Path(report["output"]), report["functions"][0]["name"])

@@ -44,14 +44,14 @@ def _check_model(name: str, in_guest: bool) -> bool:
     onnx, verdicts = model.onnx(), []
     with tempfile.TemporaryDirectory(prefix="npu-models-") as scratch:
         saving = {"ep.context_enable": "1", "ep.context_file_path": f"{scratch}/saved.onnx"}
-        session, reference = (
-            provider.on_device(onnx, saving if in_guest else None),
-            provider.on_cpu(onnx),
-        )
-        names = [value.name for value in session.inner.get_inputs()]
-        for inputs in model.inputs()[-1:] if in_guest else model.inputs():
-            found = _in_guest(Path(scratch), names, inputs) if in_guest else session.run(*inputs)[0]
-            is_right, figure = check.judge(found, reference.run(*inputs)[0], model.is_int8)
+        steps = check.steps(model, onnx)
+        session = provider.on_device(onnx, saving if in_guest else None)
+        names, found = [value.name for value in session.inner.get_inputs()], list[Array]()
+        for step in [step for step in steps if not step.continues][-1:] if in_guest else steps:
+            inputs = step.inputs + (found[1:] if step.continues else [])
+            found = [_in_guest(Path(scratch), names, inputs)] if in_guest else session.run(*inputs)
+            expected = step.expected[:1] if in_guest else step.expected
+            is_right, figure = check.judge_all(found, expected, model)
             verdicts.append(is_right and session.on_device >= LEAST_SHARE * len(session.nodes))
             shape = "x".join(map(str, inputs[0].shape))
             nodes = f"{session.on_device} of {len(session.nodes)} nodes"
@@ -61,7 +61,7 @@ def _check_model(name: str, in_guest: bool) -> bool:
                 else provider.devices()[0].ep_metadata["uri"]
             )
             print(
-                f"{'pass' if verdicts[-1] else 'FAIL'}  {name:19} {shape:12} {figure:15} {nodes} on {place}",
+                f"{'pass' if verdicts[-1] else 'FAIL'}  {name:23} {shape:12} {figure:15} {nodes} on {place}",
                 flush=True,
             )
     return all(verdicts)

@@ -23,7 +23,7 @@ PRELUDE = """
 export LC_ALL=C
 call() {
     local number=$1 start=$EPOCHREALTIME && shift
-    "$@" --output="@$number.npy" >"$number.log" 2>&1
+    "$@" >"$number.log" 2>&1
     local result="$? $start $EPOCHREALTIME"
     sync "$number".*
     echo "$result"
@@ -35,12 +35,19 @@ call() {
 class Call:
     module: Module
     inputs: Sequence[Array]
+    outputs: int = 1
+    continues: bool = False
+    """After `inputs` come all but the first of the outputs of the call before."""
 
 
 @dataclass(frozen=True)
 class Result:
-    output: Array
+    outputs: list[Array]
     seconds: float
+
+    @property
+    def output(self) -> Array:
+        return self.outputs[0]
 
 
 def add_guest_option(parser: argparse.ArgumentParser) -> None:
@@ -86,7 +93,7 @@ def run(
                 info = json.loads(line())
                 notes = ["emulated"] * info["emulated"] + ["in a QEMU guest"] * in_guest
                 say(f"running on {info['device']}" + (f" ({', '.join(notes)})" if notes else ""))
-                yield (_outcome(folder / str(number), line()) for number in range(len(calls)))
+                yield (_outcome(folder / str(n), call, line()) for n, call in enumerate(calls))
             except BaseException:
                 shell.terminate()
                 raise
@@ -105,13 +112,17 @@ def _script(calls: Sequence[Call], uri: str, folder: Path, runner: str) -> str:
         for index, array in enumerate(call.inputs):
             np.save(folder / f"input-{number}-{index}.npy", array)
             words.append(f"--input=@input-{number}-{index}.npy")
+        if call.continues:
+            words += [f"--input=@{number - 1}.{index}.npy" for index in range(1, call.outputs)]
+        words += [f"--output=@{number}.{index}.npy" for index in range(call.outputs)]
         lines.append(f"call {number} {shlex.join(words)}")
     return "\n".join(lines) + "\n"
 
 
-def _outcome(stem: Path, line: str) -> Result | Failure:
+def _outcome(stem: Path, call: Call, line: str) -> Result | Failure:
     status, start, end = line.split()
     if status != "0":
         log = stem.with_suffix(".log").read_text(errors="replace").strip()
         return Failure(f"the call ended with status {status}: {log}")
-    return Result(np.load(stem.with_suffix(".npy")), float(end) - float(start))
+    outputs = [np.load(stem.with_suffix(f".{index}.npy")) for index in range(call.outputs)]
+    return Result(outputs, float(end) - float(start))

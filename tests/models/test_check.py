@@ -4,7 +4,7 @@ import unittest
 
 import numpy as np
 
-from check import judge
+from check import MODELS, judge, judge_all
 
 EXPECTED = np.array([[[1, 0], [1, 0]]], np.float32)
 
@@ -25,3 +25,12 @@ class Bounds(unittest.TestCase):
         for is_int8 in (False, True):
             self.assertFalse(self.passes([1, np.nan], is_int8))
             self.assertFalse(judge(EXPECTED[:, :1], EXPECTED, is_int8)[0])
+
+    def test_float16_has_its_own_bound(self) -> None:
+        expected = EXPECTED.astype(np.float16)
+        self.assertTrue(judge(expected + np.float16(0.07), expected, is_int8=False)[0])
+        self.assertFalse(judge(expected + np.float16(0.09), expected, is_int8=False)[0])
+
+    def test_a_wrong_cache_fails(self) -> None:
+        verdict = judge_all([EXPECTED, EXPECTED + 1], [EXPECTED, EXPECTED], MODELS["smollm"])
+        self.assertEqual(verdict, (False, "error 1.0e+00 in output 1"))

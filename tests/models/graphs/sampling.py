@@ -112,6 +112,8 @@ def _grid_sample(g: Draft, operator: str) -> None:
         g.maybe(f"{prefix}linear", "nearest", f"{prefix}cubic"),
         g.maybe("border", "reflection"),
     )
+    # ONNX Runtime and onnx.reference clamp a cubic's coordinates at different steps.
+    require(padding != "border" or mode != f"{prefix}cubic")
     # With one element there is nothing to reflect between.
     require(padding != "reflection" or x.all(lambda a: min(a.shape[2:]) > 1))
     g.node(operator, x, grid, mode=mode, padding_mode=padding, align_corners=g.flag())
