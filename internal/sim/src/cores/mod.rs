@@ -133,7 +133,7 @@ impl Gpu {
         if context != self.dispatch.context {
             self.limit_idle_workspaces(context);
         }
-        self.workspaces[context].iter_mut().flatten().for_each(|used| used.mark_code_stale());
+        self.workspaces[context].iter_mut().flatten().for_each(|used| used.set_patched(false));
         let paused = self.paused_checkers[context].take().filter(|_| launch.resumes);
         let checker = paused.or_else(|| launch.findings.map(|list| Box::new(Checker::new(list))));
         let is_race_free = launch.race_free && checker.is_none();
@@ -145,7 +145,7 @@ impl Gpu {
         self.preempt();
         self.dispatch.is_pausing = true;
         let workspaces = self.workspaces[self.dispatch.context].iter_mut().flatten();
-        workspaces.for_each(|used| used.mark_code_stale());
+        workspaces.for_each(|used| used.set_patched(true));
     }
 
     /// For when another engine needs this thread often.

@@ -52,6 +52,12 @@ impl Workspace {
         }
     }
 
+    /// The same, when the patches that end a turn come or go. Translations outlive those.
+    pub fn set_patched(&mut self, is_patched: bool) {
+        self.translations.is_patched = is_patched;
+        self.mark_code_stale();
+    }
+
     pub fn space(&mut self) -> Option<&mut AddressSpace> {
         self.space.as_mut()
     }

@@ -262,6 +262,20 @@ fn a_spinning_warp_follows_a_change_that_the_host_makes_to_its_code() {
 }
 
 #[test]
+fn a_patch_that_ends_a_turn_takes_effect_and_costs_no_translation() {
+    let mut rig = Rig::one_core(Way::Translated(10));
+    for _ in 0..3 {
+        rig.load("loop: j loop");
+        rig.start();
+        assert!((0..10).all(|_| rig.gpu.run_slice(&rig.space).is_pending()));
+        rig.load("tmc zero");
+        rig.gpu.expect_pause();
+        assert!((0..2).any(|_| rig.gpu.run_slice(&rig.space).is_ready()));
+    }
+    assert_eq!(rig.regions(), 1);
+}
+
+#[test]
 fn cold_code_is_not_translated() {
     let mut rig = Rig::one_core(Way::Translated(super::super::HOT));
     let counting =

@@ -60,6 +60,8 @@ pub struct Region {
 pub struct Translations {
     pub patterns: Patterns,
     pub windows: Windows,
+    /// The code has been patched to end a turn, and will soon be as it was.
+    pub is_patched: bool,
     records: FxHashMap<Key, Record>,
     regions: Vec<Option<Region>>,
     code_bytes: usize,
@@ -114,7 +116,7 @@ impl Translations {
         }
     }
 
-    /// Compares a region with memory, and drops it if the code has changed.
+    /// Compares a region with memory, and drops it if the code has changed for good.
     fn revalidate(&mut self, key: Key, entry: Entry, space: &mut AddressSpace) -> Option<Entry> {
         let slot = self.regions.get_mut(entry.region as usize)?;
         let mut is_there =
@@ -124,6 +126,9 @@ impl Translations {
         {
             region.confirmed = Some((self.attachment, space.code_generation));
             return Some(entry);
+        }
+        if self.is_patched && slot.is_some() {
+            return None;
         }
         for (start, words) in slot.take().into_iter().flat_map(|region| region.sources) {
             let pcs = (start..).step_by(INSTRUCTION_BYTES as usize).take(words.len());
