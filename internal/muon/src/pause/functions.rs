@@ -27,6 +27,7 @@ pub struct Functions<'a> {
     text: Option<&'a Segment>,
     /// In the order of their addresses.
     all: Vec<Function>,
+    all_registers: u32,
 }
 
 impl<'a> Functions<'a> {
@@ -50,7 +51,9 @@ impl<'a> Functions<'a> {
             }
             function
         };
-        Self { image, text, all: starts.iter().zip(ends).map(read).collect() }
+        let all: Vec<_> = starts.iter().zip(ends).map(read).collect();
+        let all_registers = all.iter().fold(0, |union, function| union | function.registers);
+        Self { image, text, all, all_registers }
     }
 
     /// The address of one of the runtime's, which come behind any of the user's with that name.
@@ -86,7 +89,7 @@ impl<'a> Functions<'a> {
     /// The same, with whatever they might call through a pointer.
     pub fn possible_registers(&self, functions: &BTreeSet<usize>) -> u32 {
         if functions.iter().any(|&index| self.all[index].follows_pointer) {
-            return self.all.iter().fold(0, |all, function| all | function.registers);
+            return self.all_registers;
         }
         self.registers(functions)
     }

@@ -31,6 +31,9 @@ pub const WORKGROUP: u32 = 4;
 pub const REGISTERS: u32 = 16;
 /// From one lane's record to the next.
 const RECORD_BYTES: u32 = 256;
+/// Functions and loops, summed over the exports that reach them. Later exports do not pause. This
+/// keeps a contrived file from costing the square of its size.
+const MAX_REACHED: usize = 1 << 22;
 
 /// Where paused warps keep their registers.
 #[derive(Clone, Copy, Debug)]
@@ -79,25 +82,28 @@ pub fn prepare(
     let functions = Functions::new(image);
     let start_up = functions.reached_from(0);
     let start_up_registers = functions.registers(&start_up);
+    let [call, pause_routine] =
+        ["muon_call", "muon_pause_routine"].map(|name| functions.named(name));
     let mut routines = Routines::new(offset, records);
     // Exports share their helper routines, and so the code for the places in those.
     let mut replacements = BTreeMap::new();
+    let mut reached_in_all = 0;
 
     let mut prepare_export = |export: &Export| {
         let mut registers = start_up_registers;
         let (places, routine): (_, fn(&mut Routines, u32) -> Option<u64>) = match export.convention
         {
+            Convention::Iree if reached_in_all > MAX_REACHED => return None,
             Convention::Iree => {
                 let reached = functions.reached_from(export.address);
                 registers |= functions.possible_registers(&reached);
                 let mut places = functions.loops(&reached);
                 places.insert(export.address);
+                reached_in_all += reached.len() + places.len();
                 (places, Routines::pause_anywhere)
             }
-            Convention::C if export.warps == 1 => {
-                ([functions.named("muon_call")?].into(), Routines::pause_on_entry)
-            }
-            Convention::C => ([functions.named("muon_pause_routine")?].into(), Routines::offer),
+            Convention::C if export.warps == 1 => ([call?].into(), Routines::pause_on_entry),
+            Convention::C => ([pause_routine?].into(), Routines::offer),
         };
         let patch = |address| {
             let running = functions.word(address)?;
