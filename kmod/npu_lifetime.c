@@ -18,7 +18,7 @@
 
 static unsigned int watchdog_ms = 10000;
 module_param(watchdog_ms, uint, 0644);
-MODULE_PARM_DESC(watchdog_ms, "Longest run of one dispatch in new contexts (0: no limit)");
+MODULE_PARM_DESC(watchdog_ms, "Longest turn of a dispatch in new contexts (0: no limit)");
 
 static unsigned int contexts_per_user = 32;
 module_param(contexts_per_user, uint, 0644);

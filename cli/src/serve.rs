@@ -26,7 +26,7 @@ pub struct Arguments {
     /// Cores in a cluster, 1 or 2
     #[arg(long, value_name = "N", default_value_t = Config::default().cores)]
     cores: u32,
-    /// Longest run of one dispatch; 0 for no limit
+    /// Longest turn of a dispatch; 0 for no limit
     #[arg(long, value_name = "MS", default_value_t = Config::default().watchdog_ms)]
     watchdog_ms: u32,
     /// Most host threads that run the cores, up to 8; 0 for one on each processor

@@ -35,7 +35,7 @@
 
 static unsigned int watchdog_ms = 10000;
 module_param(watchdog_ms, uint, 0644);
-MODULE_PARM_DESC(watchdog_ms, "Longest run of one dispatch, for the next opener (0: no limit)");
+MODULE_PARM_DESC(watchdog_ms, "Longest turn of a dispatch, for the next opener (0: no limit)");
 
 /* Physical addresses that mmap() finds at @offset. */
 struct npu_as_built_window {

@@ -184,6 +184,9 @@ impl Turns {
             if !patch.address.is_multiple_of(size_of::<u64>() as u64) {
                 return Err(AccessError { kind: FAULT_MISALIGNED, address: patch.address });
             }
+            // A store may write fences and rings, so first see that a program could write here.
+            let old = hw.load(context, patch.address)?;
+            hw.write(context, patch.address, &old.to_le_bytes())?;
             hw.store(context, patch.address, word(&patch))?;
         }
         Ok(())

@@ -81,6 +81,11 @@ impl<'a> Functions<'a> {
         reached
     }
 
+    /// How many places these jump to, outside themselves.
+    pub fn calls(&self, functions: &BTreeSet<usize>) -> usize {
+        functions.iter().map(|&index| self.all[index].callees.len()).sum()
+    }
+
     /// A bit for each register that these write.
     pub fn registers(&self, functions: &BTreeSet<usize>) -> u32 {
         functions.iter().fold(0, |all, &index| all | self.all[index].registers)

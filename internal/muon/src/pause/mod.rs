@@ -31,7 +31,7 @@ pub const WORKGROUP: u32 = 4;
 pub const REGISTERS: u32 = 16;
 /// From one lane's record to the next.
 const RECORD_BYTES: u32 = 256;
-/// Functions and loops, summed over the exports that reach them. Later exports do not pause. This
+/// Functions, calls and loops, summed over the exports that reach them. Later exports do not pause. This
 /// keeps a contrived file from costing the square of its size.
 const MAX_REACHED: usize = 1 << 22;
 
@@ -99,7 +99,7 @@ pub fn prepare(
                 registers |= functions.possible_registers(&reached);
                 let mut places = functions.loops(&reached);
                 places.insert(export.address);
-                reached_in_all += reached.len() + places.len();
+                reached_in_all += reached.len() + functions.calls(&reached) + places.len();
                 (places, Routines::pause_anywhere)
             }
             Convention::C if export.warps == 1 => ([call?].into(), Routines::pause_on_entry),

@@ -47,6 +47,8 @@ const SLICES_BEFORE_DISTRIBUTING: u32 = 1;
 const WORKER_TIMEOUT: Duration = Duration::from_micros(100);
 /// Translations that are kept for all the contexts that are not running.
 const MAX_IDLE_BYTES: usize = 256 << 20;
+/// A checker's record of memory can take 320 MiB, so no more paused ones than this keep theirs.
+const MAX_PAUSED_SHADOWS: usize = 2;
 
 pub struct Gpu {
     clusters: Vec<Arc<Cluster>>,
@@ -201,6 +203,10 @@ impl Gpu {
         // Any of the other barriers may be the one that is wrong.
         let others = stuck.filter(|other| deadlock.is_some_and(|first| first.pc != other.pc));
         let fault = deadlock.or(checker.finish(others, space)?);
+        let kept = self.paused_checkers.iter().flatten().count();
+        if kept >= MAX_PAUSED_SHADOWS {
+            checker.forget_memory();
+        }
         self.paused_checkers[self.dispatch.context] = self.dispatch.is_pausing.then_some(checker);
         fault.map_or_else(|| Ok(self.stats()), Err)
     }

@@ -41,6 +41,11 @@ impl Checker {
         Self { list, findings: Vec::new(), published: None, registers, order, shadow }
     }
 
+    /// It will find no race with an earlier access.
+    pub fn forget_memory(&mut self) {
+        self.shadow = Default::default();
+    }
+
     /// Adds the `last` findings, and gives the fault for a dispatch that has no other.
     pub fn finish(
         &mut self,
