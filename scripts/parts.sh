@@ -149,14 +149,24 @@ conformance_suite() {
 provider_tests() {
     need_compilers
     need_provider
-    NPU_DEVICE=radiance://direct PYTHONPATH=$PYTHONPATH:tests/models \
+    NPU_DEVICE=radiance://direct PYTHONPATH=$PYTHONPATH:$checkout/tests/models \
         python3 -B -m unittest discover -s ort-radiance/tests -p "$1"
 }
 
 provider() {
     provider_tests 'test_provider*.py'
-    scripts/onnxruntime nodes --sample 24
     scripts/onnxruntime models --vm small-encoder
+}
+
+operator_samples() {
+    scripts/operators nodes --sample 24 --entry both
+    scripts/operators graphs --count 24
+}
+
+all_operators() {
+    scripts/operators cases --entry both
+    scripts/operators nodes --entry both
+    scripts/operators graphs
 }
 
 vm_itself() {
@@ -228,6 +238,12 @@ long_cores() {
 real_models() {
     scripts/models --vm
     scripts/models "radiance://direct?check=1" small
+}
+
+large_models() {
+    scripts/models large
+    scripts/onnxruntime models large
+    scripts/compile-cost
 }
 
 demo() {

@@ -8,6 +8,7 @@ mod compile;
 mod control;
 mod disasm;
 mod dump;
+mod import;
 mod info;
 mod input;
 mod manual;
@@ -91,6 +92,8 @@ enum Command {
     Disasm(disasm::Arguments),
     /// Compile an ONNX or MLIR model into an IREE module
     Compile(compile::Arguments),
+    /// Convert an ONNX model to MLIR, as compile does first
+    Import(import::Arguments),
     /// Print the cache folder, which has compiled models in modules/
     Cache,
     /// Find the compiler flags with which a model runs fastest on a device
@@ -127,6 +130,7 @@ fn main() -> ExitCode {
         Command::Run(arguments) => run::main(&common, &arguments),
         Command::Disasm(arguments) => disasm::main(&common, &arguments),
         Command::Compile(arguments) => compile::main(&common, &arguments),
+        Command::Import(arguments) => import::main(&common, &arguments),
         Command::Cache => cache::main(&common),
         #[cfg(feature = "emulator")]
         Command::Sim(arguments) => serve::main(&common, &arguments),

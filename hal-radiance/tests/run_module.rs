@@ -191,3 +191,29 @@ fn the_tuner_keeps_what_is_quicker_and_right() {
     );
     assert_ends(npu("compile m --target tuned.yaml --dry-run"), 0, "hoisting=true");
 }
+
+#[test]
+fn rows_that_do_not_fill_a_tile_stay_in_their_own_matrices() {
+    // IREE would pack the ten rows of shares as if they were one matrix.
+    const ATTENTION: &str = "
+    func.func @main(%x: tensor<2x5x5xf32>, %v: tensor<2x5x4xf32>) -> tensor<2x5x4xf32> {
+      %zero = arith.constant 0.0 : f32
+      %room = tensor.empty() : tensor<2x5x5xf32>
+      %rows = tensor.empty() : tensor<2x5xf32>
+      %none = linalg.fill ins(%zero : f32) outs(%rows : tensor<2x5xf32>) -> tensor<2x5xf32>
+      %sums = linalg.reduce { arith.addf } ins(%x : tensor<2x5x5xf32>) outs(%none : tensor<2x5xf32>)
+                            dimensions = [2]
+      %all = linalg.broadcast ins(%sums : tensor<2x5xf32>) outs(%room : tensor<2x5x5xf32>)
+                              dimensions = [2]
+      %shares = arith.divf %x, %all : tensor<2x5x5xf32>
+      %empty = tensor.empty() : tensor<2x5x4xf32>
+      %zeroes = linalg.fill ins(%zero : f32) outs(%empty : tensor<2x5x4xf32>) -> tensor<2x5x4xf32>
+      %y = linalg.batch_matmul ins(%shares, %v : tensor<2x5x5xf32>, tensor<2x5x4xf32>)
+                               outs(%zeroes : tensor<2x5x4xf32>) -> tensor<2x5x4xf32>
+      return %y : tensor<2x5x4xf32>
+    }";
+    let (_folder, module) = compile_source(ATTENTION, "npu", "compile model.mlir --output-dir .");
+    let module = format!("--module={}", module.display());
+    let inputs = ["--input=2x5x5xf32=1", "--input=2x5x4xf32=3", "--expected_output=2x5x4xf32=3"];
+    assert_ends(tool(&[&["--device=radiance", &module], &inputs[..]].concat()), 0, "SUCCESS");
+}

@@ -7,7 +7,6 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use compile::model::{Compiler, Event, Monitor, Selection, Settings};
-use compile::partition::CHECK_SIZES;
 use compile::tools::Search;
 use libnpu::Geometry;
 
@@ -31,7 +30,7 @@ pub fn create(options: &Options, geometry: Geometry, model: Option<&Path>) -> Re
         programs,
         linker: library.with_file_name(LINKER),
         target_flags: target.flags(Selection { hw: hw.as_deref(), model, quantization: None })?,
-        extra_flags: vec![CHECK_SIZES.into()],
+        extra_flags: Vec::new(),
         cache: options.cache.clone(),
         remembers_refusals: true,
         scratch: None,
@@ -70,8 +69,12 @@ impl Monitor for Progress<'_> {
 
     fn notify(&self, event: Event) {
         let (level, message) = match event {
-            Event::Importing { is_cached: false, .. } => {
+            Event::Compiling { is_cached: false, .. } => {
                 (ORT_LOGGING_LEVEL_INFO, format!("compiling a subgraph of {} bytes", self.bytes))
+            }
+            Event::StillCompiling(time) => {
+                let message = format!("still compiling a subgraph, after {} s", time.as_secs());
+                (ORT_LOGGING_LEVEL_WARNING, message)
             }
             Event::DamagedEntry(error) => {
                 (ORT_LOGGING_LEVEL_WARNING, format!("{error}; compiling it again"))

@@ -10,7 +10,6 @@ mod memory;
 mod options;
 mod ort;
 mod plugin;
-mod standby;
 
 use std::ffi::CStr;
 use std::sync::{Mutex, MutexGuard, PoisonError};

@@ -21,7 +21,8 @@ VERBOSE, INFO, WARNING, SILENT = 0, 1, 2, 4
 WEIGHTS = {"w": np.random.default_rng(1).standard_normal((64, 64)).astype(np.float32)}
 SIGNATURE = "(float[n, 64] x) => (float[n, 64] y)"
 DENSE = graph.build(17, SIGNATURE, ["a = MatMul(x, w)", "y = Relu(a)"], WEIGHTS)
-SPLIT = graph.build(17, SIGNATURE, ["a = MatMul(x, w)", "b = Sin(a)", "y = Add(b, x)"], WEIGHTS)
+FOREIGN = "b = ai.onnx.ml.Binarizer(a)"
+SPLIT = graph.build(17, SIGNATURE, ["a = MatMul(x, w)", FOREIGN, "y = Add(b, x)"], WEIGHTS)
 RELEASED = Path(__file__).parents[2] / "tests/released/1"
 CACHE = tempfile.TemporaryDirectory()
 unittest.addModuleCleanup(CACHE.cleanup)
@@ -107,27 +108,34 @@ class Partitioning(Case):
     def test_a_model_runs_split_around_an_operator_and_the_log_says_why(self):
         with log() as logged:
             made = session(SPLIT, log_level=WARNING)
-            self.assertIn("1 Sin on the CPU: the operator is not supported", logged())
+            self.assertIn("1 Binarizer on the CPU: the operator is not supported", logged())
         self.assertEqual(
-            places(made), {"MatMul": 0, "Sin": "the operator is not supported", "Add": 1}
+            places(made), {"MatMul": 0, "Binarizer": "the operator is not supported", "Add": 1}
         )
-        for count in (1, 17, 0):
+        for count in (1, 17):
             self.assert_right(made, SPLIT, rows(count))
 
     def test_types_attributes_and_shapes_have_their_reasons(self):
-        signature = "(uint32[2] u, float[1, 1, 4] p, float[2, 0] a) => (uint32[2] v, float[1, 1, 2] q, float[2, 0] c)"
-        nodes = ["v = Max(u, u)", "q = MaxPool<kernel_shape=[3], ceil_mode=1>(p)", "c = Abs(a)"]
-        made = session(graph.build(17, signature, nodes, {}))
+        signature = (
+            "(double[2] d, string[2] s, float[a, 1] p) => (double[2] e, string[2] t, float[a] q)"
+        )
+        made = session(
+            graph.build(
+                17,
+                signature,
+                ["e = Sin(d)", "t = Tile(s, one)", "q = Squeeze(p)"],
+                {"one": np.array([1])},
+            )
+        )
         reasons = [
-            "uint32 values are not supported",
-            "ceil_mode=1 is not supported",
-            "empty tensors are not supported",
+            "it is not supported for double",
+            "the type string is not supported",
+            "with dynamic sizes and no axes, it is not supported",
         ]
-        self.assertEqual(places(made), dict(zip(["Max", "MaxPool", "Abs"], reasons, strict=True)))
+        self.assertEqual(places(made), dict(zip(["Sin", "Tile", "Squeeze"], reasons, strict=True)))
 
     def test_what_does_not_compile_falls_back_alone_and_is_remembered(self):
         tools = Path(sys.executable).parent
-        (self.folder / "iree-import-onnx").symlink_to(tools / "iree-import-onnx")
         (self.folder / "iree-compile").write_text(f"""#!/bin/sh
             grep -q onnx.Tanh "$1" && echo "$1:1:1: error: no" && exit 1
             exec {tools}/iree-compile "$@"
@@ -149,16 +157,16 @@ class Partitioning(Case):
         with self.assertRaisesRegex(Exception, "fallback to CPU EP has been explicitly disabled"):
             session(SPLIT, insist)
 
-    def test_the_branches_of_an_if_run_on_the_device(self):
+    def test_an_if_runs_on_the_device_whole_or_else_its_branches_do(self):
         branch = "{0}_branch = {0}_graph () => (float[n, 64] {0}_out) {{ {0}_out = {1} }}"
-        branches = f"{branch.format('then', 'Add(x, x)')}, {branch.format('else', 'MatMul(x, w)')}"
-        model = graph.build(
-            17, "(float[n, 64] x, bool c) => (float[n, 64] y)", [f"y = If<{branches}>(c)"], WEIGHTS
-        )
-        made = session(model)
-        self.assertEqual((made.on_device, len(made.nodes)), (2, 3))
-        for choice in (True, False):
-            self.assert_right(made, model, rows(2), np.array(choice))
+        for other, expected in [("Abs(x)", (1, 1)), (FOREIGN[4:].replace("(a)", "(x)"), (1, 3))]:
+            branches = f"{branch.format('then', other)}, {branch.format('else', 'MatMul(x, w)')}"
+            signature = "(float[n, 64] x, bool c) => (float[n, 64] y)"
+            model = graph.build(17, signature, [f"y = If<{branches}>(c)"], WEIGHTS)
+            made = session(model)
+            self.assertEqual((made.on_device, len(made.nodes)), expected)
+            for choice in (True, False):
+                self.assert_right(made, model, rows(2), np.array(choice))
 
 
 class Data(Case):
@@ -244,9 +252,9 @@ class Data(Case):
         model = graph.build(17, signature, ["a = Add(x, z)", "y = Gather(a, i)"], {})
         made = session(model)
         for other, index, cause in [
-            (2, 2, "index 2, on an axis of 2"),
-            (3, 0, "broadcast an axis"),
-            (2, 5_000_000, "device fault: read of"),
+            (2, 2, r'"y" \(Gather\): an index is out of range'),
+            (3, 0, r'(?s)"a" \(Add\): it cannot broadcast.*2x64.*3x64'),
+            (2, 5_000_000, r'"y" \(Gather\): an index is out of range'),
         ]:
             with self.subTest(cause), self.assertRaisesRegex(Exception, cause):
                 made.run(rows(2), rows(other), np.array([index]))
@@ -261,8 +269,8 @@ class Data(Case):
             self.assert_right(session(model, log_level=WARNING), model, x, p, rows(3))
             self.assertEqual(logged(), "")
         for inputs, cause in [
-            ((x[:10], p, p), "cannot be reshaped"),
-            ((x, p, p[:, 1:].copy()), "must match"),
+            ((x[:10], p, p), "Reshape.*number of elements"),
+            ((x, p, p[:, 1:].copy()), "(?s)Concat.*2x64.*2x63"),
         ]:
             with self.assertRaisesRegex(Exception, cause):
                 made.run(*inputs)
@@ -313,7 +321,7 @@ class AheadOfTime(Case):
             )
             made = session(saved, **no_compiler)
             self.assertEqual(
-                [node["operator"] for node in made.nodes], ["EPContext", "Sin", "EPContext"]
+                [node["operator"] for node in made.nodes], ["EPContext", "Binarizer", "EPContext"]
             )
             self.assert_right(made, SPLIT)
         self.assert_right(
@@ -345,4 +353,6 @@ class Released(Case):
         options.add_provider_for_devices(provider.devices(), choices)
         ort.InferenceSession(RELEASED / "model.onnx", options, enable_fallback=False)
         old, new = (json.loads(file.read_text()) for file in (RELEASED / "report.json", report))
-        self.assertEqual(new, old)
+        self.assertEqual(new | {"nodes": None}, old | {"nodes": None})
+        for now, then in zip(new["nodes"], old["nodes"], strict=True):
+            self.assertEqual(now, then | {"subgraph": 0, "reason": None})

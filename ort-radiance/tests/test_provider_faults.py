@@ -53,7 +53,6 @@ class Machine(Case):
         self.temporary.mkdir()
         self.choices = {"compiler": str(self.folder), "cache": str(self.cache)}
         (self.folder / "model.onnx").write_bytes(CHAIN)
-        (self.folder / "iree-import-onnx").symlink_to(TOOLS / "iree-import-onnx")
 
     def install_compiler(self, first):
         """It runs the shell's command `first`, and then the real compiler."""

@@ -137,7 +137,7 @@ def _compiled(model: onnx.ModelProto, runs: Sequence[Run], is_cached: bool) -> V
         (folder / "model.onnx").write_bytes(source)
         words = ["npu", "compile", "model.onnx", "--output-dir=out", "--json"]
         status, message = _program(words + ["--no-cache"] * (not is_cached), folder)
-        if status == 1 and REFUSAL in message and "iree-compile" not in message:
+        if status == 2 and REFUSAL in message and "iree-compile" not in message:
             line = next(line for line in message.splitlines() if REFUSAL in line)
             return Verdict(Outcome.REFUSED, one_line(line))
         if status != 0:

@@ -13,7 +13,8 @@ from common import Array
 def build(opset: int, signature: str, nodes: Sequence[str], weights: Mapping[str, Array]) -> bytes:
     """The signature and the nodes are in ONNX's text syntax."""
     body = "\n".join(nodes)
-    header = f'<ir_version: 8, opset_import: ["": {opset}]>'
+    classical = ', "ai.onnx.ml": 3' if "ai.onnx.ml" in body else ""
+    header = f'<ir_version: 8, opset_import: ["": {opset}{classical}]>'
     model = onnx.parser.parse_model(f"{header} main {signature} {{ {body} }}")
     for name, array in weights.items():
         model.graph.initializer.append(onnx.numpy_helper.from_array(array, name))

@@ -1,7 +1,6 @@
 //! Where the outputs of `npu compile` go, which is where Merlin puts them.
 
 use std::ffi::OsString;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -84,23 +83,6 @@ impl Layout {
             flags: outputs.flags(&folder, &named("_dispatch_graph.dot")),
             folder,
         })
-    }
-
-    /// Beside a model, a file with the import's name may be someone's source.
-    pub fn check_import_replaces_no_source(&self, model: &Path) -> Result<()> {
-        const IMPORTERS_MARK: &str = "torch.onnx_meta";
-        let (mlir, folder) = (&self.mlir, |file: &Path| file.parent()?.canonicalize().ok());
-        let Ok(file) = std::fs::File::open(mlir) else { return Ok(()) };
-        let mut start = Vec::new();
-        file.take(1 << 20)
-            .read_to_end(&mut start)
-            .with_context(|| format!("cannot read {mlir:?}"))?;
-        ensure!(
-            folder(mlir) != folder(model)
-                || String::from_utf8_lossy(&start).contains(IMPORTERS_MARK),
-            "the import would replace {mlir:?}, which is not from one; choose another output folder"
-        );
-        Ok(())
     }
 }
 

@@ -7,11 +7,13 @@ mod progress;
 pub mod source;
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use compile::model::{Cache, Compiler, Format, Function, Model, Settings, functions, quote};
+use compile::model::{
+    self, Cache, Compiler, Format, Function, Model, Settings, functions, quote, weights_beside,
+};
 use serde_json::{Value, json};
 
 use self::layout::{Layout, Outputs};
@@ -97,7 +99,12 @@ pub fn main(common: &Common, arguments: &Arguments) -> Result<ExitCode> {
         lines.extend(functions.iter().map(|function| format!("function {function}")));
         summary["benchmarks"] = json!(archive.as_ref().map(|zip| zip.to_string_lossy()));
         summary["functions"] = Value::from_iter(functions.iter().map(|function| {
-            json!({ "name": function.name, "inputs": function.inputs, "outputs": function.outputs })
+            let Function { name, inputs, optional_inputs, outputs } = function;
+            let mut entry = json!({ "name": name, "inputs": inputs, "outputs": outputs });
+            if !optional_inputs.is_empty() {
+                entry["optional_inputs"] = json!(optional_inputs);
+            }
+            entry
         }));
     }
     if common.json { output::json(&summary) } else { output::lines(lines) }?;
@@ -135,13 +142,30 @@ impl Plan {
     /// What [`run`](Self::run) does to make the output, as lines for a shell.
     fn commands(&self) -> Result<Vec<String>> {
         let (Layout { folder, mlir, output, .. }, (input, format)) = (&self.layout, &self.input);
-        let mut lines = vec![format!("mkdir -p {}", quote(folder.as_ref()))];
+        let bytes = source::read(input)?;
+        // A model that cannot be imported says why when the commands are run.
+        let source =
+            model::Source::read(&Model { file: Some(input), ..Model::new(&bytes, *format) }).ok();
+        let line = |words: &[&Path]| {
+            Vec::from_iter(words.iter().map(|word| quote(word.as_ref()))).join(" ")
+        };
+        let mut lines = vec![format!("mkdir -p {}", line(&[folder]))];
         if *format == Format::Onnx {
-            lines.push(self.compiler.describe(Format::Onnx, input, mlir)?);
+            lines.push(line(&[
+                &self.settings.linker,
+                "import".as_ref(),
+                input,
+                "-o".as_ref(),
+                mlir,
+            ]));
         } else if input != mlir {
-            lines.push(format!("cp {} {}", quote(input.as_ref()), quote(mlir.as_ref())));
+            lines.push(format!("cp {}", line(&[input, mlir])));
+            if source.as_ref().is_some_and(model::Source::has_weights) {
+                lines
+                    .push(format!("cp {}", line(&[&weights_beside(input), &weights_beside(mlir)])));
+            }
         }
-        lines.push(self.compiler.describe(Format::Mlir, mlir, output)?);
+        lines.push(self.compiler.describe(source.as_ref(), mlir, output));
         Ok(lines)
     }
 
@@ -151,7 +175,7 @@ impl Plan {
             (&self.layout, &self.input);
         std::fs::create_dir_all(folder).with_context(|| format!("cannot create {folder:?}"))?;
         if *format == Format::Onnx {
-            self.layout.check_import_replaces_no_source(input)?;
+            source::check_import_replaces_no_source(input, mlir)?;
         }
         let dumped = folder.join("benchmarks");
         let earlier = benchmarks::sources(&dumped);

@@ -76,13 +76,14 @@ impl Monitor for Progress {
     fn notify(&self, event: Event) {
         let note = |is_cached| if is_cached { " (from the cache)" } else { "" };
         let text = match event {
-            Event::Importing { file, is_cached } => {
-                format!("importing {}{}\n", file.display(), note(is_cached))
-            }
+            Event::Importing { file } => format!("importing {}\n", file.display()),
             Event::Compiling { file, is_cached } => {
                 let name = file.file_name().unwrap_or_default().display();
                 format!("compiling {name} {}{}\n", self.means, note(is_cached))
             }
+            // A terminal has the clock.
+            Event::StillCompiling(_) if !self.clock.is_hidden() => return,
+            Event::StillCompiling(time) => format!("still compiling, after {} s\n", time.as_secs()),
             // Most such flags are there to write something, and so must run.
             Event::Uncacheable(_) => return,
             Event::Printed(text) => text.to_owned(),

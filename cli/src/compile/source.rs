@@ -1,10 +1,11 @@
 //! The model's file, and what its name implies.
 
 use std::fs::{self, File};
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use compile::model::{Format, Selection, Settings, Target};
+use compile::model::{Format, Selection, Settings, Target, is_imported};
 
 use super::merlin;
 
@@ -27,6 +28,19 @@ fn cannot_read(path: &Path) -> impl FnOnce() -> String {
 
 pub fn read(file: &Path) -> Result<Vec<u8>> {
     fs::read(file).with_context(cannot_read(file))
+}
+
+/// Beside a model, a file with the import's name may be someone's source.
+pub fn check_import_replaces_no_source(model: &Path, mlir: &Path) -> Result<()> {
+    let folder = |file| std::path::absolute(file).ok()?.parent()?.canonicalize().ok();
+    let Ok(file) = File::open(mlir) else { return Ok(()) };
+    let mut start = Vec::new();
+    file.take(1 << 20).read_to_end(&mut start).with_context(cannot_read(mlir))?;
+    ensure!(
+        folder(mlir) != folder(model) || is_imported(&start),
+        "the import would replace {mlir:?}, which is not from one; choose another output folder"
+    );
+    Ok(())
 }
 
 impl Source {

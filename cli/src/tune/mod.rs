@@ -209,7 +209,7 @@ fn prepare(
     bench.function =
         function.with_context(|| format!("no such function; the model has {:?}", names()))?.clone();
 
-    let Function { name, inputs, outputs } = &bench.function;
+    let Function { name, inputs, outputs, .. } = &bench.function;
     ensure!(
         !outputs.is_empty(),
         "{name} has no result by which to tell a right candidate from a wrong one"

@@ -26,7 +26,7 @@ pub fn make_up(tensor: &str, seed: u64, path: &Path) -> Result<String> {
     let (mut random, mut bytes) = (fastrand::Rng::with_seed(seed), Vec::new());
     for _ in 0..count {
         let (float, bit) = (2.0 * random.f32() - 1.0, u64::from(random.bool()).to_le_bytes());
-        match element(tensor) {
+        match element(tensor).trim_start_matches('u') {
             "f16" => bytes.extend(f16::from_f32(float).to_le_bytes()),
             "bf16" => bytes.extend(bf16::from_f32(float).to_le_bytes()),
             "f32" => bytes.extend(float.to_le_bytes()),

@@ -6,13 +6,12 @@ use std::os::unix::process::ExitStatusExt;
 use crate::compile::{desk, python};
 use crate::{Desk, Ran};
 
-/// Says for each step whether the cache had its result.
+/// Says whether the cache had the module.
 #[track_caller]
-fn hits(desk: &Desk, words: &str) -> Vec<bool> {
+fn hits(desk: &Desk, words: &str) -> bool {
     let ran = desk.npu(&format!("compile {words} --output-dir out"));
     assert_eq!(ran.status, 0, "{ran:?}");
-    let is_step = |line: &&str| line.starts_with("importing ") || line.starts_with("compiling ");
-    ran.errors.lines().filter(is_step).map(|line| line.ends_with("(from the cache)")).collect()
+    ran.errors.contains("(from the cache)")
 }
 
 fn write_model(desk: &Desk, weight: u32, is_external: bool) {
@@ -31,19 +30,19 @@ fn write_model(desk: &Desk, weight: u32, is_external: bool) {
 fn a_second_compilation_writes_the_same_files_from_a_private_cache() {
     let desk = desk();
     write_model(&desk, 1, false);
-    assert_eq!(hits(&desk, "n.onnx"), [false, false]);
+    assert!(!hits(&desk, "n.onnx"));
     let outputs = || ["out/n.mlir", "out/n.vmfb"].map(|name| desk.read(name));
     let first = outputs();
     std::fs::remove_dir_all(desk.path("out")).unwrap();
-    assert_eq!(hits(&desk, "n.onnx"), [true, true]);
+    assert!(hits(&desk, "n.onnx"));
     assert!(outputs() == first);
-    assert_eq!(hits(&desk, "n.onnx --iree-compile-arg=--iree-opt-level=O1"), [true, false]);
-    assert_eq!(hits(&desk, "n.onnx --no-cache"), [false, false]);
+    assert!(!hits(&desk, "n.onnx --iree-compile-arg=--iree-opt-level=O1"));
+    assert!(!hits(&desk, "n.onnx --no-cache"));
 
     let folder = desk.npu("cache").succeeded().output;
     let entries = std::fs::read_dir(format!("{}/modules", folder.trim_end())).unwrap();
     let modes = entries.map(|entry| entry.unwrap().metadata().unwrap().permissions().mode() & 0o77);
-    assert_eq!(Vec::from_iter(modes), [0; 3]);
+    assert_eq!(Vec::from_iter(modes), [0; 2]);
 }
 
 #[test]
@@ -51,7 +50,7 @@ fn a_change_to_external_weights_is_noticed() {
     let desk = desk();
     let [first, second] = [1, 2].map(|weight| {
         write_model(&desk, weight, true);
-        assert_eq!(hits(&desk, "n.onnx"), [false, false]);
+        assert!(!hits(&desk, "n.onnx"));
         (desk.read("n.onnx"), desk.read("out/n.vmfb"))
     });
     assert!(first.0 == second.0 && first.1 != second.1);
@@ -61,10 +60,10 @@ fn a_change_to_external_weights_is_noticed() {
 fn a_file_that_a_flag_writes_is_written_every_time() {
     let desk = desk();
     for _ in 0..2 {
-        assert_eq!(
-            hits(&desk, "m.mlir --iree-compile-arg=--iree-hal-dump-executable-sources-to=sources"),
-            [false]
-        );
+        assert!(!hits(
+            &desk,
+            "m.mlir --iree-compile-arg=--iree-hal-dump-executable-sources-to=sources"
+        ));
         std::fs::remove_dir_all(desk.path("sources")).unwrap();
     }
 }

@@ -20,15 +20,15 @@ pub fn desk() -> Desk {
     desk
 }
 
-/// Runs the Python that the importer uses.
+/// Runs the Python that the compiler came with.
 pub fn python(desk: &Desk, words: &[&str]) {
-    let importer = compile::tools::Search::default().find("iree-import-onnx").unwrap();
-    let mut python = Command::new(importer.canonicalize().unwrap().with_file_name("python3"));
+    let compiler = compile::tools::Search::default().find("iree-compile").unwrap();
+    let mut python = Command::new(compiler.canonicalize().unwrap().with_file_name("python3"));
     Ran::from(python.args(words).current_dir(&desk.0)).succeeded();
 }
 
 /// Writes `m.onnx` from ONNX's text syntax.
-fn write_onnx(desk: &Desk, opsets: &str, graph: &str) {
+pub fn write_onnx(desk: &Desk, opsets: &str, graph: &str) {
     const SAVE: &str =
         "import onnx, sys; onnx.save(onnx.parser.parse_model(sys.argv[1]), 'm.onnx')";
     let text = format!("<ir_version: 7, opset_import: [{opsets}]> {graph}");
@@ -36,13 +36,13 @@ fn write_onnx(desk: &Desk, opsets: &str, graph: &str) {
 }
 
 #[track_caller]
-fn compiled(desk: &Desk, words: &str) -> Ran {
+pub fn compiled(desk: &Desk, words: &str) -> Ran {
     let ran = desk.npu(&format!("compile {words}"));
     assert_eq!(ran.status, 0, "{ran:?}");
     ran
 }
 
-fn files(desk: &Desk, folder: &str) -> Vec<String> {
+pub fn files(desk: &Desk, folder: &str) -> Vec<String> {
     let entries = desk.path(folder).read_dir().unwrap();
     let mut names: Vec<_> =
         entries.map(|e| e.unwrap().file_name().into_string().unwrap()).collect();
@@ -55,14 +55,13 @@ fn contains(bytes: &[u8], part: impl AsRef<[u8]>) -> bool {
 }
 
 #[test]
-fn old_onnx_is_upgraded_and_its_signature_is_reported() {
+fn old_onnx_is_imported_and_its_signature_is_reported() {
     let desk = desk();
     let graph = "net (float[N, 4] x, int64[2] i) => (float[2, 4] y) { y = Gather(x, i) }";
     write_onnx(&desk, r#""": 11"#, graph);
     let ran = compiled(&desk, "m.onnx --target t.yaml --output-dir out");
     assert!(ran.output.ends_with("out/m.vmfb\nfunction net(?x4xf32, 2xi64) -> (2x4xf32)\n"));
     assert!(ran.errors.starts_with("importing ") && ran.errors.contains("\ncompiling m.mlir"));
-    assert!(contains(&desk.read("out/m.mlir"), "opset_version = 17"));
     assert_eq!(files(&desk, "out"), ["m.mlir", "m.vmfb"]);
 }
 
@@ -114,7 +113,9 @@ fn a_failure_names_the_operator_and_keeps_the_last_module() {
     write_onnx(&desk, r#""": 17, "acme": 1"#, graph);
 
     let ran = desk.npu("compile m.onnx --target t.yaml --output-dir out");
-    assert!(ran.status == 2 && ran.errors.contains("the operator Frobnicate"), "{ran:?}");
+    assert!(ran.status == 2 && ran.errors.contains("node \"y\" (acme.Frobnicate)"), "{ran:?}");
+    desk.write("other/m.mlir", "func.fun");
+    assert_eq!(desk.npu("compile other/m.mlir --target t.yaml --output-dir out").status, 2);
     assert_eq!(desk.read("out/m.vmfb"), module);
     assert_eq!(files(&desk, "out"), ["m.mlir", "m.vmfb", "m_error.log"]);
 
@@ -128,7 +129,7 @@ fn other_failures_give_their_cause() {
     desk.write("junk.onnx", "junk");
     desk.write("bad.mlir", "\nfunc.fun @f()");
     for (words, cause) in [
-        ("junk.onnx", "DecodeError"),
+        ("junk.onnx", "not an ONNX model"),
         ("bad.mlir", "line 2:1: error"),
         ("m.mlir --iree-compile-arg --nonsense", "'--nonsense'"),
         ("m.mlir --iree-compile-arg --version", "wrote no output"),

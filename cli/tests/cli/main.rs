@@ -6,6 +6,7 @@ mod cc;
 mod compile;
 mod data;
 mod dump;
+mod import;
 mod manual;
 mod profile;
 mod released;

@@ -32,7 +32,7 @@ fn desk() -> Desk {
 }
 
 fn install(desk: &Desk, folder: &str) {
-    for name in ["iree-compile", "iree-import-onnx", "iree-lld"] {
+    for name in ["iree-compile", "iree-lld"] {
         let file = format!("{folder}/{name}");
         desk.write(&file, "");
         std::fs::set_permissions(desk.path(&file), PermissionsExt::from_mode(0o755)).unwrap();
@@ -96,7 +96,7 @@ fn a_folder_prefers_onnx_and_a_dry_run_writes_nothing() {
     desk.write("net/net.q.int8.onnx", "model");
     let output = dry_run(&desk, "net --target t --quantized").succeeded().output;
     let stem = "build/compiled_models/net/t_A_net.q.int8/net.q.int8";
-    assert!(output.contains(&format!("net/net.q.int8.onnx -o {stem}.mlir --opset-version 17\n")));
+    assert!(output.contains(&format!("net/net.q.int8.onnx -o {stem}.mlir\n")));
     assert!(output.contains(&format!("iree-compile {stem}.mlir -o {stem}.vmfb ")), "{output}");
     assert!(!desk.path("build/compiled_models").exists());
 }

@@ -28,6 +28,33 @@ unsafe extern "C" fn iree_hal_register_external_drivers(
 static REPEAT: OnceLock<u32> = OnceLock::new();
 static TIMES_FILE: OnceLock<PathBuf> = OnceLock::new();
 
+/// An ONNX input that has an initializer takes that for null, and may be left off the command line.
+///
+/// # Safety
+///
+/// Both must be live.
+unsafe fn leave_out_optional_inputs(
+    function: &sys::iree_vm_function_t,
+    inputs: *mut sys::iree_vm_list_t,
+) -> sys::iree_status_t {
+    const KEY: &str = "radiance.optional";
+    let key = sys::iree_string_view_t { data: KEY.as_ptr().cast(), size: KEY.len() };
+    // SAFETY: the caller vouches for them, and the module keeps the text.
+    unsafe {
+        let found = sys::iree_vm_function_lookup_attr_by_name(function, key);
+        let text =
+            (found.size > 0).then(|| std::slice::from_raw_parts(found.data.cast(), found.size));
+        let range = text.and_then(|text| {
+            let (start, end) = str::from_utf8(text).ok()?.split_once("..")?;
+            Some(start.parse().ok()?..end.parse().ok()?)
+        });
+        match range.filter(|range| range.contains(&sys::iree_vm_list_size(inputs))) {
+            Some(range) => sys::iree_vm_list_resize(inputs, range.end),
+            None => std::ptr::null_mut(),
+        }
+    }
+}
+
 /// The build has the tool call this in place of `iree_vm_invoke`.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn iree_run_module_invoke(
@@ -39,6 +66,11 @@ unsafe extern "C" fn iree_run_module_invoke(
     outputs: *mut sys::iree_vm_list_t,
     host: sys::iree_allocator_t,
 ) -> sys::iree_status_t {
+    // SAFETY: the function and the list are the tool's, which made the list to be written to.
+    let status = unsafe { leave_out_optional_inputs(&function, inputs.cast_mut()) };
+    if !status.is_null() {
+        return status;
+    }
     let mut times = Vec::new();
     for _ in 0..*REPEAT.get().unwrap_or(&1) {
         let start = Instant::now();

@@ -4781,6 +4781,10 @@ unsafe extern "C" {
     ) -> iree_status_t;
     pub fn iree_vm_list_release(list: *mut iree_vm_list_t);
     pub fn iree_vm_list_size(list: *const iree_vm_list_t) -> iree_host_size_t;
+    pub fn iree_vm_function_lookup_attr_by_name(
+        function: *const iree_vm_function_t,
+        key: iree_string_view_t,
+    ) -> iree_string_view_t;
     pub fn iree_vm_list_resize(
         list: *mut iree_vm_list_t,
         new_size: iree_host_size_t,

@@ -28,7 +28,7 @@ impl Default for Search {
 
 /// One of IREE's programs is in none of the places of a [`Search`].
 #[derive(Debug, thiserror::Error)]
-#[error("cannot find {name} {places}; get it with: pip install 'iree-base-compiler[onnx]==3.13.0'")]
+#[error("cannot find {name} {places}; get it with: pip install 'iree-base-compiler==3.13.0'")]
 pub struct Missing {
     name: &'static str,
     places: String,
@@ -64,8 +64,7 @@ pub fn program(name: &Path) -> Option<PathBuf> {
 pub(crate) struct Wheel {
     /// The folder of the real programs.
     pub programs: PathBuf,
-    /// Its own, and that of `onnx`, on which its importer runs.
-    pub versions: Vec<String>,
+    pub version: String,
 }
 
 impl Wheel {

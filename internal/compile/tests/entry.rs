@@ -1,4 +1,4 @@
-//! `Compiler::compile` with scripts in the place of IREE's programs.
+//! `Compiler::compile` with a script in the place of IREE's compiler.
 
 use std::cell::RefCell;
 use std::fs;
@@ -8,8 +8,7 @@ use npu_compile::model::*;
 use npu_compile::tools::Search;
 use tempfile::TempDir;
 
-/// Each is called as `PROGRAM INPUT -o OUTPUT FLAGS...`.
-const IMPORT: &str = r#"[ $# = 1 ] || { printf 'mlir '; cat "$1"; } >"$3""#;
+/// It is called as `PROGRAM INPUT -o OUTPUT FLAGS...`.
 const COMPILE: &str = r#"
     [ $# = 1 ] && exec cat "$0.version"
     case $(cat "$1") in
@@ -27,12 +26,11 @@ struct Bench {
 impl Monitor for Bench {
     fn notify(&self, event: Event) {
         self.events.borrow_mut().extend(match event {
-            Event::Importing { is_cached: true, .. } => Some("cached"),
-            Event::Importing { .. } => Some("import"),
+            Event::Compiling { is_cached: true, .. } => Some("cached"),
             Event::Compiling { .. } => Some("compile"),
             Event::DamagedEntry(_) => Some("damaged"),
             Event::NotCached(_) => Some("not cached"),
-            Event::Printed(_) | Event::Uncacheable(_) => None,
+            _ => None,
         });
     }
 
@@ -44,7 +42,6 @@ impl Monitor for Bench {
 impl Bench {
     fn new() -> Self {
         let bench = Self { folder: TempDir::new().unwrap(), events: RefCell::default() };
-        bench.install("iree-import-onnx", IMPORT);
         bench.install("iree-compile", COMPILE);
         bench
     }
@@ -55,22 +52,22 @@ impl Bench {
         fs::set_permissions(path, PermissionsExt::from_mode(0o755)).unwrap();
     }
 
-    fn compile(&self, onnx: &str) -> (Result<String>, Vec<&'static str>) {
+    fn compile(&self, mlir: &str) -> (Result<String>, Vec<&'static str>) {
         let compiler = Compiler::new(Settings {
             programs: Search::Only(self.folder.path().into()),
             cache: Some(Cache(self.folder.path().join("cache"))),
             remembers_refusals: true,
             ..Settings::default()
         });
-        let model = Model::new(onnx.as_bytes(), Format::Onnx);
+        let model = Model::new(mlir.as_bytes(), Format::Mlir);
         let package = compiler.and_then(|compiler| compiler.compile(&model, self));
         (package.map(|it| String::from_utf8(it.as_ref().into()).unwrap()), self.events.take())
     }
 
     #[track_caller]
-    fn assert_compiles(&self, onnx: &str, events: &[&str]) {
-        let (module, found) = self.compile(onnx);
-        assert_eq!((module.unwrap(), &found[..]), (format!("module mlir {onnx}"), events));
+    fn assert_compiles(&self, mlir: &str, events: &[&str]) {
+        let (module, found) = self.compile(mlir);
+        assert_eq!((module.unwrap(), &found[..]), (format!("module {mlir}"), events));
     }
 }
 
@@ -84,41 +81,39 @@ fn the_entry_point() {
 }
 
 fn results_are_cached_until_the_model_or_the_compiler_changes(bench: &Bench) {
-    bench.assert_compiles("a", &["import", "compile"]);
+    bench.assert_compiles("a", &["compile"]);
     bench.assert_compiles("a", &["cached"]);
-    bench.assert_compiles("b", &["import", "compile"]);
+    bench.assert_compiles("b", &["compile"]);
     fs::write(bench.folder.path().join("iree-compile.version"), "2").unwrap();
-    bench.assert_compiles("a", &["import", "compile"]);
-    for (name, script) in [("iree-compile", COMPILE), ("iree-import-onnx", IMPORT)] {
-        bench.install(name, &format!("{script} # rebuilt"));
-        bench.assert_compiles("a", &["import", "compile"]);
-    }
+    bench.assert_compiles("a", &["compile"]);
+    bench.install("iree-compile", &format!("{COMPILE} # rebuilt"));
+    bench.assert_compiles("a", &["compile"]);
 }
 
 fn a_cache_in_trouble_stops_nothing(bench: &Bench) {
     let cache = bench.folder.path().join("cache");
-    bench.assert_compiles("a", &["import", "compile"]);
+    bench.assert_compiles("a", &["compile"]);
     fs::write(cache.read_dir().unwrap().next().unwrap().unwrap().path(), "junk").unwrap();
-    bench.assert_compiles("a", &["damaged", "import", "compile"]);
+    bench.assert_compiles("a", &["damaged", "compile"]);
     bench.assert_compiles("a", &["cached"]);
     fs::remove_dir_all(&cache).and_then(|()| fs::write(&cache, "")).unwrap();
-    bench.assert_compiles("a", &["import", "compile", "not cached"]);
+    bench.assert_compiles("a", &["compile", "not cached"]);
 }
 
 fn a_refusal_keeps_its_operator_in_the_cache_and_a_mishap_is_not_kept(bench: &Bench) {
-    for expected in [&["import", "compile"][..], &[]] {
+    for expected in [&["compile"][..], &[]] {
         let (Err(Error::Refused(why)), events) = bench.compile("Tanh") else { panic!() };
         assert_eq!((&why.cause, &events[..]), (&Cause::Operator("Tanh".into()), expected));
         assert_eq!(why.details, ["line 3:1: error: no \"onnx.Tanh\" here"]);
 
         let (outcome, events) = bench.compile("full");
-        assert!(matches!(outcome, Err(Error::Failed(_))) && events == ["import", "compile"]);
+        assert!(matches!(outcome, Err(Error::Failed(_))) && events == ["compile"]);
     }
 }
 
 fn a_missing_program_and_a_cancellation_have_their_own_errors(bench: &Bench) {
     assert!(matches!(bench.compile("slow").0, Err(Error::Cancelled)));
     assert!(!bench.folder.path().join("cache").exists());
-    fs::remove_file(bench.folder.path().join("iree-import-onnx")).unwrap();
+    fs::remove_file(bench.folder.path().join("iree-compile")).unwrap();
     assert!(matches!(bench.compile("a").0, Err(Error::Missing(_))));
 }

@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use std::ptr::{null, null_mut};
 
 use anyhow::{Context, Result, bail};
-use compile::graph::{Attribute, Element, Graph, Node, Value};
+use compile::graph::{Attribute, Body, Element, Graph, Node, Value};
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::*;
@@ -22,6 +22,8 @@ pub struct Lent<'a> {
     /// The model's file, unless it came from memory.
     pub path: Option<PathBuf>,
     pub nesting: Nesting,
+    /// For a graph within a node, a graph of that node alone.
+    pub parent: Option<Graph<'a>>,
 }
 
 /// For a graph within a node: that node's operator, and the name of the graph's first value.
@@ -39,15 +41,20 @@ pub unsafe fn read<'a>(graph: *const OrtGraph) -> Result<Lent<'a>> {
 
         let path = get!(Graph_GetModelPath(graph))?;
         let path = (!path.is_null()).then(|| OsStr::from_bytes(CStr::from_ptr(path).to_bytes()));
-        let parent = get!(Graph_GetParentNode(graph))?;
-        let parent =
-            if parent.is_null() { None } else { Some(text(get!(Node_GetOperatorType(parent))?)) };
+        let (parent, opset) = (get!(Graph_GetParentNode(graph))?, opset(graph)?);
+        let alone = |mut reader: Reader<'a>| {
+            let nodes = vec![reader.node(parent)?];
+            anyhow::Ok(Graph { opset, values: reader.values, nodes })
+        };
+        let parent = (!parent.is_null()).then(|| alone(Reader::default())).transpose()?;
+        let operator = parent.as_ref().map(|parent| parent.nodes[0].operator.clone());
         let first = nodes.first().and_then(|node| node.makes().next());
         Ok(Lent {
-            nesting: parent.zip(first.map(|first| reader.values[first].name.clone())),
+            nesting: operator.zip(first.map(|first| reader.values[first].name.clone())),
             path: path.filter(|path| !path.is_empty()).map(Into::into),
-            graph: Graph { opset: opset(graph)?, values: reader.values, nodes },
+            graph: Graph { opset, values: reader.values, nodes },
             objects,
+            parent,
         })
     }
 }
@@ -114,18 +121,51 @@ impl Reader<'_> {
             let attributes =
                 attributes.map(|one| Ok((text(get!(OpAttr_GetName(one))?), attribute(one)?)));
             let mut attributes = attributes.collect::<Result<Vec<_>>>()?;
+            let inputs = values(list!(Node_GetNumInputs, Node_GetInputs(node))?)?;
+            let outputs = values(list!(Node_GetNumOutputs, Node_GetOutputs(node))?)?;
+            let implicit_inputs = Vec::from_iter(implicit.into_iter().flatten());
+
+            let count = get!(Node_GetNumSubgraphs(node))?;
+            let (mut graphs, mut names) = (vec![null(); count], vec![null(); count]);
+            if count > 0 {
+                call!(Node_GetSubgraphs(node, graphs.as_mut_ptr(), count, names.as_mut_ptr()))?;
+            }
+            for (graph, name) in graphs.into_iter().zip(names.into_iter().map(|it| text(it))) {
+                attributes.retain(|(own, _)| *own != name);
+                attributes.push((name, Attribute::Body(self.body(graph, &implicit_inputs)?)));
+            }
             attributes.sort_by(|(a, _), (b, _)| a.cmp(b));
             Ok(Node {
                 id: get!(Node_GetId(node))?,
                 name: text(get!(Node_GetName(node))?),
                 domain: text(get!(Node_GetDomain(node))?),
                 operator: text(get!(Node_GetOperatorType(node))?),
-                inputs: values(list!(Node_GetNumInputs, Node_GetInputs(node))?)?,
-                implicit_inputs: implicit.into_iter().flatten().collect(),
-                outputs: values(list!(Node_GetNumOutputs, Node_GetOutputs(node))?)?,
+                inputs,
+                implicit_inputs,
+                outputs,
                 attributes,
                 is_taken: !text(get!(Node_GetEpName(node))?).is_empty(),
             })
+        }
+    }
+
+    /// Of the names outside it, it sees only those of `captured`.
+    unsafe fn body(&mut self, graph: *const OrtGraph, captured: &[usize]) -> Result<Body> {
+        let visible = captured.iter().map(|&value| (self.values[value].name.clone(), value));
+        let outer = std::mem::replace(&mut self.by_name, visible.collect());
+        // SAFETY: the interface's contract.
+        unsafe {
+            let inputs = list!(Graph_GetNumInputs, Graph_GetInputs(graph))?;
+            for &input in &inputs {
+                self.by_name.remove(&text(get!(GetValueInfoName(input))?));
+            }
+            let inputs = inputs.into_iter().map(|it| self.value(it)).collect::<Result<_>>()?;
+            let nodes = list!(Graph_GetNumNodes, Graph_GetNodes(graph))?.into_iter();
+            let nodes = nodes.map(|it| self.node(it)).collect::<Result<_>>()?;
+            let outputs = list!(Graph_GetNumOutputs, Graph_GetOutputs(graph))?.into_iter();
+            let outputs = outputs.map(|it| self.value(it)).collect::<Result<_>>()?;
+            self.by_name = outer;
+            Ok(Body { nodes, inputs, outputs })
         }
     }
 
@@ -143,7 +183,7 @@ impl Reader<'_> {
                     Tensor::of(get!(ValueInfo_GetInitializerValue(info))?)?;
                 (value.element, value.shape) =
                     (element, Some(shape.into_iter().map(Some).collect()));
-                value.constant = Some(slice(bytes.cast(), bytes.len()));
+                value.constant = Some(slice(bytes.cast(), bytes.len()).into());
             } else if let Ok(kind) = get!(GetValueInfoTypeInfo(info))
                 && !kind.is_null()
                 && get!(GetOnnxTypeFromTypeInfo(kind))? == ONNX_TYPE_TENSOR
@@ -175,6 +215,11 @@ unsafe fn attribute(attribute: *const OrtOpAttr) -> Result<Attribute> {
             }
             ORT_OP_ATTR_FLOATS => Attribute::Floats(items(attribute, kind)?),
             ORT_OP_ATTR_STRING => Attribute::Text(items(attribute, kind)?),
+            ORT_OP_ATTR_STRINGS => {
+                let all: Vec<u8> = items(attribute, kind)?;
+                let texts = all.split_inclusive(|&byte| byte == 0);
+                Attribute::Texts(texts.map(|text| text[..text.len() - 1].into()).collect())
+            }
             ORT_OP_ATTR_TENSOR => {
                 let value = get!(OpAttr_GetTensorAttributeAsOrtValue(attribute))?;
                 let value = Owned::new(value, api().ReleaseValue);

@@ -10,7 +10,6 @@ mod bindings;
 pub mod graph;
 mod overrides;
 mod pairs;
-pub mod session;
 mod tensor;
 
 use std::ffi::{CStr, CString, c_char};

@@ -6,18 +6,17 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use compile::graph::Element;
-use compile::partition::{self, BadData, FUNCTION};
-use runtime::{Buffer, ErrorKind, Module};
+use compile::import::FUNCTION;
+use compile::partition;
+use runtime::{Buffer, Module};
 
 use super::Class;
 use crate::memory;
 use crate::ort::*;
-use crate::standby::Standby;
 
 /// What runs a subgraph.
 pub struct Program {
     pub module: Arc<Module>,
-    pub standby: Option<Standby>,
     /// The names of the module's arguments, and of its results.
     pub ports: [Vec<String>; 2],
 }
@@ -76,16 +75,7 @@ impl Kernel {
         // SAFETY: they are live for this call.
         let arguments = inputs.iter().map(|input| unsafe { self.argument(input, &mut copied) });
         let arguments = arguments.collect::<Result<Vec<_>>>()?;
-        let results = match self.call(&arguments) {
-            Err(error)
-                if is_about_sizes(&error)
-                    && let Some(standby) = &self.program.standby =>
-            {
-                // SAFETY: as for this function.
-                return unsafe { self.run_on_cpu(standby, &inputs, context) };
-            }
-            results => results?,
-        };
+        let results = self.call(&arguments)?;
 
         for (result, place) in results.iter().zip(&self.outputs) {
             let Some(place) = *place else { continue };
@@ -115,7 +105,7 @@ impl Kernel {
         Ok(())
     }
 
-    /// Gives the subgraph's own results, if those that follow them show nothing wrong.
+    /// Gives the subgraph's own results, if any that follow them show nothing wrong.
     fn call(&self, arguments: &[runtime::Tensor]) -> Result<Vec<runtime::Tensor>> {
         let mut results = self.program.module.call(FUNCTION, arguments)?;
         ensure!(results.len() >= self.outputs.len(), "the module has fewer results than its node");
@@ -127,30 +117,6 @@ impl Kernel {
         let extra = results.drain(self.outputs.len()..).map(integers);
         partition::verify(&extra.collect::<Result<Vec<_>>>()?)?;
         Ok(results)
-    }
-
-    /// # Safety
-    ///
-    /// As for [`Self::run`], whose inputs these must be.
-    unsafe fn run_on_cpu(
-        &self,
-        standby: &Standby,
-        inputs: &[Tensor],
-        context: *mut OrtKernelContext,
-    ) -> Result<()> {
-        // SAFETY: the caller vouches for its arguments, and the results are ours.
-        unsafe {
-            let results = standby.run(inputs, self.outputs.len(), self.logger)?;
-            for (result, place) in results.iter().zip(&self.outputs) {
-                let (Tensor { shape, bytes, .. }, Some(place)) =
-                    (Tensor::of(result.as_ptr())?, *place)
-                else {
-                    continue;
-                };
-                memory::copy(bytes, output(context, place, &shape)?.bytes)?;
-            }
-        }
-        Ok(())
     }
 
     /// # Safety
@@ -180,21 +146,17 @@ impl Kernel {
 
 fn on_device(element: Element) -> Result<runtime::Element> {
     Ok(match element {
+        Element::F16 => runtime::Element::F16,
+        Element::BF16 => runtime::Element::Bf16,
         Element::F32 => runtime::Element::F32,
         Element::F64 => runtime::Element::F64,
         Element::BOOL => runtime::Element::Bool,
         Element::I8 | Element::U8 => runtime::Element::I8,
-        Element::I16 => runtime::Element::I16,
-        Element::I32 => runtime::Element::I32,
-        Element::I64 => runtime::Element::I64,
+        Element::I16 | Element::U16 => runtime::Element::I16,
+        Element::I32 | Element::U32 => runtime::Element::I32,
+        Element::I64 | Element::U64 => runtime::Element::I64,
         other => bail!("{other} values are not supported"),
     })
-}
-
-/// Whether a run has failed at a check of sizes, the module's own or one that was added to it.
-fn is_about_sizes(error: &anyhow::Error) -> bool {
-    error.downcast_ref() == Some(&BadData::Sizes)
-        || error.downcast_ref().map(runtime::Error::kind) == Some(ErrorKind::BadInput)
 }
 
 /// Has ONNX Runtime find or allocate one of the node's outputs.

@@ -7,9 +7,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use anyhow::{Context, Result, bail, ensure};
-use compile::graph::{Graph, Node};
-use compile::model::{Compiler, Format, Model, Package};
-use compile::partition::{self, FUNCTION, Failure, Plan, Report, Subgraph, Summary};
+use compile::graph::{Graph, Node, Subgraph};
+use compile::import::FUNCTION;
+use compile::model::{Compiler, Package, Source};
+use compile::partition::{self, Failure, Plan, Report, Summary};
 use compile::staging;
 use runtime::{Device, ErrorKind, Module, SharedModules};
 
@@ -22,7 +23,6 @@ use crate::interrupt::Watch;
 use crate::options::Options;
 use crate::ort::graph::{Lent, Nesting};
 use crate::ort::{self, *};
-use crate::standby::Standby;
 use crate::{NAME, context, lock};
 
 const HIDDEN: &str = "and ONNX Runtime shows the new value to no plugin";
@@ -109,7 +109,11 @@ impl Provider {
             let (watch, compiler) = &*tools;
             let compiler =
                 compiler.as_ref().map_err(|error| Failure::Unable(format!("{error:#}")))?;
-            self.build(compiler, watch, &partition::export(graph, subgraph))
+            self.build(
+                compiler,
+                watch,
+                Source::of_subgraph(graph, subgraph).map_err(Failure::Import)?,
+            )
         });
         let is_interrupted = LazyCell::get(&tools).is_some_and(|(watch, _)| watch.is_interrupted());
         ensure!(!is_interrupted, "the compilation was interrupted");
@@ -125,18 +129,23 @@ impl Provider {
         plan
     }
 
+    /// Whether the node that a graph is within can go to the device whole. It is offered later.
+    fn takes_parent(&self, Lent { parent, .. }: &Lent) -> Result<bool> {
+        let Some(parent) = parent.as_ref().filter(|it| partition::supports(it)) else {
+            return Ok(false);
+        };
+        Ok(self.overrides.among(parent.values.iter().map(|value| &*value.name))?.is_empty())
+    }
+
     /// Gives the nodes of each subgraph that it wants.
     fn claim(&self, lent @ Lent { graph, nesting, .. }: &Lent) -> Result<Vec<Vec<usize>>> {
+        if self.takes_parent(lent)? {
+            return Ok(Vec::new());
+        }
         let Plan { subgraphs, reasons } = self.plan(lent)?;
         let claim = |(subgraph, module): &(Subgraph, Arc<Module>)| {
-            let standby = subgraph
-                .nodes
-                .iter()
-                .any(|&node| graph.is_dynamic(&graph.nodes[node]))
-                .then(|| Standby::new(&partition::export(graph, subgraph)));
-            let standby = standby.and_then(|made| made.map_err(|error| self.warn(error)).ok());
             let ports = [&subgraph.inputs, &subgraph.outputs].map(|values| names(graph, values));
-            (graph.nodes[subgraph.nodes[0]].id, Program { module: module.clone(), standby, ports })
+            (graph.nodes[subgraph.nodes[0]].id, Program { module: module.clone(), ports })
         };
         *lock(&self.claims) = subgraphs.iter().map(claim).collect();
 
@@ -189,12 +198,12 @@ impl Provider {
         &self,
         compiler: &Compiler,
         watch: &Watch,
-        onnx: &[u8],
+        source: Source,
     ) -> Result<Arc<Module>, Failure> {
-        let model = Model::new(onnx, Format::Onnx);
+        let key = compiler.key(&source)?.into();
         let load = || {
-            let progress = Progress { watch, logger: self.logger, bytes: onnx.len() };
-            self.load(compiler.compile(&model, &progress)?).map_err(|error| {
+            let progress = Progress { watch, logger: self.logger, bytes: source.size() };
+            self.load(compiler.compile_source(source, &progress)?).map_err(|error| {
                 if is_about_module(&error) {
                     Failure::Refused {
                         why: format!("the device refuses it: {error}"),
@@ -208,7 +217,7 @@ impl Provider {
                 }
             })
         };
-        MODULES.get_or_load(&self.device, compiler.key(&model)?.into(), load)
+        MODULES.get_or_load(&self.device, key, load)
     }
 
     fn load(&self, package: Package) -> runtime::Result<Module> {
@@ -233,7 +242,7 @@ impl Provider {
             bail!("{what}: the session replaces {name:?}, {HIDDEN}");
         }
         match self.load_saved(lent, node, notes, &ports) {
-            Ok(module) => Ok(Program { module, standby: None, ports }),
+            Ok(module) => Ok(Program { module, ports }),
             Err(error) if error.downcast_ref().is_none_or(is_about_module) => {
                 Err(error.context(InvalidGraph(what)))
             }

@@ -1,60 +1,28 @@
-//! A framework's graph as plain data, with ONNX's operators and types. Each framework makes one of
-//! these for the partitioner.
+//! A model's graph as plain data, with ONNX's operators and types. An ONNX file is read into one, and
+//! each framework makes one for the partitioner.
 
-pub(crate) mod onnx;
+mod element;
+mod onnx;
+mod read;
+mod tensor;
 
-use std::fmt;
+use std::borrow::Cow;
+use std::collections::HashSet;
 
-/// ONNX's number for a type of element.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Element(pub u32);
-
-#[expect(missing_docs, reason = "the names say it")]
-impl Element {
-    pub const F32: Self = Self(1);
-    pub const U8: Self = Self(2);
-    pub const I8: Self = Self(3);
-    pub const I16: Self = Self(5);
-    pub const I32: Self = Self(6);
-    pub const I64: Self = Self(7);
-    pub const STRING: Self = Self(8);
-    pub const BOOL: Self = Self(9);
-    pub const F64: Self = Self(11);
-
-    /// The values of a tensor of indices.
-    pub fn integers(self, bytes: &[u8]) -> Option<Vec<i64>> {
-        Some(match self {
-            Self::I32 => {
-                bytes.as_chunks().0.iter().map(|&at| i32::from_le_bytes(at).into()).collect()
-            }
-            Self::I64 => bytes.as_chunks().0.iter().map(|&at| i64::from_le_bytes(at)).collect(),
-            _ => return None,
-        })
-    }
-}
-
-impl fmt::Display for Element {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        const NAMES: &str = "non-tensor float uint8 int8 uint16 int16 int32 int64 string bool \
-                             float16 double uint32 uint64 complex64 complex128 bfloat16";
-        match NAMES.split(' ').nth(self.0 as usize) {
-            Some(name) => f.write_str(name),
-            None => write!(f, "type {}", self.0),
-        }
-    }
-}
+pub use self::element::Element;
+pub(crate) use self::read::read_onnx;
 
 /// An edge of the graph.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Value<'a> {
     /// The framework's name for it.
     pub name: String,
-    /// The default if it is no tensor.
+    /// The default if it is no tensor, or is not declared.
     pub element: Element,
     /// A dynamic size is `None`, and so is the whole if not even the rank is known.
     pub shape: Option<Vec<Option<i64>>>,
-    /// Its elements, if no run can change them.
-    pub constant: Option<&'a [u8]>,
+    /// Its elements. For one of a model's inputs, they are what a run gets if it gives none.
+    pub constant: Option<Cow<'a, [u8]>>,
     /// Whether it is a result of the whole graph.
     pub is_output: bool,
 }
@@ -68,13 +36,36 @@ pub enum Attribute {
     Float(f32),
     Floats(Vec<f32>),
     Text(Vec<u8>),
+    Texts(Vec<Vec<u8>>),
     Tensor(Element, Vec<i64>, Vec<u8>),
+    Body(Body),
     /// Of a kind that no operator of ours has.
     Other,
 }
 
+/// A graph within a node, such as a branch of an `If`. Its values are among the outermost graph's.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Body {
+    /// Each comes after those whose values it uses.
+    pub nodes: Vec<Node>,
+    /// In the operator's order.
+    pub inputs: Vec<usize>,
+    /// Likewise.
+    pub outputs: Vec<usize>,
+}
+
+impl Body {
+    /// The values that it uses and does not define.
+    pub fn captures(&self) -> impl Iterator<Item = usize> {
+        let made = self.nodes.iter().flat_map(Node::makes);
+        let mut seen: HashSet<_> = made.chain(self.inputs.iter().copied()).collect();
+        let used = self.nodes.iter().flat_map(Node::uses).chain(self.outputs.iter().copied());
+        used.filter(move |&value| seen.insert(value))
+    }
+}
+
 /// Values are indices into the graph's. An optional one that is left out is `None`.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Node {
     /// The framework's, which lasts beyond this view of the graph.
     pub id: usize,
@@ -107,12 +98,8 @@ impl Node {
         self.outputs.iter().flatten().copied()
     }
 
-    /// The input at that place, if it is given.
-    pub fn input(&self, index: usize) -> Option<usize> {
-        *self.inputs.get(index)?
-    }
-
-    fn attribute(&self, name: &str) -> Option<&Attribute> {
+    /// The attribute of that name.
+    pub fn attribute(&self, name: &str) -> Option<&Attribute> {
         self.attributes.iter().find(|(own, _)| own == name).map(|(_, value)| value)
     }
 
@@ -127,7 +114,7 @@ impl Node {
     }
 }
 
-/// It borrows its constants from the framework.
+/// It may borrow its constants from the framework.
 #[derive(Debug, Default)]
 pub struct Graph<'a> {
     /// Each comes after those whose values it uses.
@@ -138,24 +125,29 @@ pub struct Graph<'a> {
     pub opset: i64,
 }
 
-impl Graph<'_> {
-    /// Whether only a run decides the size of one of its values, whatever the model declares.
-    pub fn is_dynamic(&self, node: &Node) -> bool {
-        let first_size = match &*node.operator {
-            "ConstantOfShape" | "Range" => 0,
-            "Expand" | "Reshape" | "Slice" => 1,
-            _ => usize::MAX,
-        };
-        let mut shapes = node.uses().chain(node.makes()).map(|value| &self.values[value].shape);
-        shapes.any(|shape| shape.as_ref().is_none_or(|shape| shape.contains(&None)))
-            || node.uses().skip(first_size).any(|value| self.values[value].constant.is_none())
-    }
+/// What becomes one module. All are indices into a graph's.
+#[derive(Debug)]
+pub struct Subgraph {
+    /// Each comes after those whose values it uses.
+    pub nodes: Vec<usize>,
+    /// The module's arguments.
+    pub inputs: Vec<usize>,
+    /// Its results.
+    pub outputs: Vec<usize>,
+}
 
+impl Graph<'_> {
     /// How often each value is used.
     pub fn uses(&self) -> Vec<usize> {
         let mut uses: Vec<_> =
             self.values.iter().map(|value| usize::from(value.is_output)).collect();
         self.nodes.iter().flat_map(Node::uses).for_each(|value| uses[value] += 1);
         uses
+    }
+
+    /// The node's name, or else that of its first output.
+    pub fn name_of<'a>(&'a self, node: &'a Node) -> &'a str {
+        let output = node.makes().next().map(|value| &self.values[value].name);
+        output.filter(|_| node.name.is_empty()).unwrap_or(&node.name)
     }
 }

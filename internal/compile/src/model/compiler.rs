@@ -12,54 +12,53 @@ use tempfile::TempDir;
 use super::error::{Error, Result, cannot};
 use super::package::{Package, PackageError};
 use super::request::{Event, Format, Model, Monitor, Settings};
+use super::source::{Source, weights_beside};
 use super::step::{Step, absolute, quote};
 use super::target::Target;
 use super::toolchain::Program;
-use super::{attribute, purity};
+use super::{attribute, hash, purity};
+use crate::import::Room;
 use crate::linker::HOST_LINKER;
-use crate::staging;
 
-/// Older ONNX is upgraded to this.
-const OPSET: &str = "17";
 const FORMAT: &str = "radiance-muon-elf";
 const LINKER_FLAG: &str = "--iree-llvmcpu-embedded-linker-path";
+/// For MLIR that is in no file.
+const UNNAMED: &str = "model.mlir";
 
 /// Compiles any number of models with the same settings.
 pub struct Compiler {
     settings: Settings,
-    compile: Stage,
-    /// Sought when it is first needed, since a build of IREE may have none.
-    import: OnceLock<Stage>,
+    program: Program,
+    step: Step,
+    is_radiance: bool,
+    /// The digest of our linker, if it is used, and of the flags that do not name it.
+    recipe: Hash,
+    /// Of all but the model that a module depends on.
+    key: OnceLock<Hash>,
     /// The first flag that rules the cache out.
     impure_flag: Option<OsString>,
 }
 
-struct Stage {
-    program: Program,
-    step: Step,
-    /// The digest of our linker, if it is used, and of the flags that do not name it.
-    recipe: Hash,
-    key: OnceLock<Hash>,
-}
+impl Compiler {
+    /// Finds `iree-compile`, and writes nothing.
+    pub fn new(settings: Settings) -> Result<Self> {
+        let built_in = Target::built_in()?;
+        let all = settings.target_flags.iter().map(OsString::from);
+        let mut all = all.chain(settings.extra_flags.iter().cloned());
+        let impure_flag = all.find(|flag| !built_in.has_flag(flag) && !purity::is_pure_flag(flag));
 
-fn hash<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> Hash {
-    let mut hasher = Hasher::new();
-    parts.into_iter().for_each(|part| _ = hasher.update(blake3::hash(part).as_bytes()));
-    hasher.finalize()
-}
-
-impl Stage {
-    fn compiler(settings: &Settings) -> Result<Self> {
         let program = Program::find(&settings.programs, "iree-compile")?;
         let later = settings.extra_flags.iter().map(|flag| flag.to_string_lossy().into_owned());
         let (mut flags, later) = (settings.target_flags.clone(), Vec::from_iter(later));
         attribute::fold_settings(FORMAT, &mut flags, &later);
-        let mut recipe = Hasher::new();
-        recipe.update(format!("compile {flags:?} {:?}", settings.extra_flags).as_bytes());
 
         let mention = |text| flags.iter().chain(&later).any(|flag| flag.contains(text));
+        let (is_radiance, has_linker) = (mention(FORMAT), mention(LINKER_FLAG));
         let mut variable = None;
-        if mention(FORMAT) && !mention(LINKER_FLAG) {
+
+        let mut recipe = Hasher::new();
+        recipe.update(format!("compile {flags:?} {:?}", settings.extra_flags).as_bytes());
+        if is_radiance && !has_linker {
             let linker = absolute(&settings.linker)?;
             let code = File::open(&linker).and_then(|code| recipe.update_reader(code).map(drop));
             code.map_err(cannot("read", &linker))?;
@@ -71,125 +70,41 @@ impl Stage {
         }
         let flags = flags.into_iter().map(OsString::from).chain(settings.extra_flags.clone());
         let step = Step { program: program.path.clone(), flags: flags.collect(), variable };
-        Ok(Self { program, step, recipe: recipe.finalize(), key: OnceLock::new() })
-    }
-
-    fn importer(settings: &Settings) -> Result<Self> {
-        let program = Program::find(&settings.programs, "iree-import-onnx")?;
-        let flags = vec!["--opset-version".into(), OPSET.into()];
-        let recipe = blake3::hash(format!("import {flags:?}").as_bytes());
-        let step = Step { program: program.path.clone(), flags, variable: None };
-        Ok(Self { program, step, recipe, key: OnceLock::new() })
-    }
-
-    /// Of all but the input that its output depends on.
-    fn key(&self) -> &Hash {
-        self.key.get_or_init(|| hash([self.recipe.as_bytes(), self.program.identity().as_bytes()]))
-    }
-
-    fn run(&self, model: &Model, settings: &Settings, monitor: &dyn Monitor) -> Result<Package> {
-        let (scratch, name) = (scratch(settings)?, name_of(model));
-        let input = model.file.map_or_else(|| scratch.path().join(name), Path::to_owned);
-        if model.file.is_none() {
-            fs::write(&input, model.bytes).map_err(cannot("write", &input))?;
-        }
-        announce(model, false, monitor);
-        self.step.run(&input, name, &scratch.path().join("output"), monitor)
-    }
-}
-
-impl Compiler {
-    /// Finds `iree-compile`, and writes nothing.
-    pub fn new(settings: Settings) -> Result<Self> {
-        let built_in = Target::built_in()?;
-        let all = settings.target_flags.iter().map(OsString::from);
-        let mut all = all.chain(settings.extra_flags.iter().cloned());
-        let impure_flag = all.find(|flag| !built_in.has_flag(flag) && !purity::is_pure_flag(flag));
-        let compile = Stage::compiler(&settings)?;
-        Ok(Self { settings, compile, import: OnceLock::new(), impure_flag })
+        let (recipe, key) = (recipe.finalize(), OnceLock::new());
+        Ok(Self { settings, program, step, is_radiance, recipe, key, impure_flag })
     }
 
     /// The `iree-compile` that was found.
     pub fn program(&self) -> &Path {
-        &self.compile.step.program
+        &self.step.program
     }
 
     /// Gives the module, or whatever else the flags ask for.
     pub fn compile(&self, model: &Model, monitor: &dyn Monitor) -> Result<Package> {
-        let Some(kept) = model.keep_mlir else {
-            let make = || match model.format {
-                Format::Mlir => self.compile.run(model, &self.settings, monitor),
-                Format::Onnx => {
-                    let mlir = self.importer()?.run(model, &self.settings, monitor)?;
-                    self.compile.run(
-                        &Model::new(mlir.as_ref(), Format::Mlir),
-                        &self.settings,
-                        monitor,
-                    )
-                }
-            };
-            let Some(flag) = &self.impure_flag else {
-                return self.cached(|| self.key(model), model, monitor, make);
-            };
-            self.settings.cache.iter().for_each(|_| monitor.notify(Event::Uncacheable(flag)));
-            return make();
-        };
-        // Both stages' results are wanted, so each has an entry of its own.
-        let imported;
-        let bytes = match model.format {
-            Format::Mlir => model.bytes,
-            Format::Onnx => {
-                let importer = self.importer()?;
-                let key = || Ok(hash([importer.key().as_bytes(), model.bytes]));
-                imported = self
-                    .cached(key, model, monitor, || importer.run(model, &self.settings, monitor))?;
-                imported.as_ref()
-            }
-        };
-        staging::write(kept, bytes).map_err(cannot("write", kept))?;
-        self.compile(&Model { file: Some(kept), ..Model::new(bytes, Format::Mlir) }, monitor)
-    }
-
-    /// Equal keys mean equal modules, unless the model or a flag names a file that has changed.
-    pub fn key(&self, model: &Model) -> Result<Hash> {
-        let origin = match model.format {
-            Format::Onnx => self.importer()?.key().as_bytes().to_vec(),
-            // The module's debug information has this path.
-            Format::Mlir => (model.file.map(absolute).transpose()?.unwrap_or_default())
-                .into_os_string()
-                .into_encoded_bytes(),
-        };
-        Ok(hash([self.compile.key().as_bytes(), &origin[..], model.bytes]))
-    }
-
-    /// A line for a shell that does the same as the stage that reads that format.
-    pub fn describe(&self, format: Format, input: &Path, output: &Path) -> Result<String> {
-        let stage = if format == Format::Onnx { self.importer()? } else { &self.compile };
-        Ok(stage.step.describe(input, output))
-    }
-
-    fn importer(&self) -> Result<&Stage> {
-        if let Some(known) = self.import.get() {
-            return Ok(known);
+        if model.format == Format::Onnx {
+            monitor.notify(Event::Importing { file: model.name() });
         }
-        let found = Stage::importer(&self.settings)?;
-        Ok(self.import.get_or_init(|| found))
+        let source =
+            Source::for_room(model, if self.is_radiance { Room::RADIANCE } else { Room(None) })?;
+        model.keep_mlir.map(|kept| source.save(kept)).transpose()?;
+        self.compile_source(Source { file: model.keep_mlir.or(source.file), ..source }, monitor)
     }
 
-    /// What the cache has for `model`, or else what `make` gives.
-    fn cached(
-        &self,
-        key: impl FnOnce() -> Result<Hash>,
-        model: &Model,
-        monitor: &dyn Monitor,
-        make: impl FnOnce() -> Result<Package>,
-    ) -> Result<Package> {
-        let cache = self.settings.cache.as_ref().filter(|_| purity::is_self_contained(model));
-        let Some(cache) = cache else { return make() };
-        let key = key()?;
+    /// The same for a model that has been imported already.
+    pub fn compile_source(&self, source: Source, monitor: &dyn Monitor) -> Result<Package> {
+        let cache =
+            self.settings.cache.as_ref().filter(|_| purity::is_self_contained(&source.text));
+        let Some(cache) = cache.filter(|_| self.impure_flag.is_none()) else {
+            cache
+                .and(self.impure_flag.as_ref())
+                .inspect(|it| monitor.notify(Event::Uncacheable(it)));
+            return self.run(source, monitor);
+        };
+        let (key, file) = (self.key(&source)?, source.file);
         match cache.get(key) {
             Some(Ok(package)) => {
-                announce(model, true, monitor);
+                let file = file.unwrap_or(Path::new(UNNAMED));
+                monitor.notify(Event::Compiling { file, is_cached: true });
                 return Ok(package);
             }
             Some(Err(PackageError::Refusal(why))) if self.settings.remembers_refusals => {
@@ -199,44 +114,64 @@ impl Compiler {
             Some(Err(error)) => monitor.notify(Event::DamagedEntry(&error)),
         }
 
-        let (outcome, refusal);
-        outcome = make();
+        let (text, refusal) = (blake3::hash(&source.text), OnceLock::new());
+        let outcome = self.run(source, monitor);
         let stored = match &outcome {
             Ok(package) => package.stored(),
             Err(Error::Refused(why)) if self.settings.remembers_refusals => {
-                refusal = Package::refusal(why).map_err(cannot("write", &cache.0))?;
-                &refusal
+                let stored = Package::refusal(why).map_err(cannot("write", &cache.0))?;
+                refusal.get_or_init(|| stored)
             }
             Err(_) => return outcome,
         };
-        // The programs read the file, which may have changed.
-        let is_same = |file| fs::read(file).is_ok_and(|now| now == model.bytes);
-        if model.file.is_none_or(is_same)
+        // The compiler read the file, which may have changed.
+        let is_same = |file| fs::read(file).is_ok_and(|now| blake3::hash(&now) == text);
+        if file.is_none_or(is_same)
             && let Err(error) = cache.put(key, stored)
         {
             monitor.notify(Event::NotCached(&error));
         }
         outcome
     }
-}
 
-fn name_of<'a>(model: &Model<'a>) -> &'a Path {
-    let made_up = if model.format == Format::Onnx { "model.onnx" } else { "model.mlir" };
-    model.file.unwrap_or(Path::new(made_up))
-}
+    /// Equal keys mean equal modules, unless the MLIR or a flag names a file that has changed.
+    pub fn key(&self, source: &Source) -> Result<Hash> {
+        let own = || hash([self.recipe.as_bytes(), self.program.identity().as_bytes()]);
+        // The module's debug information has this path.
+        let path = source.file.map(absolute).transpose()?.unwrap_or_default();
+        let path = path.as_os_str().as_encoded_bytes();
+        Ok(hash([self.key.get_or_init(own).as_bytes(), path, source.digest.as_bytes()]))
+    }
 
-fn announce(model: &Model, is_cached: bool, monitor: &dyn Monitor) {
-    let file = name_of(model);
-    monitor.notify(match model.format {
-        Format::Onnx => Event::Importing { file, is_cached },
-        Format::Mlir => Event::Compiling { file, is_cached },
-    });
-}
+    /// A line for a shell that compiles `mlir`, where `source` has been saved.
+    pub fn describe(&self, source: Option<&Source>, mlir: &Path, output: &Path) -> String {
+        let flags = source.map(|source| source.flags(&weights_beside(mlir), self.is_radiance));
+        self.step.after(flags.unwrap_or_default()).describe(mlir, output)
+    }
 
-/// It will have the model's weights, so it is private.
-fn scratch(settings: &Settings) -> Result<TempDir> {
-    let place = settings.scratch.clone().unwrap_or_else(std::env::temp_dir);
-    let mut builder = tempfile::Builder::new();
-    builder.prefix(".npu-compile-").permissions(Permissions::from_mode(0o700));
-    builder.tempdir_in(&place).map_err(cannot("make a folder in", &place))
+    fn run(&self, source: Source, monitor: &dyn Monitor) -> Result<Package> {
+        let (scratch, name) = (self.scratch()?, source.file.unwrap_or(Path::new(UNNAMED)));
+        let folder = absolute(scratch.path())?;
+        let input = source.file.map_or_else(|| folder.join(name), Path::to_owned);
+        let weights = folder.join("weights.safetensors");
+        let files = [
+            source.file.is_none().then_some((&input, &*source.text)),
+            Some((&weights, &source.weights)),
+        ];
+        for (path, bytes) in files.into_iter().flatten() {
+            fs::write(path, bytes).map_err(cannot("write", path))?;
+        }
+        let step = self.step.after(source.flags(&weights, self.is_radiance));
+        drop(source);
+        monitor.notify(Event::Compiling { file: name, is_cached: false });
+        step.run(&input, name, &folder.join("output"), monitor)
+    }
+
+    /// It will have the model's weights, so it is private.
+    fn scratch(&self) -> Result<TempDir> {
+        let place = self.settings.scratch.clone().unwrap_or_else(std::env::temp_dir);
+        let mut builder = tempfile::Builder::new();
+        builder.prefix(".npu-compile-").permissions(Permissions::from_mode(0o700));
+        builder.tempdir_in(&place).map_err(cannot("make a folder in", &place))
+    }
 }

@@ -16,6 +16,9 @@ pub enum Error {
     /// A program of IREE's is not installed.
     #[error(transparent)]
     Missing(#[from] crate::tools::Missing),
+    /// The model in that file is not ONNX, or has something that cannot be compiled rightly.
+    #[error("cannot import {0:?}: {1}")]
+    Import(PathBuf, crate::import::Refusal),
     /// A file or a program could not be used.
     #[error("cannot {action} {path:?}: {cause}")]
     Io {

@@ -10,6 +10,7 @@ mod package;
 mod purity;
 mod request;
 mod signature;
+mod source;
 mod step;
 mod target;
 mod toolchain;
@@ -21,5 +22,12 @@ pub use error::{Error, Result};
 pub use package::{Package, PackageError};
 pub use request::{Event, Format, Model, Monitor, Settings};
 pub use signature::{Function, functions};
+pub use source::{Source, is_imported, weights_beside};
 pub use step::quote;
 pub use target::{Selection, Target};
+
+fn hash<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> blake3::Hash {
+    let mut hasher = blake3::Hasher::new();
+    parts.into_iter().for_each(|part| _ = hasher.update(blake3::hash(part).as_bytes()));
+    hasher.finalize()
+}

@@ -4,8 +4,6 @@ use std::ffi::OsStr;
 
 use memchr::memmem;
 
-use super::request::{Format, Model};
-
 /// In the names of flags that write or print something besides the module.
 const SIDE_EFFECTS: [&str; 4] = ["dump", "print", "keep", "report"];
 /// Flags whose value is a name or an attribute, and never a file or a program.
@@ -34,14 +32,8 @@ pub fn is_pure_flag(flag: &OsStr) -> bool {
 }
 
 /// It may take for a reference what is none, which costs only time.
-pub fn is_self_contained(model: &Model) -> bool {
-    let reference: &[u8] = match model.format {
-        // The key that every tensor with external data has, as Protocol Buffers encode it.
-        Format::Onnx => b"\x0a\x08location",
-        Format::Mlir => b"executable.object",
-    };
-    let has_no_folder = model.format == Format::Onnx && model.file.is_none();
-    has_no_folder || memmem::find(model.bytes, reference).is_none()
+pub fn is_self_contained(mlir: &[u8]) -> bool {
+    memmem::find(mlir, b"executable.object").is_none()
 }
 
 #[cfg(test)]

@@ -2,6 +2,7 @@
 
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use super::cache::Cache;
 use crate::tools::Search;
@@ -41,9 +42,9 @@ pub struct Model<'a> {
     /// What they are.
     pub format: Format,
     /// The file that has those bytes, if one does. Messages and the module's debug information name
-    /// it, and ONNX's external data lies beside it.
+    /// it. ONNX's external data lies beside it, and so do the weights of imported MLIR.
     pub file: Option<&'a Path>,
-    /// Where to leave the MLIR that is compiled. It replaces an earlier file only when it is whole.
+    /// Where to leave the MLIR that is compiled, as [`Source::save`](super::Source::save) does.
     pub keep_mlir: Option<&'a Path>,
 }
 
@@ -51,6 +52,12 @@ impl<'a> Model<'a> {
     /// One that is only in memory.
     pub fn new(bytes: &'a [u8], format: Format) -> Self {
         Self { bytes, format, file: None, keep_mlir: None }
+    }
+
+    /// Its file, or a name for it.
+    pub fn name(&self) -> &'a Path {
+        let made_up = if self.format == Format::Onnx { "model.onnx" } else { "model.mlir" };
+        self.file.unwrap_or(Path::new(made_up))
     }
 }
 
@@ -61,16 +68,16 @@ pub enum Event<'a> {
     Importing {
         /// The model's file, or a name for it.
         file: &'a Path,
-        /// The cache has the result, so there is nothing to wait for.
-        is_cached: bool,
     },
     /// The compilation of MLIR has begun.
     Compiling {
         /// The MLIR's file, or a name for it.
         file: &'a Path,
-        /// As for an import.
+        /// The cache has the result, so there is nothing to wait for.
         is_cached: bool,
     },
+    /// That has gone on for so long. It comes every ten seconds.
+    StillCompiling(Duration),
     /// What a program printed, although it succeeded.
     Printed(&'a str),
     /// An entry of the cache is of no use, and is being made again.

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use crate::mlir::OPTIONAL;
+
 /// An entry point. Tensor types are written as `iree-run-module` takes them, such as `1x?xf32`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Function {
@@ -9,13 +11,17 @@ pub struct Function {
     pub name: String,
     /// The types of its arguments.
     pub inputs: Vec<String>,
+    /// Those of more arguments, which a call may leave out.
+    pub optional_inputs: Vec<String>,
     /// The types of its results.
     pub outputs: Vec<String>,
 }
 
 impl fmt::Display for Function {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        let (inputs, outputs) = (self.inputs.join(", "), self.outputs.join(", "));
+        let optional = self.optional_inputs.iter().map(|input| format!("[{input}]"));
+        let inputs = Vec::from_iter(self.inputs.iter().cloned().chain(optional));
+        let (inputs, outputs) = (inputs.join(", "), self.outputs.join(", "));
         write!(formatter, "{}({inputs}) -> ({outputs})", self.name)
     }
 }
@@ -81,25 +87,29 @@ fn function(rest: &mut &str) -> Option<Function> {
         "" => token(rest)?.trim_matches('"'),
         name => name,
     };
-    let inputs = take(rest, "(").then(|| types(rest))??;
+    let [inputs, optional_inputs] = take(rest, "(").then(|| types(rest))??;
     let outputs = match take(rest, "->") {
         false => Vec::new(),
-        true if take(rest, "(") => types(rest)?,
+        true if take(rest, "(") => types(rest)?.concat(),
         true => vec![one_type(rest)?],
     };
-    Some(Function { name: name.to_owned(), inputs, outputs })
+    Some(Function { name: name.to_owned(), inputs, optional_inputs, outputs })
 }
 
-/// The types up to a closing parenthesis, without names, attributes and locations.
-fn types(rest: &mut &str) -> Option<Vec<String>> {
-    let mut types = Vec::new();
+/// The types up to a closing parenthesis, without names, attributes and locations. The optional ones
+/// are apart.
+fn types(rest: &mut &str) -> Option<[Vec<String>; 2]> {
+    let mut types = [Vec::new(), Vec::new()];
     while !take(rest, ")") {
         if token(&mut &**rest)?.starts_with('%') {
             while token(rest)? != ":" {}
         }
-        types.push(one_type(rest)?);
-        if take(rest, "{") {
-            enclosed(rest)?;
+        let own = one_type(rest)?;
+        let attributes = if take(rest, "{") { enclosed(rest)? } else { String::new() };
+        let stated = |name: &str| one_type(&mut attributes.rsplit_once(&format!("{name}="))?.1);
+        match stated(OPTIONAL) {
+            Some(optional) => types[1].push(optional),
+            None => types[0].push(stated("iree.abi.encoding").unwrap_or(own)),
         }
         if take(rest, "loc") && take(rest, "(") {
             enclosed(rest)?;
@@ -154,6 +164,8 @@ mod tests {
               -> !torch.vtensor<[?,384],f32> attributes {torch.onnx_meta.opset_version = 17} { }
           util.func public @two(%a : tensor<4x?xf32> {m = affine_map<(d) -> (d)>} loc("x":1:2),
                                 %b: !hal.buffer_view) -> (i32 {n = "y"}, tensor<2xcomplex<f32>>) { }
+          func.func @ours(%0: tensor<2xi8> {iree.abi.name = "a", iree.abi.encoding = tensor<2xui8>},
+                          %1: !hal.buffer_view {radiance.optional = tensor<f32>}) { }
           func.func @nothing() { }
         }"#;
 
@@ -166,6 +178,7 @@ mod tests {
         let expected = [
             "é b(1x?xi64, f32) -> (?x384xf32)",
             "two(4x?xf32, !hal.buffer_view) -> (i32, 2xcomplex<f32>)",
+            "ours(2xui8, [f32]) -> ()",
             "nothing() -> ()",
         ];
         assert_eq!(signatures(MLIR.as_bytes()), expected);

@@ -1,11 +1,13 @@
 //! One run of one of IREE's programs.
 
+use std::cell::Cell;
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, Permissions};
 use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::{Duration, Instant};
 
 use super::diagnose::{self, Diagnosis};
 use super::error::{Error, Result, cannot};
@@ -13,6 +15,7 @@ use super::package::Package;
 use super::request::{Event, Monitor};
 use crate::process::{self, Ended};
 
+const HEARTBEAT: Duration = Duration::from_secs(10);
 /// A temporary folder with fewer free bytes counts as full.
 const LEAST_ROOM: usize = 1 << 20;
 
@@ -24,6 +27,12 @@ pub struct Step {
 }
 
 impl Step {
+    /// With other flags ahead of its own.
+    pub fn after(&self, mut flags: Vec<OsString>) -> Self {
+        flags.extend_from_slice(&self.flags);
+        Self { flags, program: self.program.clone(), variable: self.variable.clone() }
+    }
+
     /// Gives what the program wrote to `output`. Messages call the input `name`.
     pub fn run(
         &self,
@@ -69,7 +78,13 @@ impl Step {
         let mut command = Command::new(&self.program);
         command.args([input, Path::new("-o"), output]).args(&self.flags);
         command.env("TMPDIR", temporary.path()).envs(self.variable.clone());
-        let ended = process::run(&mut command, &|| monitor.is_cancelled());
+        let (start, next) = (Instant::now(), Cell::new(HEARTBEAT));
+        let ended = process::run(&mut command, &|| {
+            if start.elapsed() >= next.get() {
+                monitor.notify(Event::StillCompiling(next.replace(next.get() + HEARTBEAT)));
+            }
+            monitor.is_cancelled()
+        });
         ended.map_err(cannot("run", &self.program))?.ok_or(Error::Cancelled)
     }
 

@@ -1,4 +1,4 @@
-//! One of IREE's programs, and what tells it apart from other versions of itself.
+//! One of IREE's programs, and what tells it apart from other version of itself.
 
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
@@ -25,9 +25,9 @@ impl Program {
 
     /// Changes whenever its results may. A wheel's is the same wherever that is installed.
     pub fn identity(&self) -> String {
-        if let Some(Wheel { programs, versions }) = &self.wheel {
+        if let Some(Wheel { programs, version }) = &self.wheel {
             let size = programs.join(LIBRARY).metadata().map(|file| file.len());
-            return format!("{versions:?} {:?}", size.ok());
+            return format!("{version:?} {:?}", size.ok());
         }
         // Someone's own build changes without a change of version.
         let real = self.path.canonicalize().unwrap_or_else(|_| self.path.clone());

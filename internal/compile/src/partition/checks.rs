@@ -1,4 +1,7 @@
-//! Reads the results that [`export`](super::export) adds, for what IREE does not check.
+//! Reads the extra results of the modules in version 1 of EPContext models.
+//!
+//! Those do not check their data. After their subgraph's own results they have two for each `Gather`,
+//! its indices and the size of its axis, and last a count of the elements that were lost or made up.
 
 /// Why the results of a subgraph's run cannot be used.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]

@@ -2,18 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use crate::graph::Graph;
-
-/// All are indices into the graph's, in the order of a module's arguments and results.
-#[derive(Debug)]
-pub struct Subgraph {
-    /// Each comes after those whose values it uses.
-    pub nodes: Vec<usize>,
-    /// The values from outside, but for constants.
-    pub inputs: Vec<usize>,
-    /// The values that are used outside.
-    pub outputs: Vec<usize>,
-}
+use crate::graph::{Graph, Subgraph};
 
 impl Subgraph {
     /// `uses` is from [`Graph::uses`].

@@ -2,32 +2,28 @@
 //! since a framework takes no node back.
 
 mod checks;
-mod export;
 mod groups;
-mod operators;
 mod report;
-mod support;
 
 use std::collections::BTreeSet;
 
 use anyhow::bail;
 
 pub use self::checks::{BadData, verify};
-pub use self::export::{CHECK_SIZES, FUNCTION, export, value_name};
-pub use self::groups::Subgraph;
 pub use self::report::{Placement, Report, Summary};
-use crate::graph::{Graph, Node};
+use crate::graph::{Graph, Node, Subgraph};
+use crate::import::{self, Refusal, Room};
 use crate::model::{self, Cause};
 
 /// Each search for a node that does not compile costs several compilations.
 const MAX_SEARCHES: usize = 8;
-/// A file of ONNX ends at 2 GiB, and so does the device's memory.
-const MAX_WEIGHT_BYTES: usize = 1 << 30;
 
 /// Why a subgraph has no module.
 #[derive(Clone, Debug)]
 pub enum Failure {
-    /// Something in it is at fault.
+    /// It cannot be imported.
+    Import(Refusal),
+    /// The compiler or the device finds fault with something in it.
     Refused {
         /// For the user.
         why: String,
@@ -59,6 +55,11 @@ pub struct Plan<T> {
     pub reasons: Vec<Option<String>>,
 }
 
+/// Whether every node can be imported.
+pub fn supports(graph: &Graph) -> bool {
+    import::survey(graph, Room::RADIANCE).iter().all(Option::is_none)
+}
+
 /// `objection` may give a framework's own reason against a node that is supported. `build` gets the
 /// same subgraph more than once, and should remember it. The first [`Failure::Unable`] is the error.
 pub fn plan<T>(
@@ -66,12 +67,9 @@ pub fn plan<T>(
     objection: impl Fn(&Node) -> Option<String>,
     mut build: impl FnMut(&Subgraph) -> Result<T, Failure>,
 ) -> anyhow::Result<Plan<T>> {
-    let reason = |node: &Node| match node.is_taken {
-        true => Some("another provider has it".to_owned()),
-        false => support::check(graph, node)
-            .map_or_else(|why| Some(why.to_string()), |_| objection(node)),
-    };
-    let (mut reasons, mut searches) = (Vec::from_iter(graph.nodes.iter().map(reason)), 0);
+    let surveyed = import::survey(graph, Room::RADIANCE).into_iter().zip(&graph.nodes);
+    let mut reasons = Vec::from_iter(surveyed.map(|(why, node)| why.or_else(|| objection(node))));
+    let mut searches = 0;
     let mut earlier = Vec::new();
     // Each round but the last gives up at least one node.
     loop {
@@ -83,6 +81,9 @@ pub fn plan<T>(
             match build(&group) {
                 Ok(module) => subgraphs.push((group, module)),
                 Err(Failure::Unable(why)) => bail!(why),
+                Err(Failure::Import(Refusal { node, why })) => {
+                    losses.push((node.map_or(group.nodes, |(node, _)| vec![node]), why));
+                }
                 Err(Failure::Refused { why, .. })
                     if group.nodes.len() == 1 || searches == MAX_SEARCHES =>
                 {
@@ -108,27 +109,20 @@ pub fn plan<T>(
 
 /// Nodes that keep a group from being a model of its own, and why.
 fn obstacle(graph: &Graph, group: &Subgraph) -> Option<(Vec<usize>, String)> {
-    let values = group.nodes.iter().flat_map(|&node| graph.nodes[node].uses());
-    let weights =
-        BTreeSet::from_iter(values).into_iter().filter_map(|value| graph.values[value].constant);
-    if weights.map(<[u8]>::len).sum::<usize>() > MAX_WEIGHT_BYTES {
-        return Some((
-            group.nodes.clone(),
-            "its subgraph has more than the limit of 1 GiB of weights".to_owned(),
-        ));
-    }
     if group.outputs.is_empty() {
         return Some((group.nodes.clone(), "nothing uses its result".to_owned()));
     }
-    let ports = group.inputs.iter().chain(&group.outputs).copied();
-    let unranked: BTreeSet<_> =
-        ports.filter(|&value| graph.values[value].shape.is_none()).collect();
-    let touches =
-        |node: &Node| node.uses().chain(node.makes()).any(|value| unranked.contains(&value));
-    let nodes: Vec<_> =
-        group.nodes.iter().copied().filter(|&node| touches(&graph.nodes[node])).collect();
-    (!nodes.is_empty())
-        .then(|| (nodes, "the rank of a value to or from the CPU is not known".to_owned()))
+    let unranked = group.inputs.iter().filter(|&&value| graph.values[value].shape.is_none());
+    let ports = group.inputs.iter().chain(&group.outputs);
+    let packed = ports.filter(|&&value| graph.values[value].element.bits() == Some(4));
+    let touching = |values: BTreeSet<&usize>, why: &str| {
+        let touches = |node: &Node| node.uses().chain(node.makes()).any(|it| values.contains(&it));
+        let nodes =
+            Vec::from_iter(group.nodes.iter().copied().filter(|&it| touches(&graph.nodes[it])));
+        (!nodes.is_empty()).then(|| (nodes, why.to_owned()))
+    };
+    touching(unranked.collect(), "the rank of a value from the CPU is not known")
+        .or_else(|| touching(packed.collect(), "a 4-bit value to or from the CPU is not supported"))
 }
 
 /// Finds the first node that does not compile, by bisecting over prefixes of the group. Gives it with
@@ -153,7 +147,7 @@ fn blame<T>(
         match obstacle(graph, &start).map_or_else(|| build(&start).err(), |_| None) {
             Some(Failure::Refused { why: cause, .. }) => (why, guilty) = (cause, middle),
             Some(Failure::Unable(why)) => bail!(why),
-            None => innocent = middle + 1,
+            None | Some(Failure::Import(_)) => innocent = middle + 1,
         }
     }
 

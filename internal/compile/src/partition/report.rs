@@ -54,8 +54,7 @@ impl<Id: Clone + PartialEq> Report<Id> {
         }
         let offered = graph.nodes.iter().zip(places).filter(|(node, _)| !node.is_taken);
         let nodes = Vec::from_iter(offered.map(|(node, place)| {
-            let output = node.makes().next().map(|value| &graph.values[value].name);
-            let name = output.filter(|_| node.name.is_empty()).unwrap_or(&node.name).clone();
+            let name = graph.name_of(node).to_owned();
             Placement { name, operator: node.operator.clone(), place }
         }));
         self.entries.extend(nodes.iter().map(|node| (id.clone(), node.clone())));

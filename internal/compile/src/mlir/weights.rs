@@ -1,0 +1,108 @@
+//! Large constants, which the MLIR only names. They go to the compiler in a safetensors file.
+
+use std::collections::{HashMap, HashSet};
+
+use indexmap::IndexMap;
+use serde_json::{Map, Value, json};
+
+use super::builder::{Builder, PROLOGUE};
+use super::tensor::{Contents, Tensor, stored};
+use crate::graph::Element;
+
+/// What IREE's `--iree-parameter-import` and `--parameters` know the file by.
+pub const SCOPE: &str = "model";
+/// With this, IREE's runtime can also map the file.
+const ALIGNMENT: usize = 64;
+
+/// Where a weight's bytes are, and their type.
+type Key = (*const [u8], Element);
+
+#[derive(Default)]
+pub(super) struct Weights<'b> {
+    /// Each has the tensor that the prologue has loaded.
+    all: IndexMap<Key, (&'b [u8], Tensor<'b>)>,
+    /// MLIR values that are weights with their axes rearranged.
+    rearranged: HashSet<usize>,
+    /// The bytes of each MLIR value that the module packs for a matrix product when it is loaded.
+    packed: HashMap<usize, u64>,
+}
+
+impl<'b> Builder<'b> {
+    /// It has the shape of its first use.
+    pub(super) fn weight(&'b self, constant: Tensor<'b>, bytes: &'b [u8]) -> Tensor<'b> {
+        let all = &mut self.weights.borrow_mut().all;
+        let load = format!("util.global.load immutable @__w{} : {}", all.len(), constant.kind());
+        let entry = all.entry((bytes, constant.element)).or_insert_with(|| {
+            let contents = Contents::Value(self.at_depth(PROLOGUE, || self.define(load)));
+            (bytes, Tensor { contents, ..constant })
+        });
+        entry.1
+    }
+
+    /// What the weights that have been used so far take on the device, with their packed copies.
+    pub fn weight_bytes(&self) -> u64 {
+        let Weights { all, packed, .. } = &*self.weights.borrow();
+        all.values().map(|(bytes, _)| bytes.len() as u64).chain(packed.values().copied()).sum()
+    }
+}
+
+impl Tensor<'_> {
+    pub(super) fn is_weight(self) -> bool {
+        match self.contents {
+            Contents::Value(value) => self.builder.weights.borrow().rearranged.contains(&value),
+            contents => matches!(contents, Contents::Bytes(_)),
+        }
+    }
+
+    /// Notes that this has the elements of `source`.
+    pub(super) fn rearranged_from(self, source: Self) -> Self {
+        if let (Contents::Value(value), true) = (self.contents, source.is_weight()) {
+            self.builder.weights.borrow_mut().rearranged.insert(value);
+        }
+        self
+    }
+
+    /// Notes that a matrix product reads this.
+    pub(super) fn note_packing(self) {
+        if let (Some(count), true) = (self.count().known(), self.is_weight()) {
+            let (value, bytes) =
+                (self.written(), count.unsigned_abs() * self.element.bytes() as u64);
+            self.builder.weights.borrow_mut().packed.insert(value, bytes);
+        }
+    }
+}
+
+impl Weights<'_> {
+    pub fn declarations(&self) -> String {
+        String::from_iter(self.all.values().enumerate().map(|(index, (_, tensor))| {
+            let parameter = format!("#flow.parameter.named<\"{SCOPE}\"::\"w{index}\">");
+            format!("util.global private @__w{index} = {parameter} : {}\n", tensor.kind())
+        }))
+    }
+
+    /// Empty if there are none.
+    pub fn to_safetensors(&self) -> Vec<u8> {
+        if self.all.is_empty() {
+            return Vec::new();
+        }
+        let mut all = Vec::from_iter(self.all.values().enumerate());
+        // The format allows no gaps, so this keeps as many aligned as can be.
+        all.sort_by_key(|(_, (bytes, _))| std::cmp::Reverse(bytes.len().trailing_zeros()));
+        let (mut header, mut end) = (Map::new(), 0);
+        for (index, (bytes, tensor)) in &all {
+            let element = stored(tensor.element);
+            let sign = if element.is_signed() { 'I' } else { 'U' };
+            let dtype =
+                format!("{}{}", if element.is_float() { 'F' } else { sign }, 8 * element.bytes());
+            let shape = Vec::from_iter(tensor.shape.iter().map(|size| size.known()));
+            let offsets = [end, end + bytes.len()];
+            end = offsets[1];
+            let entry = json!({ "dtype": dtype, "shape": shape, "data_offsets": offsets });
+            header.insert(format!("w{index}"), entry);
+        }
+        let mut header = Value::from(header).to_string().into_bytes();
+        header.resize((header.len() + 8).next_multiple_of(ALIGNMENT) - 8, b' ');
+        let start = [&(header.len() as u64).to_le_bytes()[..], &header];
+        Vec::from_iter(start.into_iter().chain(all.iter().map(|(_, (bytes, _))| *bytes))).concat()
+    }
+}

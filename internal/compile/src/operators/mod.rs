@@ -1,0 +1,110 @@
+//! ONNX's operators, each rewritten into the operations of [`crate::mlir`].
+//!
+//! [`table`] lists them. Where ONNX leaves something open, they do what ONNX Runtime's CPU does.
+//! `scripts/operators` checks a change.
+
+mod activations;
+mod arithmetic;
+mod attention;
+mod axes;
+mod control;
+mod convolution;
+mod detection;
+mod einsum;
+mod fused_attention;
+mod gather;
+mod losses;
+mod normalization;
+mod padding;
+mod pooling;
+mod products;
+mod quantization;
+mod quantized;
+mod recurrent;
+mod reductions;
+mod resize;
+mod rotary;
+mod sampling;
+mod scatter;
+mod shapes;
+mod signal;
+mod sorting;
+mod sources;
+mod table;
+mod window;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::graph::{Element, Node};
+use crate::import::Call;
+use crate::mlir::{Scalar, Tensor};
+
+/// A later one may change what an operator means.
+pub const NEWEST_OPSET: i64 = 29;
+
+/// What each file of rewrites needs.
+mod prelude {
+    pub use anyhow::{Context, Result, bail, ensure};
+
+    pub use crate::graph::Element;
+    pub(crate) use crate::import::Call;
+    pub use crate::mlir::{Scalar, Size, Tensor, replaced};
+}
+
+#[derive(Clone, Copy)]
+enum Rewrite {
+    /// Of each element.
+    Unary(fn(Scalar) -> Scalar),
+    /// Of each element, with the node's attributes.
+    Activation(for<'b> fn(Call<'b>, Scalar<'b>) -> Scalar<'b>),
+    /// Of each pair of elements, with broadcasting.
+    Binary(for<'b> fn(Scalar<'b>, Scalar<'b>) -> Scalar<'b>),
+    /// The same for any number of inputs.
+    Variadic(for<'b> fn(Scalar<'b>, Scalar<'b>) -> Scalar<'b>),
+    One(fn(Call) -> Result<Tensor>),
+    Many(fn(Call) -> Result<Vec<Tensor>>),
+}
+
+/// Operators, the types that their first input may have, and their rewrite.
+pub struct Rule(&'static str, fn(Element) -> bool, Rewrite);
+
+pub fn full_name(node: &Node) -> String {
+    let dot = if node.domain.is_empty() { "" } else { "." };
+    format!("{}{dot}{}", node.domain, node.operator)
+}
+
+pub fn find(node: &Node) -> Result<&'static Rule> {
+    let rules = match &*node.domain {
+        "" => table::STANDARD,
+        "com.microsoft" => table::MICROSOFT,
+        _ => &[],
+    };
+    let found = rules.iter().find(|rule| rule.0.split(' ').any(|name| name == node.operator));
+    found.context("the operator is not supported")
+}
+
+impl Rule {
+    pub fn apply<'b>(&self, call: Call<'b>) -> Result<Vec<Tensor<'b>>> {
+        let &Self(_, admits, rewrite) = self;
+        if let Some(first) = call.optional(0) {
+            ensure!(admits(first.element), "it is not supported for {}", first.declared());
+        }
+        Ok(vec![match rewrite {
+            Rewrite::Unary(f) => call.input(0)?.map(f),
+            Rewrite::Activation(f) => call.input(0)?.map(|x| f(call, x)),
+            Rewrite::Binary(f) => call.input(0)?.zip(call.input(1)?, f)?,
+            Rewrite::Variadic(f) => arithmetic::fold(call, f)?,
+            Rewrite::One(f) => f(call)?,
+            Rewrite::Many(f) => return f(call),
+        }])
+    }
+}
+
+#[cfg(test)]
+pub fn names() -> Vec<String> {
+    let tables = [("", table::STANDARD), ("com.microsoft.", table::MICROSOFT)].into_iter();
+    let rules = tables.flat_map(|(domain, rules)| rules.iter().map(move |rule| (domain, rule.0)));
+    rules
+        .flat_map(|(domain, all)| all.split(' ').map(move |name| format!("{domain}{name}")))
+        .collect()
+}
