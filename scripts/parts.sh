@@ -149,7 +149,7 @@ conformance_suite() {
 provider_tests() {
     need_compilers
     need_provider
-    NPU_DEVICE=radiance://direct PYTHONPATH=$PYTHONPATH:$checkout/tests/models \
+    NPU_DEVICE=radiance://direct PYTHONPATH=$PYTHONPATH:$PWD/tests/models \
         python3 -B -m unittest discover -s ort-radiance/tests -p "$1"
 }
 

@@ -59,7 +59,7 @@ fn a_function_is_inlined_with_its_attributes() {
              Total <along> (a) => (b) {{ b = ReduceMax<axes: ints = @along>(a) }}"
         ),
     );
-    let ran = compiled(&desk, "m.onnx --target t.yaml --output-dir out");
+    let ran = compiled(&desk, "m.onnx --output-dir out --iree-compile-arg=--iree-input-type=onnx");
     assert!(ran.output.ends_with("function g(2x3xf32) -> (1x3xf32)\n"), "{ran:?}");
 }
 
@@ -93,5 +93,6 @@ fn weights_that_cannot_fit_are_refused_before_they_are_read() {
          onnx.external_data_helper.set_external_data(w, 'absent.bin'); w.ClearField('raw_data')\n\
          open('n.onnx', 'wb').write(model.SerializeToString())",
     );
-    desk.assert_refuses("compile n.onnx --output-dir out", &["4294967300 bytes", "2147483648"]);
+    let ran = desk.npu("compile n.onnx --output-dir out");
+    assert!(ran.errors.contains("need 4294967300 bytes, and the device has 2147483648"), "{ran:?}");
 }

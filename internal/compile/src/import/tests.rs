@@ -87,7 +87,7 @@ fn an_exporters_arithmetic_on_shapes_needs_no_kernel_and_keeps_sizes_static() {
     draft.node("Reshape", &[x, wanted], &[]);
     let text = draft.import().unwrap().text;
     assert_eq!(functions(text.as_bytes())[0].to_string(), "main(?x6x4xf32) -> (?x3x8xf32)");
-    assert!(!text.contains("linalg") && !text.contains("check_ok"), "{text}");
+    assert!(!text.contains("linalg") && !text.contains("flow.tensor.reshape"), "{text}");
 }
 
 #[test]

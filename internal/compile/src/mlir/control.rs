@@ -1,7 +1,7 @@
 //! Branches and loops that the module's bytecode runs, around kernels.
 //!
 //! Tensors leave a branch or a round as buffer views. IREE loses track of the size and the offset of
-//! a tensor that does so itself.
+//! a tensor that does so itself. They are views of copies, since IREE may change the originals.
 
 use anyhow::{Result, ensure};
 
@@ -62,13 +62,6 @@ impl<'b> Outline<'b> {
 }
 
 impl Tensor<'_> {
-    /// A view of a copy, since IREE may go on to change the tensor itself in place.
-    fn export_copy(&self) -> usize {
-        // It would fold a copy that it could see through.
-        let one = self.builder.int(Element::I32, 1).opaque();
-        self.builder.compute(self.shape, |at| one.equals(1).select(self.at(at), 0)).export()
-    }
-
     fn export(&self) -> usize {
         self.builder.define(format!(
             "hal.tensor.export {self} : {} -> {VIEW}",
@@ -95,12 +88,6 @@ impl<'b> Builder<'b> {
         }
     }
 
-    /// Unlike an empty tensor, it is never merged with another.
-    fn allocate(&'b self, element: Element, count: Size<'b>) -> Tensor<'b> {
-        let value = self.define(format!("flow.tensor.alloca : {}", with_sizes(&[count], element)));
-        self.tensor(element, &[count], Contents::Value(value))
-    }
-
     /// `side` is called with true for what to do if the condition holds, and with false.
     pub fn branch(
         &'b self,
@@ -114,7 +101,7 @@ impl<'b> Builder<'b> {
             let (text, tensors) = self.nested(false, || {
                 let tensors = side(holds)?;
                 ensure!(!tensors.is_empty(), "it has no outputs");
-                let views = Vec::from_iter(tensors.iter().map(Tensor::export_copy));
+                let views = Vec::from_iter(tensors.iter().map(|it| it.private().export()));
                 let kinds = list(views.iter().map(|_| VIEW));
                 self.write(format!("scf.yield {} : {kinds}", list(views.iter().map(Name))));
                 Ok(tensors)
@@ -157,7 +144,7 @@ impl<'b> Builder<'b> {
             let (common, own) = carried.tensors.split_at(shared.min(carried.tensors.len()));
             Vec::from_iter(
                 scalars
-                    .chain(common.iter().map(Tensor::export_copy))
+                    .chain(common.iter().map(|it| it.private().export()))
                     .chain(own.iter().map(Tensor::export)),
             )
         };
@@ -240,7 +227,7 @@ impl<'b> Builder<'b> {
             let sizes =
                 Vec::from_iter(item.shape.iter().map(|it| if is_fixed(it) { *it } else { zero }));
             let shape = self.checked_shape(&[rows, self.product(&sizes)])?;
-            start.tensors.push(self.allocate(item.element, self.product(&shape)));
+            start.tensors.push(self.allocate(item.element, &[self.product(&shape)]));
             start.sizes.extend(sizes);
         }
 

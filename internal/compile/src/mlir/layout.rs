@@ -5,6 +5,7 @@ use anyhow::{Context, Result, ensure};
 use super::builder::{Builder, list};
 use super::scalar::{Scalar, Size};
 use super::tensor::{Contents, Tensor, replaced, static_count, stored, with_sizes};
+use crate::graph::Element;
 
 /// In the syntax of `tensor.extract_slice`.
 fn mixed(sizes: &[Size]) -> String {
@@ -138,7 +139,14 @@ impl<'b> Tensor<'b> {
         self.slice(&replaced(&zeros, axis, start), &replaced(self.shape, axis, size), &ones)
     }
 
-    /// A copy with `part` in it.
+    /// A copy that IREE can neither fold away nor merge with another. Only such a tensor may be changed
+    /// in place: IREE 3.13 mixes up the results if the tensor that it changes has another use.
+    pub(super) fn private(self) -> Self {
+        let one = self.builder.int(Element::I32, 1).opaque();
+        self.builder.compute(self.shape, |at| one.equals(1).select(self.at(at), 0))
+    }
+
+    /// This with `part` in it. It must be [private](Self::private), or one constant throughout.
     pub(super) fn insert(self, part: Self, starts: &[Size<'b>]) -> Self {
         if static_count(part.shape) == Some(0) {
             return self;
@@ -177,7 +185,9 @@ impl<'b> Tensor<'b> {
     pub fn pad_with(self, before: &[Size<'b>], shape: &[Size<'b>], value: Self) -> Self {
         let builder = self.builder;
         if !(self.is_early() && static_count(self.shape).is_some()) {
-            return builder.compute(shape, |_| value.first()).insert(self, before);
+            let ground = builder.compute(shape, |_| value.first());
+            let is_constant = value.is_early() && value.first().bits().is_some();
+            return if is_constant { ground } else { ground.private() }.insert(self, before);
         }
         builder.generate(shape, |at| {
             let place = Vec::from_iter(at.iter().zip(before).map(|(&at, &before)| at - before));
@@ -218,7 +228,7 @@ impl<'b> Builder<'b> {
             }));
         }
         let origin = vec![self.size(0); shape.len()];
-        Ok(pieces.fold(self.empty(first.element, &shape), |whole, (part, start)| {
+        Ok(pieces.fold(self.allocate(first.element, &shape), |whole, (part, start)| {
             let part = part.reshape(&replaced(&shape, axis, part.shape[axis]));
             whole.insert(part, &replaced(&origin, axis, start))
         }))

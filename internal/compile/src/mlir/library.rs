@@ -132,7 +132,8 @@ impl<'b> Tensor<'b> {
         if static_count(updates.shape) == Some(0) {
             return self;
         }
-        let [whole, places, updates] = [self, places, updates].map(|it| it.flatten().fenced());
+        let [whole, places, updates] =
+            [self.private(), places, updates].map(|it| it.flatten().fenced());
         let region = self.region(|new, old| merge(old, new));
         let result = builder.make(element, whole.shape, || {
             format!(

@@ -135,6 +135,12 @@ impl<'b> Builder<'b> {
         self.make(element, shape, || format!("tensor.empty({}) :", dynamic_sizes(shape)))
     }
 
+    /// The same, for one that is to be changed in place. It is never merged with another.
+    pub(super) fn allocate(&'b self, element: Element, shape: &[Size<'b>]) -> Tensor<'b> {
+        let value = self.define(format!("flow.tensor.alloca : {}", with_sizes(shape, element)));
+        self.tensor(element, shape, Contents::Value(value))
+    }
+
     /// The position along each axis of the element that is `flat` from the start.
     pub fn unravel(&'b self, mut flat: Scalar<'b>, shape: &[Size<'b>]) -> Vec<Scalar<'b>> {
         let mut place = vec![flat; shape.len()];

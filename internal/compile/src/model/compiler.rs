@@ -145,8 +145,8 @@ impl Compiler {
 
     /// A line for a shell that compiles `mlir`, where `source` has been saved.
     pub fn describe(&self, source: Option<&Source>, mlir: &Path, output: &Path) -> String {
-        let flags = source.map(|source| source.flags(&weights_beside(mlir), self.is_radiance));
-        self.step.after(flags.unwrap_or_default()).describe(mlir, output)
+        let step = source.map(|it| it.adapt(&self.step, &weights_beside(mlir), self.is_radiance));
+        step.as_ref().unwrap_or(&self.step).describe(mlir, output)
     }
 
     fn run(&self, source: Source, monitor: &dyn Monitor) -> Result<Package> {
@@ -161,7 +161,7 @@ impl Compiler {
         for (path, bytes) in files.into_iter().flatten() {
             fs::write(path, bytes).map_err(cannot("write", path))?;
         }
-        let step = self.step.after(source.flags(&weights, self.is_radiance));
+        let step = source.adapt(&self.step, &weights, self.is_radiance);
         drop(source);
         monitor.notify(Event::Compiling { file: name, is_cached: false });
         step.run(&input, name, &folder.join("output"), monitor)

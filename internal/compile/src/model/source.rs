@@ -10,6 +10,7 @@ use memchr::memmem;
 
 use super::error::{Error, Result, cannot};
 use super::request::{Format, Model};
+use super::step::Step;
 use crate::graph::{Graph, Subgraph, read_onnx};
 use crate::import::{self, FUNCTION, Imported, Refusal, Room};
 use crate::mlir::{HEADER, SCOPE};
@@ -100,10 +101,10 @@ impl<'a> Source<'a> {
         staging::write(mlir, &self.text).map_err(cannot("write", mlir))
     }
 
-    /// What it needs ahead of a target's flags, with its weights in that file.
-    pub(super) fn flags(&self, weights: &Path, is_radiance: bool) -> Vec<OsString> {
-        let mut flags = Vec::new();
-        if self.text.starts_with(HEADER.as_bytes()) {
+    /// `step` with the flags that this needs, and with its weights in that file.
+    pub(super) fn adapt(&self, step: &Step, weights: &Path, is_radiance: bool) -> Step {
+        let (mut flags, is_ours) = (Vec::new(), self.text.starts_with(HEADER.as_bytes()));
+        if is_ours {
             // Either would change results in silence, and the second is the default from O1 on.
             flags.push("--iree-input-demote-f64-to-f32=false".into());
             flags.push("--iree-opt-strip-assertions=false".into());
@@ -121,7 +122,11 @@ impl<'a> Source<'a> {
         if self.weights.len() > MAX_EVALUATED_BYTES {
             flags.push("--iree-opt-const-eval=false".into());
         }
-        flags
+        // A target for ONNX models may name the dialect that IREE's importer writes.
+        let names_dialect =
+            |flag: &&OsString| flag.as_encoded_bytes().starts_with(b"--iree-input-type=");
+        flags.extend(step.flags.iter().filter(|flag| !(is_ours && names_dialect(flag))).cloned());
+        Step { flags, ..step.clone() }
     }
 }
 

@@ -20,6 +20,7 @@ const HEARTBEAT: Duration = Duration::from_secs(10);
 const LEAST_ROOM: usize = 1 << 20;
 
 /// `PROGRAM INPUT -o OUTPUT FLAGS...`, which no shell sees.
+#[derive(Clone)]
 pub struct Step {
     pub program: PathBuf,
     pub flags: Vec<OsString>,
@@ -27,12 +28,6 @@ pub struct Step {
 }
 
 impl Step {
-    /// With other flags ahead of its own.
-    pub fn after(&self, mut flags: Vec<OsString>) -> Self {
-        flags.extend_from_slice(&self.flags);
-        Self { flags, program: self.program.clone(), variable: self.variable.clone() }
-    }
-
     /// Gives what the program wrote to `output`. Messages call the input `name`.
     pub fn run(
         &self,
