@@ -22,7 +22,8 @@ pub fn reshape(call: Call) -> Result<Tensor> {
         if size.known().is_none() && size.at_least(0).is(1) {
             // It is another tensor's size, and keeping it so keeps the two provably equal.
             let problem = "a computed size of 0 that stands for the input's is not supported";
-            builder.require(!size.equals(0) | own.equals(0), problem)?;
+            builder
+                .require(builder.truth(*size == own) | !size.equals(0) | own.equals(0), problem)?;
         } else {
             *size = size.equals(0).select(own, *size);
         }
