@@ -160,7 +160,7 @@ provider() {
 
 operator_samples() {
     scripts/operators nodes --sample 24 --entry both
-    scripts/operators graphs --count 24
+    scripts/operators graphs --count 24 --seed 1
 }
 
 all_operators() {

@@ -299,7 +299,9 @@ class Interrupts(Machine):
         """Sends SIGINT to a program whose compiler would never end."""
         wait = "touch $TMPDIR/litter $here/started; exec sleep 3600"
         self.install_compiler(f'exec flock $here/lock sh -c "{wait}"')
+        # A shell's background job starts with the signal ignored.
         script = f"""
+signal.signal(signal.SIGINT, signal.default_int_handler)
 {setup}
 options.add_provider_for_devices(devices, {self.choices})
 try:
