@@ -171,7 +171,7 @@ impl<'b> Builder<'b> {
         let firsts =
             list(tested.iter().zip(leave(start)).map(|(own, first)| format!("%{own} = %{first}")));
         let (test, ()) = self.nested(true, || {
-            // If IREE knows that there is a first round, it turns the loop over and loses a view.
+            // If IREE knows that there is a first round, it turns the loop over and may lose a view.
             let flag = self
                 .scalar(Element::I64, format!("util.optimization_barrier %{} : i64", tested[0]));
             let goes_on = flag.above(0);

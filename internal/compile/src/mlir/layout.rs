@@ -143,7 +143,8 @@ impl<'b> Tensor<'b> {
     /// in place: IREE 3.13 mixes up the results if the tensor that it changes has another use.
     pub(super) fn private(self) -> Self {
         let one = self.builder.int(Element::I32, 1).opaque();
-        self.builder.compute(self.shape, |at| one.equals(1).select(self.at(at), 0))
+        self.builder
+            .compute(self.shape, |at| one.equals(1).select(self.at(at), one.cast(self.element)))
     }
 
     /// This with `part` in it. It must be [private](Self::private), or one constant throughout.

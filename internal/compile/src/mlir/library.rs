@@ -57,7 +57,7 @@ impl<'b> Tensor<'b> {
             let rows = builder.product(outer);
             let (a, b) = (self.reshape(&[rows, inner]), other.reshape(&[inner, columns]));
             let product = a.fenced().contract("matmul", b.fenced(), element, &[rows, columns]);
-            return Ok(product.reshape(&[outer, tail].concat()));
+            return Ok(product.fenced().reshape(&[outer, tail].concat()));
         }
         let (own, head) = outer.split_at(outer.len().saturating_sub(1));
         let (batch, rows) = (builder.broadcast(own, others)?, head.first().copied().unwrap_or(one));
@@ -70,7 +70,7 @@ impl<'b> Tensor<'b> {
         let (a, b) = (stack(self, own, [rows, inner]), stack(other, others, [inner, columns]));
         let product =
             a.fenced().contract("batch_matmul", b.fenced(), element, &[count, rows, columns]);
-        Ok(product.reshape(&[&batch, head, tail].concat()))
+        Ok(product.fenced().reshape(&[&batch, head, tail].concat()))
     }
 
     pub fn matmul(self, other: Self) -> Result<Self> {
