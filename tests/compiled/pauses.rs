@@ -71,7 +71,9 @@ fn outlast(rig: &Rig, hurry: &libnpu::Buffer, commands: &[Command]) -> libnpu::R
         Err(error) if error.kind() == libnpu::ErrorKind::Timeout => {}
         early => panic!("it ended too soon: {early:?}"),
     }
-    hurry.write(0, &[1; 4]).unwrap();
+    // The host's own store could land between two lanes' loads, and the checker would say so.
+    let other = rig.create_queue().unwrap();
+    other.submit(&[], &[Command::fill(hurry, &[1])], &[]).unwrap();
     done.wait(1, PATIENCE)
 }
 
