@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::builder::list;
 use super::scalar::{Scalar, Size};
-use super::tensor::{Contents, Tensor, static_count, stored};
+use super::tensor::{Contents, Tensor, replaced, static_count, stored};
 use crate::graph::Element;
 
 /// How a window moves over the axes that follow the batch and the channels.
@@ -37,6 +37,22 @@ impl<'b> Tensor<'b> {
         })
     }
 
+    /// Of two matrices, or of two stacks of them.
+    fn multiply(self, other: Self, element: Element, shape: &[Size<'b>]) -> Self {
+        let (builder, inner) = (self.builder, self.rank() - 1);
+        if [self.shape, other.shape, shape].iter().all(|it| static_count(it) != Some(1)) {
+            let name = if inner == 1 { "matmul" } else { "batch_matmul" };
+            return self.fenced().contract(name, other.fenced(), element, shape).fenced();
+        }
+        // IREE cannot pack a matrix of one element.
+        builder.generate(shape, |at| {
+            builder.total(element, self.shape[inner], |step| {
+                let a = self.at(&replaced(at, inner, step));
+                a.cast(element) * other.at(&replaced(at, inner - 1, step)).cast(element)
+            })
+        })
+    }
+
     /// As NumPy's, summed in `element`. Narrower integers must be signed.
     pub fn matmul_as(self, other: Self, element: Element) -> Result<Self> {
         let (builder, one) = (self.builder, self.builder.size(1));
@@ -56,8 +72,8 @@ impl<'b> Tensor<'b> {
         if others.is_empty() {
             let rows = builder.product(outer);
             let (a, b) = (self.reshape(&[rows, inner]), other.reshape(&[inner, columns]));
-            let product = a.fenced().contract("matmul", b.fenced(), element, &[rows, columns]);
-            return Ok(product.fenced().reshape(&[outer, tail].concat()));
+            let product = a.multiply(b, element, &[rows, columns]);
+            return Ok(product.reshape(&[outer, tail].concat()));
         }
         let (own, head) = outer.split_at(outer.len().saturating_sub(1));
         let (batch, rows) = (builder.broadcast(own, others)?, head.first().copied().unwrap_or(one));
@@ -68,9 +84,8 @@ impl<'b> Tensor<'b> {
             whole.reshape(&[count, matrix[0], matrix[1]])
         };
         let (a, b) = (stack(self, own, [rows, inner]), stack(other, others, [inner, columns]));
-        let product =
-            a.fenced().contract("batch_matmul", b.fenced(), element, &[count, rows, columns]);
-        Ok(product.fenced().reshape(&[&batch, head, tail].concat()))
+        let product = a.multiply(b, element, &[count, rows, columns]);
+        Ok(product.reshape(&[&batch, head, tail].concat()))
     }
 
     pub fn matmul(self, other: Self) -> Result<Self> {
