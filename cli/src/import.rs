@@ -12,7 +12,7 @@ use crate::{Common, output};
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// An .onnx file
+    /// An .onnx file, or the MLIR that iree-import-onnx has made of one
     model: PathBuf,
     /// The MLIR. For NAME.mlir, any weights go into NAME_weights.safetensors
     #[arg(short, long, value_name = "FILE")]

@@ -143,14 +143,17 @@ impl Plan {
     fn commands(&self) -> Result<Vec<String>> {
         let (Layout { folder, mlir, output, .. }, (input, format)) = (&self.layout, &self.input);
         let bytes = source::read(input)?;
+        let model = Model { file: Some(input), ..Model::new(&bytes, *format) };
+        let format = if self.compiler.imports(&model) { Format::Onnx } else { Format::Mlir };
         // A model that cannot be imported says why when the commands are run.
-        let source =
-            model::Source::read(&Model { file: Some(input), ..Model::new(&bytes, *format) }).ok();
+        let source = model::Source::read(&Model { format, ..model }).ok();
+        let beside = mlir.with_extension("linalg.mlir");
+        let mlir = if format == Format::Onnx && input == mlir { &beside } else { mlir };
         let line = |words: &[&Path]| {
             Vec::from_iter(words.iter().map(|word| quote(word.as_ref()))).join(" ")
         };
         let mut lines = vec![format!("mkdir -p {}", line(&[folder]))];
-        if *format == Format::Onnx {
+        if format == Format::Onnx {
             lines.push(line(&[
                 &self.settings.linker,
                 "import".as_ref(),

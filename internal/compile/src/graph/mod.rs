@@ -1,16 +1,20 @@
 //! A model's graph as plain data, with ONNX's operators and types. An ONNX file is read into one, and
 //! each framework makes one for the partitioner.
 
+mod dialect;
 mod element;
+mod literal;
 mod onnx;
 mod read;
 mod tensor;
+mod text;
 
 use std::borrow::Cow;
 use std::collections::HashSet;
 
+pub(crate) use self::dialect::is_onnx_dialect;
 pub use self::element::Element;
-pub(crate) use self::read::read_onnx;
+pub(crate) use self::read::{Onnx, read_onnx, read_onnx_dialect};
 
 /// An edge of the graph.
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use prost::Message;
 
-use super::{Attribute, Body, Element, Graph, Node, Subgraph, Value, onnx, tensor};
+use super::{Attribute, Body, Element, Graph, Node, Subgraph, Value, dialect, onnx, tensor};
 
 /// Functions can call each other, so that a small file stands for a vast graph.
 const MAX_NODES: usize = 1 << 20;
@@ -19,6 +19,8 @@ pub struct Onnx {
     pub name: String,
     pub graph: Graph<'static>,
     pub whole: Subgraph,
+    /// Those of its opsets.
+    pub domains: Vec<String>,
 }
 
 /// `folder` has the model's external data. `admit` hears how many bytes of weights there are, before
@@ -34,12 +36,22 @@ pub fn read_onnx(
     };
     let model = onnx::Model::decode(bytes).with_context(not_onnx)?;
     let main = model.graph.as_ref().with_context(not_onnx)?;
+    admit(main.constants.iter().map(tensor::size).fold(0, u64::saturating_add))?;
+    read(&model, folder)
+}
+
+/// The same for the MLIR that IREE's importer makes of a model. Its nodes have no domains.
+pub fn read_onnx_dialect(bytes: &[u8], admit: impl Fn(u64) -> Result<()>) -> Result<Onnx> {
+    read(&dialect::parse(bytes, &admit)?, None)
+}
+
+fn read(model: &onnx::Model, folder: Option<&Path>) -> Result<Onnx> {
+    let main = model.graph.as_ref().context("it has no graph")?;
     let opsets = model.opsets.iter().chain(model.functions.iter().flat_map(|it| &it.opsets));
     let opset = opsets.filter(|opset| is_standard(&opset.domain)).map(|it| it.version).next();
     ensure!(!model.opsets.is_empty(), "it names no opset, so it may be cut short");
-    admit(main.constants.iter().map(tensor::size).fold(0, u64::saturating_add))?;
 
-    let mut reader = Reader { model: &model, folder, values: Vec::new(), nodes: 0 };
+    let mut reader = Reader { model, folder, values: Vec::new(), nodes: 0 };
     let Body { nodes, inputs, outputs } = reader.body(main, &Scope::default())?;
     let mut values = reader.values;
     outputs.iter().for_each(|&output| values[output].is_output = true);
@@ -49,7 +61,8 @@ pub fn read_onnx(
     inputs.extend(optional.into_iter().filter(|_| model.ir_version >= FIRST_IR_WITH_DEFAULTS));
     let whole = Subgraph { nodes: (0..nodes.len()).collect(), inputs, outputs };
     let graph = Graph { nodes, values, opset: opset.unwrap_or(1) };
-    Ok(Onnx { name: main.name.clone(), graph, whole })
+    let domains = model.opsets.iter().map(|opset| opset.domain.clone()).collect();
+    Ok(Onnx { name: main.name.clone(), graph, whole, domains })
 }
 
 fn is_standard(domain: &str) -> bool {

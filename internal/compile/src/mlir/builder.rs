@@ -1,6 +1,6 @@
 //! The text that has been written so far, and the blocks that are open.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::{HashMap, HashSet};
 use std::fmt::{Display, Write};
 
@@ -10,7 +10,7 @@ use bumpalo::Bump;
 use super::constant::Constants;
 use super::host::Expressions;
 use super::kernel::Operands;
-use super::scalar::Repr;
+use super::scalar::{Repr, Scalar};
 use super::weights::Weights;
 use crate::graph::Element;
 
@@ -44,6 +44,7 @@ pub struct Builder<'b> {
     pub(super) operands: RefCell<Option<Operands>>,
     pub(super) weights: RefCell<Weights<'b>>,
     pub(super) constants: RefCell<Constants<'b>>,
+    pub(super) hidden_zero: OnceCell<Scalar<'b>>,
     /// In bytes, of the tensors that are computed and whose sizes are static.
     pub(super) largest: Cell<u64>,
     /// What is being written, as an MLIR location and as a run's errors name it.
@@ -63,6 +64,7 @@ impl<'b> Builder<'b> {
             operands: RefCell::default(),
             weights: RefCell::default(),
             constants: RefCell::default(),
+            hidden_zero: OnceCell::new(),
             largest: Cell::default(),
             origin: RefCell::default(),
             mistake: RefCell::default(),
@@ -81,6 +83,14 @@ impl<'b> Builder<'b> {
     /// Notes a fault of the model's where no error can be returned, as in an arithmetic operator.
     pub fn object(&self, why: impl Display) {
         self.mistake.borrow_mut().get_or_insert_with(|| why.to_string());
+    }
+
+    /// Objects to a value of another type than is needed, and says whether it is the right one.
+    pub(super) fn expect_element(&self, found: Element, needed: Element) -> bool {
+        if found != needed {
+            self.object(format_args!("it has a value of {found} where it needs {needed}"));
+        }
+        found == needed
     }
 
     /// Gives the first objection since the last call.

@@ -52,39 +52,39 @@ impl<'b> Builder<'b> {
 
         let message = format!("{}: {problem}", self.origin.borrow().1);
         self.at_depth(depth, || {
-            let (passes, fails) = (self.int(Element::I32, 0), self.int(Element::I32, STATUS));
-            let status = condition.select(passes, fails);
-            if let Some(shapes) = shapes {
-                self.show_shapes(!condition, &message, shapes);
-            }
-            self.write(format!("util.status.check_ok {status}, {}", quoted(&message)));
+            let (fails, status) = (!condition, self.int(Element::I32, STATUS));
+            // IREE fails to compile a check whose status it finds to be always zero.
+            let (body, ()) = self.nested(true, || {
+                if let Some(shapes) = shapes {
+                    self.show_shapes(&message, shapes);
+                }
+                self.write(format!("util.status.check_ok {status}, {}", quoted(&message)));
+            });
+            self.write(format!("scf.if {fails} {{\n{body}}}"));
         });
         Ok(())
     }
 
     /// Only IREE's check of a buffer's shape can put a run's numbers into a message. The elements of
     /// this view have no bytes, so any shape fits in its buffer.
-    fn show_shapes(&'b self, fails: Scalar<'b>, message: &str, shapes: [&[Size<'b>]; 2]) {
+    fn show_shapes(&'b self, message: &str, shapes: [&[Size<'b>]; 2]) {
         let rank = shapes[0].len().max(shapes[1].len());
         let [found, expected] = shapes
             .map(|shape| list(std::iter::repeat_n(&self.size(1), rank - shape.len()).chain(shape)));
         let (zero, none) = (self.size(0), self.int(Element::I32, 0));
-        let (body, ()) = self.nested(true, || {
-            let tensor = self.define("flow.tensor.empty : tensor<1xi8>");
-            let buffer =
-                self.define(format!("hal.tensor.export %{tensor} : tensor<1xi8> -> !hal.buffer"));
-            let kind = format!("type({none}) encoding({none})");
-            let view = self.define(format!(
-                "hal.buffer_view.create buffer(%{buffer} : !hal.buffer)[{zero}, {zero}] \
+        let tensor = self.define("flow.tensor.empty : tensor<1xi8>");
+        let buffer =
+            self.define(format!("hal.tensor.export %{tensor} : tensor<1xi8> -> !hal.buffer"));
+        let kind = format!("type({none}) encoding({none})");
+        let view = self.define(format!(
+            "hal.buffer_view.create buffer(%{buffer} : !hal.buffer)[{zero}, {zero}] \
                  shape([{found}]) {kind} : !hal.buffer_view"
-            ));
-            self.write(format!(
-                "hal.buffer_view.assert<%{view} : !hal.buffer_view> message({}) \
+        ));
+        self.write(format!(
+            "hal.buffer_view.assert<%{view} : !hal.buffer_view> message({}) \
                  shape([{expected}]) {kind}",
-                quoted(&format!("{message}:"))
-            ));
-        });
-        self.write(format!("scf.if {fails} {{\n{body}}}"));
+            quoted(&format!("{message}:"))
+        ));
     }
 
     /// The shape that two must both be, in the terms that say the most about it.

@@ -12,6 +12,7 @@ use super::tensor::{Contents, Tensor, with_sizes};
 use crate::graph::Element;
 
 const VIEW: &str = "!hal.buffer_view";
+const TOKEN: &str = "tensor<1xi32>";
 /// A body is written several times for each loop around it. This allows five loops in each other.
 const MAX_DEPTH: usize = 10;
 
@@ -88,6 +89,28 @@ impl<'b> Builder<'b> {
         }
     }
 
+    /// A tensor that leaves each branch and round, only so that IREE 3.13 orders the work within them.
+    /// It skips those that pass no tensor on, and their kernels then do not wait for their operands.
+    fn token(&'b self) -> usize {
+        self.define(format!("flow.tensor.alloca : {TOKEN}"))
+    }
+
+    /// Writes a branch or a loop whose last result is a [token](Self::token), and gives the others.
+    fn define_with_token(&'b self, kinds: &[&str], operation: String) -> Vec<usize> {
+        // IREE would take a size that starts at zero to need no memory, however it grows.
+        let mut values = self.hide(&self.define_all(kinds.len(), operation), kinds);
+        values.pop();
+        values
+    }
+
+    /// Uses values, and gives them again as ones that IREE knows nothing of. It drops what a loop
+    /// carries unused or unchanged, and then fails if the operands and the results differ.
+    fn hide(&'b self, values: &[usize], kinds: &[&str]) -> Vec<usize> {
+        let hide =
+            |(value, kind)| self.define(format!("util.optimization_barrier %{value} : {kind}"));
+        values.iter().zip(kinds).map(hide).collect()
+    }
+
     /// `side` is called with true for what to do if the condition holds, and with false.
     pub fn branch(
         &'b self,
@@ -103,16 +126,22 @@ impl<'b> Builder<'b> {
                 ensure!(!tensors.is_empty(), "it has no outputs");
                 let views = Vec::from_iter(tensors.iter().map(|it| it.private().export()));
                 let kinds = list(views.iter().map(|_| VIEW));
-                self.write(format!("scf.yield {} : {kinds}", list(views.iter().map(Name))));
+                let (views, token) = (list(views.iter().map(Name)), self.token());
+                if holds {
+                    // IREE would merge two ends that are alike, and mix up the registers that they pass.
+                    self.size(0).opaque(self.depth());
+                }
+                self.write(format!("scf.yield {views}, %{token} : {kinds}, {TOKEN}"));
                 Ok(tensors)
             });
             tensors.map(|tensors| (text, tensors))
         };
         let [(then, these), (otherwise, those)] = [write(true)?, write(false)?];
         let outlines = Outline::widen(&Vec::from_iter(these.iter().map(Outline::of)), &those)?;
-        let kinds = list(outlines.iter().map(|_| VIEW));
-        let text = format!("scf.if {condition} -> ({kinds}) {{\n{then}}} else {{\n{otherwise}}}");
-        let views = self.define_all(outlines.len(), text).into_iter();
+        let kinds = Vec::from_iter(outlines.iter().map(|_| VIEW).chain([TOKEN]));
+        let text =
+            format!("scf.if {condition} -> ({}) {{\n{then}}} else {{\n{otherwise}}}", list(&kinds));
+        let views = self.define_with_token(&kinds, text).into_iter();
         Ok(views.zip(&outlines).map(|(view, outline)| self.import(view, outline, false)).collect())
     }
 
@@ -145,15 +174,21 @@ impl<'b> Builder<'b> {
             Vec::from_iter(
                 scalars
                     .chain(common.iter().map(|it| it.private().export()))
-                    .chain(own.iter().map(Tensor::export)),
+                    .chain(own.iter().map(Tensor::export))
+                    .chain([self.token()]),
             )
         };
-        let fresh = || Vec::from_iter((0..count).map(|_| self.fresh()));
+        let kinds = (0..count).map(|it| if it < scalars { "i64" } else { VIEW });
+        let kinds = Vec::from_iter(kinds.chain([TOKEN]));
+        let fresh = || Vec::from_iter((0..=count).map(|_| self.fresh()));
         let (inner, body, next) = loop {
             let inner = fresh();
             let (body, outcome) = self.nested(false, || {
-                let next = round(enter(&inner, &outlines, shared))?;
-                anyhow::Ok((leave(&next), Outline::widen(&outlines, &next.tensors)?))
+                let next = round(enter(&self.hide(&inner, &kinds), &outlines, shared))?;
+                anyhow::Ok((
+                    self.hide(&leave(&next), &kinds),
+                    Outline::widen(&outlines, &next.tensors)?,
+                ))
             });
             let loose = |it: &Outline<'b>| Outline { sizes: vec![None; it.sizes.len()], ..*it };
             let loose = Vec::from_iter(outlines.iter().map(loose));
@@ -166,7 +201,6 @@ impl<'b> Builder<'b> {
             }
         };
 
-        let kinds = Vec::from_iter((0..count).map(|it| if it < scalars { "i64" } else { VIEW }));
         let (tested, all) = (fresh(), list(&kinds));
         let firsts =
             list(tested.iter().zip(leave(start)).map(|(own, first)| format!("%{own} = %{first}")));
@@ -185,7 +219,7 @@ impl<'b> Builder<'b> {
         let text = format!(
             "scf.while ({firsts}) : ({all}) -> ({all}) {{\n{test}}} do {{\n^bb0({arguments}):\n{body}{end}}}"
         );
-        Ok(enter(&self.define_all(count, text), &outlines, count))
+        Ok(enter(&self.define_with_token(&kinds, text), &outlines, count))
     }
 
     /// Runs `round` while it says to go on, and at most `most` times. It gets its number and the state,

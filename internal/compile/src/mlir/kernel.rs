@@ -80,6 +80,11 @@ impl<'b> Tensor<'b> {
         self.builder.combine([self, other], |[a, b]| f(a, b))
     }
 
+    /// Such integers are folded as `int32`, since LLVM loses the sign of a narrow running total.
+    pub(super) fn is_narrow(self) -> bool {
+        self.element.is_integer() && self.element.bytes() < 4
+    }
+
     /// Folds each line along those axes, in any order. They stay, with a size of 1.
     pub fn reduce(
         self,
@@ -87,6 +92,10 @@ impl<'b> Tensor<'b> {
         start: Scalar<'b>,
         f: impl Fn(Scalar<'b>, Scalar<'b>) -> Scalar<'b>,
     ) -> Self {
+        if self.is_narrow() {
+            let wide = self.cast(Element::I32);
+            return wide.reduce(axes, start.cast(Element::I32), f).cast(self.element);
+        }
         let builder = self.builder;
         let is_reduced = Vec::from_iter((0..self.rank()).map(|axis| axes.contains(&axis)));
         let part = |wanted, other: Size<'b>| {
@@ -104,9 +113,19 @@ impl<'b> Tensor<'b> {
                     f(total, self.at(&Vec::from_iter(place)))
                 })
             }),
-            _ => builder
-                .generic(self.shape, &is_reduced, Some(start), |at, total| f(total, self.at(at)))
-                .reshape(&kept),
+            count => {
+                // IREE would keep a line of unknown length on the stack.
+                let source = if count.is_none() { self.fenced() } else { self };
+                let step = |at: &[Scalar<'b>], total| {
+                    // IREE counts an item that it finds to be constant only once in each vector. It
+                    // cannot tell that twice a place is even, and LLVM later drops the test.
+                    let place = at[line.iter().rposition(|size| !size.is(1)).unwrap_or(0)];
+                    let is_odd = (place + place).equals(1);
+                    let item = source.at(at);
+                    f(total, is_odd.select(builder.int(item.element, 0), item))
+                };
+                builder.generic(self.shape, &is_reduced, Some(start), step).reshape(&kept)
+            }
         }
     }
 

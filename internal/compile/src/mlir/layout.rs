@@ -142,7 +142,7 @@ impl<'b> Tensor<'b> {
     /// A copy that IREE can neither fold away nor merge with another. Only such a tensor may be changed
     /// in place: IREE 3.13 mixes up the results if the tensor that it changes has another use.
     pub(super) fn private(self) -> Self {
-        let one = self.builder.int(Element::I32, 1).opaque();
+        let one = self.builder.int(Element::I32, 1).opaque(self.builder.depth());
         self.builder
             .compute(self.shape, |at| one.equals(1).select(self.at(at), one.cast(self.element)))
     }
@@ -211,8 +211,7 @@ impl<'b> Builder<'b> {
         let (mut shape, mut starts) = (first.shape.to_vec(), vec![self.size(0)]);
         ensure!(axis < shape.len(), "it has the axis {axis} for a tensor of {} axes", shape.len());
         for part in rest {
-            let (own, other) = (first.element, part.element);
-            ensure!(own == other, "it has a value of {other} where it needs {own}");
+            self.expect_element(part.element, first.element);
             let (start, size) = (shape[axis], part.shape.get(axis).copied().unwrap_or(shape[axis]));
             let expected = replaced(&shape, axis, size);
             shape = self.agree(&expected, part.shape, "it cannot join these shapes")?;

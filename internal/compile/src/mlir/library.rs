@@ -20,12 +20,7 @@ impl<'b> Tensor<'b> {
     /// A named operation of `linalg` that sums products.
     fn contract(self, name: &str, other: Self, element: Element, shape: &[Size<'b>]) -> Self {
         let (builder, zero) = (self.builder, self.builder.int(element, 0));
-        if self.element != other.element {
-            builder.object(format_args!(
-                "it has a value of {} where it needs {}",
-                other.element, self.element
-            ));
-        }
+        builder.expect_element(other.element, self.element);
         if [self, other].iter().any(|it| static_count(it.shape) == Some(0)) {
             return builder.fill(shape, zero);
         }
@@ -45,6 +40,7 @@ impl<'b> Tensor<'b> {
             return self.fenced().contract(name, other.fenced(), element, shape).fenced();
         }
         // IREE cannot pack a matrix of one element.
+        builder.expect_element(other.element, self.element);
         builder.generate(shape, |at| {
             builder.total(element, self.shape[inner], |step| {
                 let a = self.at(&replaced(at, inner, step));
@@ -98,7 +94,7 @@ impl<'b> Tensor<'b> {
             .map(|values| format!("dense<[{}]> : vector<2xi64>", list(values)));
         let name = format!("conv_2d_nchw_fchw {{dilations = {dilations}, strides = {strides}}}");
         let shape = [&[self.shape[0], weights.shape[0]], &window.places[..]].concat();
-        self.contract(&name, weights, self.element, &shape)
+        self.contract(&name, weights.fenced(), self.element, &shape)
     }
 
     /// Folds each window of an input that is already padded. `weights` has a window for each channel,
@@ -110,6 +106,10 @@ impl<'b> Tensor<'b> {
         start: Scalar<'b>,
         f: impl Fn(Scalar<'b>, Scalar<'b>) -> Scalar<'b>,
     ) -> Self {
+        if self.is_narrow() {
+            let (wide, start) = (|it: Self| it.cast(Element::I32), start.cast(Element::I32));
+            return wide(self).slide(window, weights.map(wide), start, f).cast(self.element);
+        }
         let (builder, rank) = (self.builder, self.rank());
         let loops = [&self.shape[..2], &window.places, &window.kernel].concat();
         let is_reduced = Vec::from_iter((0..loops.len()).map(|it| it >= rank));
@@ -138,12 +138,7 @@ impl<'b> Tensor<'b> {
         merge: impl Fn(Scalar<'b>, Scalar<'b>) -> Scalar<'b>,
     ) -> Self {
         let (builder, element) = (self.builder, self.element);
-        if updates.element != element {
-            builder.object(format_args!(
-                "it has a value of {} where it needs {element}",
-                updates.element
-            ));
-        }
+        builder.expect_element(updates.element, element);
         if static_count(updates.shape) == Some(0) {
             return self;
         }

@@ -230,11 +230,7 @@ impl<'b> Scalar<'b> {
     }
 
     fn agrees(self, other: Self) -> bool {
-        let (own, others) = (self.element, other.element);
-        if own != others {
-            self.builder.object(format_args!("it has a value of {own} where it needs {others}"));
-        }
-        own == others
+        self.builder.expect_element(self.element, other.element)
     }
 
     pub(super) fn binary(self, op: Op, other: impl Operand<'b>) -> Self {
@@ -347,9 +343,9 @@ impl<'b> Scalar<'b> {
     }
 
     /// A constant that the compiler cannot see.
-    pub(super) fn opaque(self) -> Self {
+    pub(super) fn opaque(self, depth: usize) -> Self {
         let operation = format!("util.optimization_barrier {self} : {}", self.kind());
-        self.builder.at_depth(self.builder.depth(), || self.builder.scalar(self.element, operation))
+        self.builder.at_depth(depth, || self.builder.scalar(self.element, operation))
     }
 
     pub(super) fn unsupported(self) -> Self {

@@ -141,6 +141,12 @@ impl<'b> Builder<'b> {
         self.tensor(element, shape, Contents::Value(value))
     }
 
+    /// A position of zero that IREE does not know to be one. All kernels share it, since each such
+    /// value is one more of their constants, and IREE counts those in a byte.
+    fn hidden_zero(&'b self) -> Scalar<'b> {
+        *self.hidden_zero.get_or_init(|| self.size(0).opaque(PROLOGUE))
+    }
+
     /// The position along each axis of the element that is `flat` from the start.
     pub fn unravel(&'b self, mut flat: Scalar<'b>, shape: &[Size<'b>]) -> Vec<Scalar<'b>> {
         let mut place = vec![flat; shape.len()];
@@ -273,7 +279,9 @@ impl<'b> Tensor<'b> {
         let is_in_loop = builder.blocks.borrow().len() > builder.depth() + 2;
         // IREE would make a view for a constant place, and fails on one whose elements are apart.
         let hidden = place.iter().zip(self.shape).map(|(&at, size)| match at.known() {
-            Some(_) if !size.is(1) && self.rank() > 1 && !self.is_weight() => at.opaque(),
+            Some(_) if !size.is(1) && self.rank() > 1 && !self.is_weight() => {
+                at + builder.hidden_zero()
+            }
             _ => at,
         });
         if is_in_loop { self.fenced() } else { self }.extract(&Vec::from_iter(hidden))

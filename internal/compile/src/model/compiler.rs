@@ -1,29 +1,26 @@
 //! The pipeline from a model to a module, with the cache in front of it.
 
 use std::ffi::OsString;
-use std::fs::{self, File, Permissions};
-use std::os::unix::fs::PermissionsExt;
+use std::fs::{self, File};
 use std::path::Path;
 use std::sync::OnceLock;
 
 use blake3::{Hash, Hasher};
-use tempfile::TempDir;
 
 use super::error::{Error, Result, cannot};
 use super::package::{Package, PackageError};
 use super::request::{Event, Format, Model, Monitor, Settings};
 use super::source::{Source, weights_beside};
-use super::step::{Step, absolute, quote};
+use super::step::{Step, absolute, private_folder, quote};
 use super::target::Target;
 use super::toolchain::Program;
-use super::{attribute, hash, purity};
+use super::{attribute, hash, in_place, purity};
+use crate::graph::is_onnx_dialect;
 use crate::import::Room;
 use crate::linker::HOST_LINKER;
 
 const FORMAT: &str = "radiance-muon-elf";
 const LINKER_FLAG: &str = "--iree-llvmcpu-embedded-linker-path";
-/// For MLIR that is in no file.
-const UNNAMED: &str = "model.mlir";
 
 /// Compiles any number of models with the same settings.
 pub struct Compiler {
@@ -79,15 +76,23 @@ impl Compiler {
         &self.step.program
     }
 
+    /// Whether it goes through the import. For Radiance, so does the MLIR of `iree-import-onnx`,
+    /// since IREE computes some of its operators wrongly.
+    pub fn imports(&self, model: &Model) -> bool {
+        model.format == Format::Onnx || (self.is_radiance && is_onnx_dialect(model.bytes))
+    }
+
     /// Gives the module, or whatever else the flags ask for.
     pub fn compile(&self, model: &Model, monitor: &dyn Monitor) -> Result<Package> {
-        if model.format == Format::Onnx {
+        let mut model = *model;
+        if self.imports(&model) {
             monitor.notify(Event::Importing { file: model.name() });
+            model.format = Format::Onnx;
         }
         let source =
-            Source::for_room(model, if self.is_radiance { Room::RADIANCE } else { Room(None) })?;
+            Source::for_room(&model, if self.is_radiance { Room::RADIANCE } else { Room(None) })?;
         model.keep_mlir.map(|kept| source.save(kept)).transpose()?;
-        self.compile_source(Source { file: model.keep_mlir.or(source.file), ..source }, monitor)
+        self.compile_source(source.kept_in(model.keep_mlir), monitor)
     }
 
     /// The same for a model that has been imported already.
@@ -103,8 +108,7 @@ impl Compiler {
         let (key, file) = (self.key(&source)?, source.file);
         match cache.get(key) {
             Some(Ok(package)) => {
-                let file = file.unwrap_or(Path::new(UNNAMED));
-                monitor.notify(Event::Compiling { file, is_cached: true });
+                monitor.notify(Event::Compiling { file: source.name(), is_cached: true });
                 return Ok(package);
             }
             Some(Err(PackageError::Refusal(why))) if self.settings.remembers_refusals => {
@@ -114,13 +118,14 @@ impl Compiler {
             Some(Err(error)) => monitor.notify(Event::DamagedEntry(&error)),
         }
 
-        let (text, refusal) = (blake3::hash(&source.text), OnceLock::new());
+        let [text, _] = source.digests();
+        let refusal;
         let outcome = self.run(source, monitor);
         let stored = match &outcome {
             Ok(package) => package.stored(),
             Err(Error::Refused(why)) if self.settings.remembers_refusals => {
-                let stored = Package::refusal(why).map_err(cannot("write", &cache.0))?;
-                refusal.get_or_init(|| stored)
+                refusal = Package::refusal(why).map_err(cannot("write", &cache.0))?;
+                &refusal
             }
             Err(_) => return outcome,
         };
@@ -140,7 +145,11 @@ impl Compiler {
         // The module's debug information has this path.
         let path = source.file.map(absolute).transpose()?.unwrap_or_default();
         let path = path.as_os_str().as_encoded_bytes();
-        Ok(hash([self.key.get_or_init(own).as_bytes(), path, source.digest.as_bytes()]))
+        let added = source.adapt(&self.step, Path::new(""), self.is_radiance).flags;
+        let added = Vec::from_iter(added.iter().filter(|flag| !self.step.flags.contains(flag)));
+        let (added, [text, weights]) = (format!("{added:?}"), source.digests());
+        let own = self.key.get_or_init(own).as_bytes();
+        Ok(hash([own, path, added.as_bytes(), text.as_bytes(), weights.as_bytes()]))
     }
 
     /// A line for a shell that compiles `mlir`, where `source` has been saved.
@@ -150,7 +159,8 @@ impl Compiler {
     }
 
     fn run(&self, source: Source, monitor: &dyn Monitor) -> Result<Package> {
-        let (scratch, name) = (self.scratch()?, source.file.unwrap_or(Path::new(UNNAMED)));
+        let place = self.settings.scratch.clone().unwrap_or_else(std::env::temp_dir);
+        let (scratch, name) = (private_folder(".npu-compile-", &place)?, source.name());
         let folder = absolute(scratch.path())?;
         let input = source.file.map_or_else(|| folder.join(name), Path::to_owned);
         let weights = folder.join("weights.safetensors");
@@ -162,16 +172,13 @@ impl Compiler {
             fs::write(path, bytes).map_err(cannot("write", path))?;
         }
         let step = source.adapt(&self.step, &weights, self.is_radiance);
+        let is_at_risk = self.is_radiance && !source.is_ours();
         drop(source);
         monitor.notify(Event::Compiling { file: name, is_cached: false });
-        step.run(&input, name, &folder.join("output"), monitor)
-    }
-
-    /// It will have the model's weights, so it is private.
-    fn scratch(&self) -> Result<TempDir> {
-        let place = self.settings.scratch.clone().unwrap_or_else(std::env::temp_dir);
-        let mut builder = tempfile::Builder::new();
-        builder.prefix(".npu-compile-").permissions(Permissions::from_mode(0o700));
-        builder.tempdir_in(&place).map_err(cannot("make a folder in", &place))
+        let output = folder.join("output");
+        match is_at_risk {
+            true => in_place::run_guarded(&step, &input, name, &output, monitor),
+            false => step.run(&input, name, &output, monitor),
+        }
     }
 }

@@ -43,8 +43,6 @@ pub struct Diagnosis {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Cause {
-    /// The importer raised an exception.
-    Import,
     /// The compiler reported an error in this ONNX operator.
     Operator(String),
     /// It reported an error elsewhere.
@@ -52,6 +50,7 @@ pub enum Cause {
     /// The linker failed.
     Link,
     /// The program gave no reason that is known here.
+    #[serde(alias = "import")]
     Unknown,
 }
 
@@ -71,7 +70,6 @@ impl Diagnosis {
         let lines: Vec<_> = text.lines().filter(|line| !line.trim().is_empty()).collect();
         let (cause, details) = find_cause(&lines);
         let problem = match &cause {
-            Cause::Import => format!("cannot import {name:?}"),
             Cause::Operator(which) => format!("cannot compile the operator {which} in {name:?}"),
             Cause::Compile => format!("cannot compile {name:?}"),
             Cause::Link => format!("cannot link {name:?}"),
@@ -113,7 +111,7 @@ impl fmt::Display for Diagnosis {
 /// With the lines that tell of it.
 fn find_cause<'a>(lines: &'a [&'a str]) -> (Cause, &'a [&'a str]) {
     if let Some(start) = exception(lines) {
-        (Cause::Import, &lines[start..])
+        (Cause::Unknown, &lines[start..])
     } else if let Some(end) = lines.iter().position(|line| line.starts_with("Linking failed")) {
         // The linker spoke just before, and the operator that the compiler then blames is any.
         (Cause::Link, &lines[end.saturating_sub(MAX_LINES)..end])

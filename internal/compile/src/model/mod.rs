@@ -6,6 +6,7 @@ mod cache;
 mod compiler;
 mod diagnose;
 mod error;
+mod in_place;
 mod package;
 mod purity;
 mod request;

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use blake3::Hash;
 use memchr::memmem;
@@ -11,22 +12,18 @@ use memchr::memmem;
 use super::error::{Error, Result, cannot};
 use super::request::{Format, Model};
 use super::step::Step;
-use crate::graph::{Graph, Subgraph, read_onnx};
+use crate::graph::{Graph, Onnx, Subgraph, is_onnx_dialect, read_onnx, read_onnx_dialect};
 use crate::import::{self, FUNCTION, Imported, Refusal, Room};
 use crate::mlir::{HEADER, SCOPE};
-use crate::staging;
+use crate::{operators, staging};
 
 /// IREE rearranges weights while it compiles, which takes time and several copies of them. Beyond
 /// this, the module does that when it is loaded.
 const MAX_EVALUATED_BYTES: usize = 128 << 20;
-/// IREE 3.13 moves a matrix's packing ahead of a reshape that splits its rows, although the padding
-/// then lands in the wrong rows. These passes leave no such reshape. The import avoids them itself.
-const MEND_PACKING: &str = "--iree-hal-preprocess-executables-with=builtin.module(\
-    hal.executable.variant(builtin.module(func.func(\
-    iree-codegen-propagate-reshapes-by-expansion,\
-    iree-codegen-materialize-device-encoding,\
-    iree-codegen-bufferize-dispatch-tensor-load-store,\
-    iree-codegen-combine-result-layout-transformation{scope=dispatch-reshape}))))";
+/// With this, IREE 3.13 merges a matrix's packing with the kernel before it, and gets many shapes
+/// wrong. The import keeps the two apart. Other MLIR has its matrices packed by an earlier pass.
+const LATE_PACKING: &str = "--iree-opt-data-tiling";
+const EARLY_PACKING: [&str; 2] = ["--iree-opt-data-tiling=false", "--iree-global-opt-data-tiling"];
 
 /// A model that is ready for the compiler.
 pub struct Source<'a> {
@@ -35,7 +32,8 @@ pub struct Source<'a> {
     pub(super) weights: Vec<u8>,
     /// The file that has the text, if one does.
     pub(super) file: Option<&'a Path>,
-    pub(super) digest: Hash,
+    /// Of the text and of the weights.
+    digests: OnceLock<[Hash; 2]>,
 }
 
 /// Where the weights of an imported file of MLIR are.
@@ -47,13 +45,44 @@ pub fn weights_beside(mlir: &Path) -> PathBuf {
 
 /// Whether MLIR that starts so came from ONNX, by our importer or by IREE's.
 pub fn is_imported(start: &[u8]) -> bool {
-    start.starts_with(HEADER.as_bytes()) || memmem::find(start, b"torch.onnx_meta").is_some()
+    is_ours(start) || is_onnx_dialect(start)
+}
+
+fn is_ours(start: &[u8]) -> bool {
+    start.starts_with(HEADER.as_bytes())
+}
+
+fn read_model(model: &Model, room: Room) -> anyhow::Result<Onnx> {
+    let admit = |weights| room.admit(weights, 0);
+    if !is_onnx_dialect(model.bytes) {
+        return read_onnx(model.bytes, model.file.and_then(Path::parent), admit);
+    }
+    let mut onnx = read_onnx_dialect(model.bytes, admit)?;
+    operators::restore_domains(&mut onnx).map(|()| onnx)
 }
 
 impl<'a> Source<'a> {
     fn new(text: Cow<'a, [u8]>, weights: Vec<u8>, file: Option<&'a Path>) -> Self {
-        let digest = super::hash([&text[..], &weights]);
-        Self { text, weights, file, digest }
+        Self { text, weights, file, digests: OnceLock::new() }
+    }
+
+    pub(super) fn digests(&self) -> [Hash; 2] {
+        *self.digests.get_or_init(|| [&self.text[..], &self.weights].map(blake3::hash))
+    }
+
+    /// Its file, or a name for it.
+    pub(super) fn name(&self) -> &'a Path {
+        Model { file: self.file, ..Model::new(&[], Format::Mlir) }.name()
+    }
+
+    /// Whether the import wrote it, and so has kept clear of IREE's faults.
+    pub(super) fn is_ours(&self) -> bool {
+        is_ours(&self.text)
+    }
+
+    /// The same, as the text that is in `file`.
+    pub(super) fn kept_in(self, file: Option<&'a Path>) -> Self {
+        Self { file: file.or(self.file), ..self }
     }
 
     /// Imports ONNX for a target of any size, or takes MLIR as it is.
@@ -63,15 +92,13 @@ impl<'a> Source<'a> {
 
     pub(super) fn for_room(model: &Model<'a>, room: Room) -> Result<Self> {
         if model.format == Format::Onnx {
-            let folder = model.file.and_then(Path::parent);
-            let onnx = read_onnx(model.bytes, folder, |weights| room.admit(weights, 0));
-            let imported = onnx
+            let imported = read_model(model, room)
                 .map_err(Refusal::from)
                 .and_then(|it| import::import(&it.graph, &it.whole, &it.name, room));
             return imported.map(Self::from).map_err(|why| Error::Import(model.name().into(), why));
         }
-        let has_weights = model.bytes.starts_with(HEADER.as_bytes())
-            && memmem::find(model.bytes, b"#flow.parameter.named<").is_some();
+        let has_weights =
+            is_ours(model.bytes) && memmem::find(model.bytes, b"#flow.parameter.named<").is_some();
         let path = weights_beside(model.name());
         let weights = has_weights.then(|| fs::read(&path).map_err(cannot("read", &path)));
         Ok(Self::new(model.bytes.into(), weights.transpose()?.unwrap_or_default(), model.file))
@@ -103,13 +130,11 @@ impl<'a> Source<'a> {
 
     /// `step` with the flags that this needs, and with its weights in that file.
     pub(super) fn adapt(&self, step: &Step, weights: &Path, is_radiance: bool) -> Step {
-        let (mut flags, is_ours) = (Vec::new(), self.text.starts_with(HEADER.as_bytes()));
+        let (mut flags, is_ours) = (Vec::new(), self.is_ours());
         if is_ours {
             // Either would change results in silence, and the second is the default from O1 on.
             flags.push("--iree-input-demote-f64-to-f32=false".into());
             flags.push("--iree-opt-strip-assertions=false".into());
-        } else if is_radiance {
-            flags.push(MEND_PACKING.into());
         }
         if self.has_weights() {
             let mut import = OsString::from(format!("--iree-parameter-import={SCOPE}="));
@@ -126,6 +151,13 @@ impl<'a> Source<'a> {
         let names_dialect =
             |flag: &&OsString| flag.as_encoded_bytes().starts_with(b"--iree-input-type=");
         flags.extend(step.flags.iter().filter(|flag| !(is_ours && names_dialect(flag))).cloned());
+        let packs = |flag: &OsString| {
+            let value = flag.to_str()?.strip_prefix(LATE_PACKING)?;
+            Some(!["=false", "=0"].iter().any(|off| value.eq_ignore_ascii_case(off)))
+        };
+        if is_radiance && !is_ours && flags.iter().rev().find_map(packs) == Some(true) {
+            flags.extend(EARLY_PACKING.map(OsString::from));
+        }
         Step { flags, ..step.clone() }
     }
 }

@@ -9,6 +9,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
 
+use tempfile::TempDir;
+
 use super::diagnose::{self, Diagnosis};
 use super::error::{Error, Result, cannot};
 use super::package::Package;
@@ -28,6 +30,23 @@ pub struct Step {
 }
 
 impl Step {
+    /// The same, with more flags at the end.
+    pub fn with(&self, flags: &[&str]) -> Self {
+        let more = flags.iter().map(OsString::from);
+        Self { flags: self.flags.iter().cloned().chain(more).collect(), ..self.clone() }
+    }
+
+    /// Whether its flags let the compiler reach the end of the `flow` phase, and go on from there.
+    pub fn passes_flow(&self) -> bool {
+        let value = |name| self.flags.iter().rev().find_map(|it| it.to_str()?.strip_prefix(name));
+        let is_late = |phase: &str| {
+            ["stream", "executable-", "hal", "vm", "end"].iter().any(|it| phase.starts_with(it))
+        };
+        value("--compile-to=").is_none_or(is_late)
+            && !value("--compile-from=").is_some_and(is_late)
+            && value("--compile-mode=").is_none_or(|mode| mode == "std")
+    }
+
     /// Gives what the program wrote to `output`. Messages call the input `name`.
     pub fn run(
         &self,
@@ -36,9 +55,21 @@ impl Step {
         output: &Path,
         monitor: &dyn Monitor,
     ) -> Result<Package> {
+        self.run_from(input, input, name, output, monitor)
+    }
+
+    /// The same for `phase`, which was made from `input` and has its locations.
+    pub fn run_from(
+        &self,
+        phase: &Path,
+        input: &Path,
+        name: &Path,
+        output: &Path,
+        monitor: &dyn Monitor,
+    ) -> Result<Package> {
         // Absolute, so that no program takes one for an option or a response file.
-        let [input, output] = [absolute(input)?, absolute(output)?];
-        let Ended { status, printed } = self.execute(&input, &output, monitor)?;
+        let [phase, input, output] = [absolute(phase)?, absolute(input)?, absolute(output)?];
+        let Ended { status, printed } = self.execute(&phase, &output, monitor)?;
 
         // A flag such as --help ends the program early, with success.
         if status.success() && output.metadata().is_ok_and(|file| file.len() > 0) {
@@ -65,10 +96,7 @@ impl Step {
 
     fn execute(&self, input: &Path, output: &Path, monitor: &dyn Monitor) -> Result<Ended> {
         // The program's own temporary files have parts of the model, and it leaves them if it is killed.
-        let place = std::env::temp_dir();
-        let mut builder = tempfile::Builder::new();
-        builder.prefix(".npu-step-").permissions(Permissions::from_mode(0o700));
-        let temporary = builder.tempdir_in(&place).map_err(cannot("make a folder in", &place))?;
+        let temporary = private_folder(".npu-step-", &std::env::temp_dir())?;
 
         let mut command = Command::new(&self.program);
         command.args([input, Path::new("-o"), output]).args(&self.flags);
@@ -99,6 +127,13 @@ impl Step {
         let words = start.into_iter().map(Path::as_os_str).chain(self.flags.iter().map(|f| &**f));
         variable.chain(words.map(quote)).collect::<Vec<_>>().join(" ")
     }
+}
+
+/// For parts of a model, which other users may not read.
+pub fn private_folder(prefix: &str, place: &Path) -> Result<TempDir> {
+    let mut builder = tempfile::Builder::new();
+    builder.prefix(prefix).permissions(Permissions::from_mode(0o700));
+    builder.tempdir_in(place).map_err(cannot("make a folder in", place))
 }
 
 fn check_room() -> io::Result<()> {

@@ -93,6 +93,10 @@ pub fn bit_shift(call: Call) -> Result<Tensor> {
 /// Rounds to that type, whose values may then be kept in a wider one.
 pub fn convert(x: Tensor, to: Element) -> Result<Tensor> {
     ensure!(to.bits() != Some(4), "a cast to {to} is not supported");
+    // As in ONNX Runtime, a cast of a float16 to its own type does not round what is kept as a float.
+    if x.declared() == to {
+        return Ok(x);
+    }
     let is_wider = to == to.computed();
     Ok(if is_wider { x.cast(to) } else { x.map(|x| x.cast(to).cast(to.computed())) }.declare(to))
 }

@@ -53,8 +53,10 @@ fn of_padded<'b>(
     }
     let is_static = x.shape.iter().chain(weights.shape).all(|size| size.known().is_some());
     let is_pointwise = kernel.iter().all(|size| size.is(1)) && strides.iter().all(|&it| it == 1);
-    // IREE keeps the channels last from one of these to the next.
+    // IREE keeps the channels last from one of these to the next. It cannot pack a single element.
     if is_static
+        && !builder.product(weights.shape).is(1)
+        && !builder.product(&shape).is(1)
         && !is_pointwise
         && groups.is(1)
         && dilations == &[1, 1]

@@ -35,12 +35,16 @@ mod window;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::graph::{Element, Node};
+use crate::graph::{Attribute, Element, Node, Onnx};
 use crate::import::Call;
 use crate::mlir::{Scalar, Tensor};
 
 /// A later one may change what an operator means.
 pub const NEWEST_OPSET: i64 = 29;
+
+const MICROSOFT: &str = "com.microsoft";
+/// These names mean other things in that domain than in the standard, which gained them in this opset.
+const HOMONYMS: ([&str; 2], i64) = (["Attention", "RotaryEmbedding"], 23);
 
 /// What each file of rewrites needs.
 mod prelude {
@@ -76,11 +80,38 @@ pub fn full_name(node: &Node) -> String {
 pub fn find(node: &Node) -> Result<&'static Rule> {
     let rules = match &*node.domain {
         "" => table::STANDARD,
-        "com.microsoft" => table::MICROSOFT,
+        MICROSOFT => table::MICROSOFT,
         _ => &[],
     };
     let found = rules.iter().find(|rule| rule.0.split(' ').any(|name| name == node.operator));
     found.context("the operator is not supported")
+}
+
+/// For a model whose nodes have lost their domains.
+pub fn restore_domains(model: &mut Onnx) -> Result<()> {
+    fn restore(nodes: &mut [Node], opset: i64) -> Result<()> {
+        for node in nodes {
+            let is_homonym = HOMONYMS.0.contains(&&*node.operator);
+            ensure!(
+                !is_homonym || opset < HOMONYMS.1,
+                "it does not say whether {} is ONNX's or that of {MICROSOFT}, so give the ONNX file instead",
+                node.operator
+            );
+            if is_homonym || find(node).is_err() {
+                node.domain = MICROSOFT.to_owned();
+            }
+            for (_, attribute) in &mut node.attributes {
+                if let Attribute::Body(body) = attribute {
+                    restore(&mut body.nodes, opset)?;
+                }
+            }
+        }
+        Ok(())
+    }
+    match model.domains.iter().any(|domain| domain == MICROSOFT) {
+        true => restore(&mut model.graph.nodes, model.graph.opset),
+        false => Ok(()),
+    }
 }
 
 impl Rule {

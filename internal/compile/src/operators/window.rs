@@ -140,10 +140,11 @@ impl<'b> Frame<'b> {
         let after = self.window.places.iter().enumerate().map(|(axis, &places)| {
             (self.span(axis, places) - x.shape[2 + axis] - self.before[axis]).max(0)
         });
-        x.pad(
-            &[&none, &self.before[..]].concat(),
-            &Vec::from_iter(none.into_iter().chain(after)),
-            value,
-        )
+        let after = Vec::from_iter(none.into_iter().chain(after));
+        let padded = x.pad(&[&none, &self.before[..]].concat(), &after, value);
+        // Where a window has one place, IREE wants nothing beyond it.
+        let single = self.window.places.iter().enumerate().filter(|(_, places)| places.is(1));
+        single
+            .fold(padded, |it, (axis, &places)| it.part(2 + axis, none[0], self.span(axis, places)))
     }
 }
