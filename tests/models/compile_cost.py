@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import importlib.metadata
+import itertools
 import json
 import os
 import shlex
@@ -19,6 +20,7 @@ from common import Failure, cache, run_main, say
 
 MOST_RATIO = 2
 SAMPLE_SECONDS = 0.05
+OUR_FIRST_FLAG = "--iree-opt-data-tiling=false"
 
 
 @dataclass(frozen=True)
@@ -67,14 +69,17 @@ def _iree_runtime() -> Path:
 def _stock(folder: Path) -> Cost:
     say("importing and compiling with stock IREE")
     flags = ["--large-model", "--externalize-params", "-o", "stock.mlir"]
-    path = f"PYTHONPATH={_iree_runtime()}"
-    imported = measure(["env", path, "iree-import-onnx", "model.onnx", *flags], folder)
+    # With nothing in it to import, the plan has only the target's flags and those that follow them.
+    (folder / "stock.mlir").touch()
     words = ["npu", "compile", "stock.mlir", "--output-dir=.", "--dry-run", "--json"]
     plan = subprocess.run(words, cwd=folder, stdout=subprocess.PIPE, check=False)
     if plan.returncode != 0:
         raise Failure("npu compile --dry-run failed")
     [command] = [line for line in json.loads(plan.stdout)["commands"] if "iree-compile" in line]
-    compiled = measure(["bash", "-c", command], folder)
+    path = f"PYTHONPATH={_iree_runtime()}"
+    imported = measure(["env", path, "iree-import-onnx", "model.onnx", *flags], folder)
+    stock = itertools.takewhile(lambda word: word != OUR_FIRST_FLAG, shlex.split(command))
+    compiled = measure(["env", *stock], folder)
     return Cost(imported.seconds + compiled.seconds, max(imported.peak_bytes, compiled.peak_bytes))
 
 

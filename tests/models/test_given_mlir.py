@@ -51,8 +51,9 @@ class GivenMlir(unittest.TestCase):
         result = self._start(*words)
         self.assertEqual(result.returncode, 0, result.stderr)
 
-    def _expect(self, inputs: list, expected: list) -> None:
-        self._do("npu", "compile", "given.mlir", "--output-dir=.", "--no-cache")
+    def _expect(self, inputs: list, expected: list, *flags: str) -> None:
+        extra = (f"--iree-compile-arg={flag}" for flag in flags)
+        self._do("npu", "compile", "given.mlir", "--output-dir=.", "--no-cache", *extra)
         words = ["radiance-run-module", "--device=radiance", "--module=given.vmfb"]
         for index, array in enumerate(inputs):
             np.save(self.folder / f"in{index}.npy", array)
@@ -76,7 +77,12 @@ class GivenMlir(unittest.TestCase):
 
     def test_two_updates_of_one_tensor_stay_apart(self) -> None:
         self.file.write_text(SHARED_START)
-        self._expect(list(np.float32([[1, 2], [3, 4]])), [[1, 2, 3, 4], [1, 2, 6, 8]])
+        run = list(np.float32([[1, 2], [3, 4]])), [[1, 2, 3, 4], [1, 2, 6, 8]]
+        self._expect(*run)
+        self._expect(*run, "--mlir-print-op-generic")
+        self._do("npu", "compile", "given.mlir", "--output-dir=.", "--compile-to=flow")
+        (self.folder / "given_flow.mlir").replace(self.file)
+        self._expect(*run, "--compile-from", "flow")
 
     def test_the_onnx_dialect_goes_through_the_import(self) -> None:
         session = ort.InferenceSession(self._import().SerializeToString())
@@ -90,10 +96,13 @@ class GivenMlir(unittest.TestCase):
     def test_what_the_import_cannot_read_in_that_dialect_is_refused(self) -> None:
         self._import()
         text = self.file.read_text()
+        self.assertIn("itself", self._start("npu", "import", "given.mlir", "-ogiven.mlir").stderr)
         for changed, cause in [
             (text.replace("onnx.Pad", "onnx.Det"), "Det): the operator is not supported"),
             (text.replace('torch.operator "onnx.Mul"', "torch.aten.mul"), "torch.aten.mul"),
             (text[:-60], "cut short"),
+            (text.replace("com.microsoft =", "own ="), 'domain "own"'),
+            (self._start("iree-opt", "--mlir-print-op-generic", "given.mlir").stdout, "generic"),
         ]:
             self.file.write_text(changed)
             self.assertIn(cause, self._start("npu", "compile", "given.mlir").stderr)

@@ -139,16 +139,24 @@ impl Plan {
         Ok(Self { layout, input, compiler, settings })
     }
 
+    /// Where the MLIR that is compiled lies. An import never takes the place of its own input.
+    fn mlir_of(&self, model: &Model) -> PathBuf {
+        let mlir = &self.layout.mlir;
+        match self.compiler.imports(model) && self.input.0 == *mlir {
+            true => mlir.with_extension("linalg.mlir"),
+            false => mlir.clone(),
+        }
+    }
+
     /// What [`run`](Self::run) does to make the output, as lines for a shell.
     fn commands(&self) -> Result<Vec<String>> {
-        let (Layout { folder, mlir, output, .. }, (input, format)) = (&self.layout, &self.input);
+        let (Layout { folder, output, .. }, (input, format)) = (&self.layout, &self.input);
         let bytes = source::read(input)?;
         let model = Model { file: Some(input), ..Model::new(&bytes, *format) };
         let format = if self.compiler.imports(&model) { Format::Onnx } else { Format::Mlir };
         // A model that cannot be imported says why when the commands are run.
         let source = model::Source::read(&Model { format, ..model }).ok();
-        let beside = mlir.with_extension("linalg.mlir");
-        let mlir = if format == Format::Onnx && input == mlir { &beside } else { mlir };
+        let mlir = &self.mlir_of(&model);
         let line = |words: &[&Path]| {
             Vec::from_iter(words.iter().map(|word| quote(word.as_ref()))).join(" ")
         };
@@ -174,18 +182,18 @@ impl Plan {
 
     /// The module, the MLIR and the archive each replace an earlier one only when whole.
     fn run(&self, progress: &Progress) -> Result<Vec<Function>> {
-        let (Layout { folder, mlir, output, log, archive, .. }, (input, format)) =
+        let (Layout { folder, output, log, archive, .. }, (input, format)) =
             (&self.layout, &self.input);
         std::fs::create_dir_all(folder).with_context(|| format!("cannot create {folder:?}"))?;
-        if *format == Format::Onnx {
-            source::check_import_replaces_no_source(input, mlir)?;
-        }
         let dumped = folder.join("benchmarks");
         let earlier = benchmarks::sources(&dumped);
 
-        let (bytes, keep_mlir) = (source::read(input)?, (input != mlir).then_some(&**mlir));
-        let model = Model { bytes: &bytes, format: *format, file: Some(input), keep_mlir };
-        progress.compile(&self.compiler, &model, output, log)??;
+        let bytes = source::read(input)?;
+        let model = Model { file: Some(input), ..Model::new(&bytes, *format) };
+        let mlir = &self.mlir_of(&model);
+        let keep_mlir = (input != mlir).then_some(&**mlir);
+        keep_mlir.map(|mlir| source::check_import_replaces_no_source(input, mlir)).transpose()?;
+        progress.compile(&self.compiler, &Model { keep_mlir, ..model }, output, log)??;
         drop(bytes);
 
         if let Some(archive) = archive {

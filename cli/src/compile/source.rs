@@ -34,6 +34,10 @@ pub fn read(file: &Path) -> Result<Vec<u8>> {
 pub fn check_import_replaces_no_source(model: &Path, mlir: &Path) -> Result<()> {
     let folder = |file| std::path::absolute(file).ok()?.parent()?.canonicalize().ok();
     let Ok(file) = File::open(mlir) else { return Ok(()) };
+    ensure!(
+        model.canonicalize().ok() != mlir.canonicalize().ok(),
+        "the import would replace {model:?} itself"
+    );
     let mut start = Vec::new();
     file.take(1 << 20).read_to_end(&mut start).with_context(cannot_read(mlir))?;
     ensure!(

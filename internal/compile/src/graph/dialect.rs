@@ -10,22 +10,27 @@ use super::onnx;
 use super::text::Cursor;
 
 const MAX_NESTING: usize = 32;
+const BYTECODE: &[u8] = b"ML\xefR";
 const NONE: &str = "!torch.none";
 
-/// Whether MLIR that starts so is in that dialect.
-pub fn is_onnx_dialect(text: &[u8]) -> bool {
-    let start = text.get(..1 << 20).unwrap_or(text);
-    let headings =
-        start.split(|&it| it == b'\n').filter(|it| it.trim_ascii_start().starts_with(b"func.func"));
-
-    // Every second part of a line is a string, which may have any text.
-    let mut parts = headings.flat_map(|line| line.split(|&it| it == b'"').step_by(2));
-    parts.any(|part| memmem::find(part, b"torch.onnx_meta.opset_version").is_some())
+/// Whether MLIR, as text or as bytecode, is in that dialect.
+pub fn is_onnx_dialect(mlir: &[u8]) -> bool {
+    memmem::find_iter(mlir, b"torch.onnx_meta.opset_version").any(|at| {
+        let line = mlir[..at].rsplit(|&it| it == b'\n').next().unwrap_or_default();
+        // Every second part of a line is a string. That and a comment may have any text.
+        let parts = Vec::from_iter(line.split(|&it| it == b'"'));
+        let is_comment = parts.iter().step_by(2).any(|part| memmem::find(part, b"//").is_some());
+        mlir.starts_with(BYTECODE) || (parts.len() % 2 == 1 && !is_comment)
+    })
 }
 
 /// The dialect drops each operator's domain, and so do the nodes. `admit` hears the bytes of weights
 /// so far, before more are read.
 pub fn parse(bytes: &[u8], admit: &dyn Fn(u64) -> Result<()>) -> Result<onnx::Model> {
+    ensure!(
+        !bytes.starts_with(BYTECODE),
+        "it is bytecode, so give the ONNX file or the text instead"
+    );
     let text = str::from_utf8(bytes).context("it is not text in UTF-8")?;
     let text = text.trim_start_matches('\u{feff}');
     let (code, resources) = text.split_once("\n{-#").unwrap_or((text, ""));
@@ -37,7 +42,7 @@ pub fn parse(bytes: &[u8], admit: &dyn Fn(u64) -> Result<()>) -> Result<onnx::Mo
     };
     parser.module().with_context(|| {
         let line = parser.cursor.line();
-        format!("line {line} is not as iree-import-onnx writes it, so give the ONNX file instead")
+        format!("its line {line} cannot be read as ONNX, so give the ONNX file instead")
     })?;
     Ok(parser.model)
 }
@@ -57,6 +62,9 @@ impl Parser<'_> {
             if self.cursor.eat("@") {
                 self.cursor.name()?;
             }
+            if self.cursor.eat("attributes") {
+                self.cursor.dictionary(|cursor, _| literal::scalar(cursor).map(drop))?;
+            }
             self.cursor.expect("{")?;
             while !self.cursor.eat("}") {
                 self.function()?;
@@ -67,7 +75,7 @@ impl Parser<'_> {
             self.function()?;
         }
         self.aliases()?;
-        ensure!(self.cursor.is_done(), "it has more than functions");
+        ensure!(self.cursor.is_done(), "it is in MLIR's generic form, or has more than functions");
         ensure!(self.model.graph.is_some(), "it has no public function");
         Ok(())
     }
@@ -82,8 +90,9 @@ impl Parser<'_> {
     }
 
     fn function(&mut self) -> Result<()> {
+        ensure!(!self.cursor.starts_with("util.global"), "its weights are external parameters");
         self.cursor.expect("func.func")?;
-        let is_private = self.cursor.eat("private");
+        let is_private = !self.cursor.eat("public") && self.cursor.eat("private");
         self.cursor.expect("@")?;
         let (name, inputs) = (self.cursor.name()?, self.arguments()?);
         if self.cursor.eat("->") {

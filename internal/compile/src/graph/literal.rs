@@ -10,6 +10,8 @@ use super::{Element, onnx, tensor};
 
 /// A blob starts with its alignment.
 const BLOB_HEADER: usize = 4;
+/// A few words can stand for any number of equal elements.
+const MAX_REPEATED_BYTES: u64 = 1 << 31;
 /// What `kind` is for a list, less what it is for one of the list's items.
 const LIST_KINDS: i32 = 5;
 
@@ -18,6 +20,7 @@ pub struct Resources<'t> {
     digits: HashMap<String, &'t str>,
     admit: &'t dyn Fn(u64) -> Result<()>,
     bytes_read: u64,
+    bytes_repeated: u64,
 }
 
 impl<'t> Resources<'t> {
@@ -30,7 +33,7 @@ impl<'t> Resources<'t> {
             Ok((name, cursor.raw_string()?))
         });
         let digits = entries.context("its weights are damaged or cut short")?.into_iter().collect();
-        Ok(Self { digits, admit, bytes_read: 0 })
+        Ok(Self { digits, admit, bytes_read: 0, bytes_repeated: 0 })
     }
 }
 
@@ -152,6 +155,11 @@ fn dense(cursor: &mut Cursor, resources: &mut Resources) -> Result<onnx::Tensor>
         Contents::Digits(digits) => decode(digits)?,
         Contents::Words(words) => {
             let all = words.iter().map(|word| bits(word, element)).collect::<Result<Vec<_>>>()?;
+            resources.bytes_repeated += size.min(MAX_REPEATED_BYTES + 1);
+            ensure!(
+                resources.bytes_repeated <= MAX_REPEATED_BYTES,
+                "its constants pass the limit of {MAX_REPEATED_BYTES} bytes"
+            );
             // One element stands for all.
             let copies = if all.len() == 1 { usize::try_from(size)? / width } else { 1 };
             Vec::from_iter(all.iter().flat_map(|it| it.to_le_bytes().into_iter().take(width)))

@@ -36,15 +36,13 @@ impl Step {
         Self { flags: self.flags.iter().cloned().chain(more).collect(), ..self.clone() }
     }
 
-    /// Whether its flags let the compiler reach the end of the `flow` phase, and go on from there.
-    pub fn passes_flow(&self) -> bool {
-        let value = |name| self.flags.iter().rev().find_map(|it| it.to_str()?.strip_prefix(name));
-        let is_late = |phase: &str| {
-            ["stream", "executable-", "hal", "vm", "end"].iter().any(|it| phase.starts_with(it))
-        };
-        value("--compile-to=").is_none_or(is_late)
-            && !value("--compile-from=").is_some_and(is_late)
-            && value("--compile-mode=").is_none_or(|mode| mode == "std")
+    /// The last value that its flags give an option, in one word or in two.
+    pub fn value_of(&self, option: &str) -> Option<&str> {
+        let words = Vec::from_iter(self.flags.iter().map(|it| it.to_str().unwrap_or_default()));
+        (0..words.len()).rev().find_map(|at| match words[at].strip_prefix(option)? {
+            "" => words.get(at + 1).copied(),
+            rest => rest.strip_prefix('='),
+        })
     }
 
     /// Gives what the program wrote to `output`. Messages call the input `name`.

@@ -33,7 +33,7 @@ mod sources;
 mod table;
 mod window;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use crate::graph::{Attribute, Element, Node, Onnx};
 use crate::import::Call;
@@ -45,6 +45,9 @@ pub const NEWEST_OPSET: i64 = 29;
 const MICROSOFT: &str = "com.microsoft";
 /// These names mean other things in that domain than in the standard, which gained them in this opset.
 const HOMONYMS: ([&str; 2], i64) = (["Attention", "RotaryEmbedding"], 23);
+
+/// The starts of the domains that exporters list, and in which no other name is a standard one.
+const USUAL_DOMAINS: [&str; 5] = ["ai.onnx", MICROSOFT, "com.ms.", "org.pytorch", "pkg."];
 
 /// What each file of rewrites needs.
 mod prelude {
@@ -107,6 +110,13 @@ pub fn restore_domains(model: &mut Onnx) -> Result<()> {
             }
         }
         Ok(())
+    }
+    let is_usual =
+        |it: &&String| it.is_empty() || USUAL_DOMAINS.iter().any(|start| it.starts_with(start));
+    if let Some(domain) = model.domains.iter().find(|it| !is_usual(it)) {
+        bail!(
+            "it does not say which operators are of the domain {domain:?}, so give the ONNX file instead"
+        );
     }
     match model.domains.iter().any(|domain| domain == MICROSOFT) {
         true => restore(&mut model.graph.nodes, model.graph.opset),
