@@ -8,6 +8,7 @@
 
 #include "npu_buffer.h"
 #include "npu_context.h"
+#include "npu_user.h"
 
 struct npu_buffer *npu_buffer_find(struct npu_context *ctx, u32 handle)
 {
@@ -35,15 +36,27 @@ struct npu_buffer *npu_buffer_alloc(struct npu_context *ctx, u32 flags, u64 addr
 	buffer->flags = flags;
 	buffer->address = address;
 	buffer->size = size;
+	buffer->pages.user = ctx->user;
 	buffer->pages.read_only = flags & NPU_BUFFER_READ_ONLY;
 	kref_init(&buffer->refs);
 	return buffer;
+}
+
+int npu_buffer_charge(struct npu_buffer *buffer, unsigned long pages)
+{
+	struct npu_context *ctx = buffer->ctx;
+
+	if (npu_user_charge(ctx->user, ctx->ndev, NPU_RESOURCE_MEMORY, pages))
+		return npu_reject(ctx, -EDQUOT, "buffer: the user has its share of memory");
+	buffer->charged_pages += pages;
+	return 0;
 }
 
 void npu_buffer_free(struct npu_buffer *buffer)
 {
 	npu_import_put(&buffer->import);
 	npu_pages_release(&buffer->pages);
+	npu_user_uncharge(buffer->ctx->user, NPU_RESOURCE_MEMORY, buffer->charged_pages);
 	kfree(buffer);
 }
 

@@ -21,6 +21,8 @@ struct npu_buffer {
 	u32 flags;
 	u64 address;
 	u64 size;
+	/* Of the user's share of memory, until the last reference goes. */
+	unsigned long charged_pages;
 
 	/* Coherent memory. After a removal, @pages holds a copy instead. */
 	void *coherent;
@@ -30,6 +32,7 @@ struct npu_buffer {
 };
 
 struct npu_buffer *npu_buffer_alloc(struct npu_context *ctx, u32 flags, u64 address, u64 size);
+int npu_buffer_charge(struct npu_buffer *buffer, unsigned long pages);
 void npu_buffer_free(struct npu_buffer *buffer);
 struct npu_buffer *npu_buffer_find(struct npu_context *ctx, u32 handle);
 void npu_buffer_put(struct npu_buffer *buffer);

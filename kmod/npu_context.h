@@ -18,6 +18,7 @@
 #define NPU_MMAP_BUFFERS (16 * NPU_WINDOW_SIZE)
 
 struct npu_buffer;
+struct npu_user;
 
 struct npu_queue {
 	/* It holds the ring, or is NULL if the queue is free. */
@@ -36,7 +37,7 @@ struct npu_context {
 	unsigned int resets;
 	u32 watchdog_ms;
 	/* Who opened it. */
-	kuid_t uid;
+	struct npu_user *user;
 	pid_t pid;
 	char name[TASK_COMM_LEN];
 

@@ -44,6 +44,7 @@ static const struct npu_ioctl npu_ioctls[] = {
 	NPU_IOCTL(CONTEXT_RESTART, npu_action, reserved, npu_ioctl_context_restart),
 	NPU_IOCTL(BUFFER_IMPORT, npu_buffer_import, reserved, npu_ioctl_buffer_import),
 	NPU_IOCTL(CLOCK, npu_clock, time_ns, npu_ioctl_clock),
+	NPU_IOCTL(QUOTAS, npu_quotas, coherent, npu_ioctl_quotas),
 };
 
 static long npu_ioctl(struct file *file, unsigned int cmd, unsigned long pointer)

@@ -35,7 +35,7 @@ static int npu_buffer_publish(struct npu_buffer *buffer)
 	else if (buffer->import.dmabuf)
 		ret = npu_import_map(&buffer->import, dev);
 	else
-		ret = npu_pages_map(&buffer->pages, dev, buffer->size);
+		ret = npu_pages_map(&buffer->pages, ctx->ndev, buffer->size);
 	if (ret)
 		goto err_release_range;
 
@@ -83,7 +83,7 @@ int npu_ioctl_buffer_create(struct npu_context *ctx, union npu_ioctl_arg *arg)
 {
 	struct npu_buffer_create *args = &arg->buffer_create;
 	struct npu_buffer *buffer;
-	int ret = 0;
+	int ret;
 
 	if (args->reserved || args->flags & ~NPU_CREATE_FLAGS)
 		return npu_reject(ctx, -EINVAL, "create: flags or reserved");
@@ -92,8 +92,14 @@ int npu_ioctl_buffer_create(struct npu_context *ctx, union npu_ioctl_arg *arg)
 	if (IS_ERR(buffer))
 		return PTR_ERR(buffer);
 
-	if (!(args->flags & NPU_BUFFER_COHERENT))
-		ret = npu_pages_alloc(&buffer->pages, ctx->ndev->zone, args->size);
+	if (args->flags & NPU_BUFFER_COHERENT) {
+		/* The DMA API may round the allocation up to a power of two. */
+		ret = npu_buffer_charge(buffer, 1UL << get_order(args->size));
+	} else {
+		ret = npu_buffer_charge(buffer, PFN_UP(args->size));
+		if (!ret)
+			ret = npu_pages_alloc(&buffer->pages, ctx->ndev->zone, args->size);
+	}
 	if (!ret)
 		ret = npu_buffer_add(buffer, &args->handle, &args->address, &args->properties);
 	if (ret) {
@@ -122,8 +128,13 @@ int npu_ioctl_buffer_pin(struct npu_context *ctx, union npu_ioctl_arg *arg)
 	if (IS_ERR(buffer))
 		return PTR_ERR(buffer);
 
+	/* Once their owner has unmapped them, pinned pages are as hidden as allocated ones. */
+	ret = npu_buffer_charge(buffer, PFN_UP(args->size));
 	/* A pin can stall for as long as its memory's owner likes, so no lock is held. */
-	ret = npu_pages_pin(&buffer->pages, args->pointer, args->size);
+	if (!ret)
+		ret = npu_pages_pin(&buffer->pages, ctx->ndev, args->pointer, args->size);
+	if (!ret)
+		ret = npu_buffer_charge(buffer, npu_pages_count_neighbours(&buffer->pages));
 	if (!ret)
 		ret = npu_buffer_add(buffer, &args->handle, &args->address, &args->properties);
 	if (ret)
@@ -155,7 +166,10 @@ int npu_ioctl_buffer_import(struct npu_context *ctx, union npu_ioctl_arg *arg)
 	}
 
 	buffer->import = import;
-	ret = npu_buffer_add(buffer, &args->handle, &args->address, &properties);
+	/* The pages are the exporter's, but each import has a scatterlist of its own. */
+	ret = npu_buffer_charge(buffer, PFN_UP(PFN_UP(args->size) * sizeof(struct scatterlist)));
+	if (!ret)
+		ret = npu_buffer_add(buffer, &args->handle, &args->address, &properties);
 	if (ret)
 		npu_buffer_free(buffer);
 	return ret;

@@ -6,6 +6,7 @@
 #include <uapi/npu_hw.h>
 
 #include "common/npu_compat.h"
+#include "npu_bounce.h"
 #include "npu_import.h"
 
 /* What MODULE_IMPORT_NS() expands to, whether it takes a string or a token. */
@@ -27,11 +28,6 @@ void npu_import_put(struct npu_import *import)
 {
 	if (import->dmabuf)
 		dma_buf_put(import->dmabuf);
-}
-
-static bool npu_may_bounce(struct device *dev)
-{
-	return dma_max_mapping_size(dev) != SIZE_MAX;
 }
 
 /* Says whether the mapping is whole device pages of the memory itself. */

@@ -18,6 +18,7 @@ union npu_ioctl_arg {
 	struct npu_fence_watch fence_watch;
 	struct npu_context_status context_status;
 	struct npu_clock clock;
+	struct npu_quotas quotas;
 	struct npu_action action;
 };
 

@@ -1,13 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /* A context: its life from open to close, and its faults. */
 
-#include <linux/capability.h>
-#include <linux/cred.h>
 #include <linux/mm.h>
 #include <linux/moduleparam.h>
 #include <linux/sched/mm.h>
 #include <linux/slab.h>
-#include <linux/user_namespace.h>
 
 #include "npu_command.h"
 #include "npu_context.h"
@@ -15,6 +12,7 @@
 #include "npu_handle.h"
 #include "npu_lifetime.h"
 #include "npu_usage.h"
+#include "npu_user.h"
 
 static unsigned int watchdog_ms = 10000;
 module_param(watchdog_ms, uint, 0644);
@@ -94,25 +92,24 @@ static void npu_context_set_slot(struct npu_context *ctx, struct npu_context *va
 	spin_unlock_irq(&ndev->irq_lock);
 }
 
-/* Whoever makes a user namespace answers for all the users in it. */
-static kuid_t npu_accountable_user(void)
-{
-	const struct user_namespace *ns;
-	kuid_t uid = current_uid();
-
-	for (ns = current_user_ns(); ns->parent; ns = ns->parent)
-		uid = ns->owner;
-	return uid;
-}
-
-static bool npu_context_is_over_quota(const struct npu_context *ctx)
+/* Returns 0, -EBUSY or -EDQUOT. */
+static int npu_context_check_share(const struct npu_context *ctx)
 {
 	const struct npu_device *ndev = ctx->ndev;
-	unsigned int id, count = 0;
+	unsigned int id, own = 0, taken = 0, all = ndev->info.max_contexts;
 
-	for (id = 0; id < ndev->info.max_contexts; id++)
-		count += ndev->contexts[id] && uid_eq(ndev->contexts[id]->uid, ctx->uid);
-	return count >= READ_ONCE(contexts_per_user) && !capable(CAP_SYS_RESOURCE);
+	for (id = 0; id < all; id++) {
+		taken += !!ndev->contexts[id];
+		own += ndev->contexts[id] && ndev->contexts[id]->user == ctx->user;
+	}
+	if (taken == all)
+		return -EBUSY;
+	if (ctx->user->is_privileged)
+		return 0;
+	/* However few there are, the last is for a user who has none. */
+	if (own && taken == all - 1)
+		return -EDQUOT;
+	return own < npu_user_share(READ_ONCE(contexts_per_user), all, taken - own) ? 0 : -EDQUOT;
 }
 
 /* From here on, a removal waits for the context. */
@@ -124,15 +121,12 @@ static int npu_context_take_slot(struct npu_context *ctx)
 	lockdep_assert_held(&ndev->contexts_lock);
 
 	ctx->resets = READ_ONCE(ndev->resets);
-	ret = npu_device_check(ndev, ctx->resets);
+	ret = npu_device_check(ndev, ctx->resets) ?: npu_context_check_share(ctx);
 	if (ret)
 		return ret;
 
-	if (npu_context_is_over_quota(ctx))
-		return -EDQUOT;
 	while (ndev->contexts[ctx->id])
-		if (++ctx->id == ndev->info.max_contexts)
-			return -EBUSY;
+		ctx->id++;
 
 	ctx->descriptor = &ndev->table[ctx->id];
 	*ctx->descriptor = (struct npu_context_descriptor) {
@@ -150,7 +144,7 @@ static int npu_context_start(struct npu_context *ctx)
 	ret = npu_context_lock(ctx);
 	if (ret)
 		return ret;
-	ret = npu_mmu_init(&ctx->mmu, ctx->ndev);
+	ret = npu_mmu_init(&ctx->mmu, ctx->ndev, ctx->user);
 	if (!ret) {
 		ctx->descriptor->page_table = cpu_to_le64(ctx->mmu.root_dma);
 		ret = npu_command(ctx, NPU_COMMAND_CONTEXT_START, 0);
@@ -168,17 +162,17 @@ static struct npu_context *npu_context_alloc(struct npu_device *ndev, struct fil
 	if (!ctx)
 		return NULL;
 	ctx->dummy_page = alloc_page(GFP_KERNEL_ACCOUNT | __GFP_ZERO);
-	if (!ctx->dummy_page) {
-		kfree(ctx);
-		return NULL;
-	}
+	if (!ctx->dummy_page)
+		goto err_free_context;
+	ctx->user = npu_user_get();
+	if (!ctx->user)
+		goto err_free_page;
 
 	ctx->ndev = ndev;
 	ctx->file = file;
 	ctx->client_id = atomic64_inc_return(&last_client_id);
 	ctx->opened_ns = ktime_get_boottime_ns();
 	ctx->watchdog_ms = READ_ONCE(watchdog_ms);
-	ctx->uid = npu_accountable_user();
 	ctx->pid = task_tgid_nr(current);
 	get_task_comm(ctx->name, current);
 	ctx->mm = current->mm;
@@ -193,6 +187,12 @@ static struct npu_context *npu_context_alloc(struct npu_device *ndev, struct fil
 	INIT_LIST_HEAD(&ctx->buffers);
 	npu_fence_init(ctx);
 	return ctx;
+
+err_free_page:
+	__free_page(ctx->dummy_page);
+err_free_context:
+	kfree(ctx);
+	return NULL;
 }
 
 static void npu_context_free(struct npu_context *ctx)
@@ -201,6 +201,7 @@ static void npu_context_free(struct npu_context *ctx)
 	xa_destroy(&ctx->handles);
 	mutex_destroy(&ctx->lock);
 	mmdrop(ctx->mm);
+	npu_user_put(ctx->user);
 	__free_page(ctx->dummy_page);
 	kfree(ctx);
 }

@@ -8,6 +8,7 @@
 #include "npu_device.h"
 #include "npu_mmu.h"
 #include "npu_pages.h"
+#include "npu_user.h"
 
 #define NPU_ROOT_BYTES		(NPU_ROOT_ENTRIES * sizeof(__le64))
 #define NPU_PAGES		(NPU_ADDRESS_SPACE_SIZE >> NPU_PAGE_SHIFT)
@@ -18,9 +19,10 @@
 #define NPU_CHUNK_ENTRIES	(NPU_CHUNK_LEAVES * NPU_LEAF_ENTRIES)
 #define NPU_CHUNKS		(NPU_ROOT_ENTRIES / NPU_CHUNK_LEAVES)
 
-int npu_mmu_init(struct npu_mmu *mmu, struct npu_device *ndev)
+int npu_mmu_init(struct npu_mmu *mmu, struct npu_device *ndev, struct npu_user *user)
 {
 	mmu->ndev = ndev;
+	mmu->user = user;
 	mmu->next_page = NPU_AUTO_FIRST_PAGE;
 
 	mmu->reserved = kvzalloc(NPU_PAGES / BITS_PER_BYTE, GFP_KERNEL_ACCOUNT);
@@ -48,9 +50,12 @@ void npu_mmu_fini(struct npu_mmu *mmu)
 
 	if (!mmu->root)
 		return;
-	for (chunk = mmu->chunks; chunk < mmu->chunks + NPU_CHUNKS; chunk++)
-		if (chunk->entries)
-			npu_device_free_coherent(mmu->ndev, PAGE_SIZE, chunk->entries, chunk->dma);
+	for (chunk = mmu->chunks; chunk < mmu->chunks + NPU_CHUNKS; chunk++) {
+		if (!chunk->entries)
+			continue;
+		npu_device_free_coherent(mmu->ndev, PAGE_SIZE, chunk->entries, chunk->dma);
+		npu_user_uncharge(mmu->user, NPU_RESOURCE_MEMORY, 1);
+	}
 	npu_device_free_coherent(mmu->ndev, NPU_ROOT_BYTES, mmu->root, mmu->root_dma);
 	kvfree(mmu->chunks);
 	kvfree(mmu->reserved);
@@ -76,10 +81,14 @@ static int npu_mmu_add_leaves(struct npu_mmu *mmu, unsigned long first, unsigned
 
 		if (chunk->entries)
 			continue;
+		if (npu_user_charge(mmu->user, mmu->ndev, NPU_RESOURCE_MEMORY, 1))
+			return -EDQUOT;
 		chunk->entries = dma_alloc_coherent(mmu->ndev->dev, PAGE_SIZE, &chunk->dma,
 						    NPU_GFP);
-		if (!chunk->entries)
+		if (!chunk->entries) {
+			npu_user_uncharge(mmu->user, NPU_RESOURCE_MEMORY, 1);
 			return -ENOMEM;
+		}
 		/* A running dispatch must not find a leaf before its zeroes. */
 		dma_wmb();
 		for (leaf = 0; leaf < NPU_CHUNK_LEAVES; leaf++)
@@ -95,7 +104,7 @@ static int npu_mmu_add_leaves(struct npu_mmu *mmu, unsigned long first, unsigned
  * @address: the start of the range, or 0 to have one chosen and stored here
  * @size: its bytes. The caller has checked alignment and bounds.
  *
- * Return: 0, -EEXIST, -ENOSPC or -ENOMEM.
+ * Return: 0, -EEXIST, -ENOSPC, -EDQUOT or -ENOMEM.
  */
 int npu_mmu_reserve(struct npu_mmu *mmu, u64 *address, u64 size)
 {

@@ -5,6 +5,7 @@
 #include <linux/types.h>
 
 struct npu_device;
+struct npu_user;
 
 /* Some leaves in a row. */
 struct npu_mmu_chunk {
@@ -15,6 +16,8 @@ struct npu_mmu_chunk {
 /* One context's address space, under that context's lock. */
 struct npu_mmu {
 	struct npu_device *ndev;
+	/* Whom the leaves are charged to. */
+	struct npu_user *user;
 	__le64 *root;
 	dma_addr_t root_dma;
 	/* Our own record, since the device could write the root. */
@@ -25,7 +28,7 @@ struct npu_mmu {
 	unsigned long next_page;
 };
 
-int npu_mmu_init(struct npu_mmu *mmu, struct npu_device *ndev);
+int npu_mmu_init(struct npu_mmu *mmu, struct npu_device *ndev, struct npu_user *user);
 void npu_mmu_fini(struct npu_mmu *mmu);
 
 int npu_mmu_reserve(struct npu_mmu *mmu, u64 *address, u64 size);

@@ -15,7 +15,10 @@
 #include <uapi/npu_hw.h>
 
 #include "common/npu_compat.h"
+#include "npu_bounce.h"
+#include "npu_device.h"
 #include "npu_pages.h"
+#include "npu_user.h"
 
 #define NPU_MAX_EXTENT SZ_2M
 
@@ -63,36 +66,71 @@ int npu_pages_alloc(struct npu_pages *set, gfp_t zone, size_t size)
 	return 0;
 }
 
-/* Pins the caller's pages. Even after an error, the caller releases @set. */
-int npu_pages_pin(struct npu_pages *set, unsigned long start, size_t size)
+/* Adds at least one page to those that are pinned, or returns an error. */
+static int npu_pages_pin_more(struct npu_pages *set, unsigned long start, unsigned long wanted)
 {
 	unsigned int flags = FOLL_LONGTERM | (set->read_only ? 0 : FOLL_WRITE);
-	unsigned long limit = rlimit(RLIMIT_MEMLOCK) >> PAGE_SHIFT;
+	struct page **pages = set->pages + set->count;
+	int pinned, i;
+
+	pinned = npu_pin_user_pages(start + (set->count << PAGE_SHIFT), wanted - set->count, flags,
+				    pages);
+	if (pinned <= 0)
+		return pinned == -ENOMEM || pinned == -EINTR ? pinned : -EFAULT;
+
+	for (i = 0; i < pinned; i++) {
+		if (!set->read_only && !npu_page_takes_write_pin(pages[i])) {
+			unpin_user_pages(pages, pinned);
+			return -EFAULT;
+		}
+	}
+	set->count += pinned;
+	return 0;
+}
+
+/* Pins the caller's pages. Even after an error, the caller releases @set. */
+int npu_pages_pin(struct npu_pages *set, struct npu_device *ndev, unsigned long start, size_t size)
+{
 	unsigned long wanted = size >> PAGE_SHIFT;
-	struct mm_struct *mm = current->mm;
 	int ret;
 
-	set->pinner = mm;
-	if (atomic64_add_return(wanted, &mm->pinned_vm) > limit && !capable(CAP_IPC_LOCK))
-		ret = -EDQUOT;
-	else
-		ret = npu_pages_alloc_array(set, wanted);
+	set->pinner = current->mm;
+	ret = npu_user_charge(set->user, ndev, NPU_RESOURCE_PINNED, wanted);
+	if (ret)
+		return ret;
 
+	ret = npu_pages_alloc_array(set, wanted);
 	while (!ret && set->count < wanted) {
-		int pinned = npu_pin_user_pages(start + (set->count << PAGE_SHIFT),
-						wanted - set->count, flags,
-						set->pages + set->count);
-
-		if (pinned > 0)
-			set->count += pinned;
-		else
-			ret = pinned == -ENOMEM || pinned == -EINTR ? pinned : -EFAULT;
+		ret = npu_pages_pin_more(set, start, wanted);
 		cond_resched();
 	}
 
 	/* What did get pinned stays charged until the release. */
-	atomic64_sub(wanted - set->count, &mm->pinned_vm);
+	npu_user_uncharge(set->user, NPU_RESOURCE_PINNED, wanted - set->count);
+	atomic64_add(set->count, &set->pinner->pinned_vm);
 	return ret;
+}
+
+/*
+ * A pin keeps its whole folio from being freed. This counts the other pages of
+ * those folios, except in the pool of huge pages, which is set aside anyway.
+ */
+unsigned long npu_pages_count_neighbours(const struct npu_pages *set)
+{
+	unsigned long kept = 0, i;
+	struct folio *last = NULL;
+
+	for (i = 0; i < set->count; i++) {
+		struct folio *folio = page_folio(set->pages[i]);
+
+		if (folio_test_hugetlb(folio))
+			kept++;
+		else if (folio != last)
+			kept += folio_nr_pages(folio);
+		last = folio;
+	}
+	/* One page may be mapped many times in a row. */
+	return kept - min(kept, set->count);
 }
 
 void npu_pages_release(struct npu_pages *set)
@@ -100,6 +138,7 @@ void npu_pages_release(struct npu_pages *set)
 	if (set->pinner) {
 		unpin_user_pages_dirty_lock(set->pages, set->count, !set->read_only);
 		atomic64_sub(set->count, &set->pinner->pinned_vm);
+		npu_user_uncharge(set->user, NPU_RESOURCE_PINNED, set->count);
 	} else {
 		unsigned long i;
 
@@ -129,9 +168,11 @@ static unsigned long npu_pages_run(const struct npu_pages *set, unsigned long fi
 }
 
 /* Maps the first @size bytes, which may end within the last page. */
-int npu_pages_map(struct npu_pages *set, struct device *dev, size_t size)
+int npu_pages_map(struct npu_pages *set, struct npu_device *ndev, size_t size)
 {
 	unsigned long longest, first, run, extents = 0;
+	struct device *dev = ndev->dev;
+	int ret;
 
 	longest = PFN_DOWN(min_t(size_t, dma_max_mapping_size(dev), NPU_MAX_EXTENT));
 	for (first = 0; first < set->count; first += npu_pages_run(set, first, longest))
@@ -148,13 +189,22 @@ int npu_pages_map(struct npu_pages *set, struct device *dev, size_t size)
 		extent->size = min_t(size_t, run << PAGE_SHIFT, size - extent->offset);
 		extent->dma = dma_map_page_attrs(dev, set->pages[first], 0, extent->size,
 						 npu_pages_direction(set), DMA_ATTR_NO_WARN);
-		if (dma_mapping_error(dev, extent->dma))
+		ret = dma_mapping_error(dev, extent->dma);
+		if (ret)
 			goto err_unmap;
 		set->extent_count++;
 
 		/* The page table cannot express it, and would expose a neighbour. */
-		if (WARN_ON_ONCE(!IS_ALIGNED(extent->dma, NPU_PAGE_SIZE)))
+		if (WARN_ON_ONCE(!IS_ALIGNED(extent->dma, NPU_PAGE_SIZE))) {
+			ret = -ENOMEM;
 			goto err_unmap;
+		}
+		if (npu_is_bounced(dev, extent->dma, set->pages[first])) {
+			ret = npu_user_charge(set->user, ndev, NPU_RESOURCE_BOUNCED, run);
+			if (ret)
+				goto err_unmap;
+			set->bounced_pages += run;
+		}
 		set->needs_sync |= dma_need_sync(dev, extent->dma);
 		cond_resched();
 	}
@@ -162,7 +212,7 @@ int npu_pages_map(struct npu_pages *set, struct device *dev, size_t size)
 
 err_unmap:
 	npu_pages_unmap(set, dev);
-	return -ENOMEM;
+	return ret;
 }
 
 void npu_pages_unmap(struct npu_pages *set, struct device *dev)
@@ -178,6 +228,8 @@ void npu_pages_unmap(struct npu_pages *set, struct device *dev)
 	kvfree(set->extents);
 	set->extents = NULL;
 	set->extent_count = 0;
+	npu_user_uncharge(set->user, NPU_RESOURCE_BOUNCED, set->bounced_pages);
+	set->bounced_pages = 0;
 }
 
 static int npu_extent_compare(const void *key, const void *element)

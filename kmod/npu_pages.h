@@ -10,6 +10,8 @@
 #define NPU_GFP (GFP_KERNEL_ACCOUNT | __GFP_RETRY_MAYFAIL | __GFP_NOWARN)
 
 struct device;
+struct npu_device;
+struct npu_user;
 
 /* Physically contiguous pages with one DMA mapping. */
 struct npu_extent {
@@ -22,21 +24,25 @@ struct npu_extent {
 struct npu_pages {
 	struct page **pages;
 	unsigned long count;
-	/* Whom the pages are charged to, if they are pinned. */
+	/* Whom pins and bounce buffers are charged to. */
+	struct npu_user *user;
+	/* Whose pages they are, if they are pinned. */
 	struct mm_struct *pinner;
 	bool read_only;
 
 	/* In the order of their offsets, while the pages are mapped. */
 	struct npu_extent *extents;
 	unsigned int extent_count;
+	unsigned long bounced_pages;
 	bool needs_sync;
 };
 
 int npu_pages_alloc(struct npu_pages *set, gfp_t zone, size_t size);
-int npu_pages_pin(struct npu_pages *set, unsigned long start, size_t size);
+int npu_pages_pin(struct npu_pages *set, struct npu_device *ndev, unsigned long start, size_t size);
+unsigned long npu_pages_count_neighbours(const struct npu_pages *set);
 void npu_pages_release(struct npu_pages *set);
 
-int npu_pages_map(struct npu_pages *set, struct device *dev, size_t size);
+int npu_pages_map(struct npu_pages *set, struct npu_device *ndev, size_t size);
 void npu_pages_unmap(struct npu_pages *set, struct device *dev);
 void npu_pages_sync(struct npu_pages *set, struct device *dev, size_t offset, size_t size,
 		    bool for_device);

@@ -46,6 +46,8 @@ static int npu_pci_probe(struct pci_dev *pdev, const struct pci_device_id *id)
 		return dev_err_probe(&pdev->dev, ret, "no MSI-X, MSI or INTx interrupt\n");
 	bus.irq = pci_irq_vector(pdev, 0);
 
+	/* For npu_pci_slot_reset(). */
+	pci_save_state(pdev);
 	return npu_bus_add(&pdev->dev, &bus);
 }
 
@@ -69,7 +71,45 @@ static void npu_pci_reset_done(struct pci_dev *pdev)
 	npu_bus_reset_end(pci_get_drvdata(pdev));
 }
 
+/*
+ * Even after an error that leaves the link up, a transfer is missing from some
+ * result, so every context is lost. npu_pci_slot_reset() never comes if another
+ * function below the port cannot recover, so no lock stays held for it, and a
+ * device that can still be reached does without it.
+ */
+static pci_ers_result_t npu_pci_error_detected(struct pci_dev *pdev, pci_channel_state_t state)
+{
+	struct npu_device *ndev = pci_get_drvdata(pdev);
+
+	dev_err(&pdev->dev, "stopped by an error on the bus\n");
+	if (state == pci_channel_io_normal) {
+		npu_bus_reset_begin(ndev);
+		npu_bus_reset_end(ndev);
+		if (!READ_ONCE(ndev->halted))
+			return PCI_ERS_RESULT_CAN_RECOVER;
+	}
+	npu_recovery_cut_off(ndev);
+	return state == pci_channel_io_perm_failure ? PCI_ERS_RESULT_DISCONNECT :
+						      PCI_ERS_RESULT_NEED_RESET;
+}
+
+static pci_ers_result_t npu_pci_slot_reset(struct pci_dev *pdev)
+{
+	struct npu_device *ndev = pci_get_drvdata(pdev);
+
+	npu_bus_reset_begin(ndev);
+	/* A resume with the link down has left it in D3cold, where MSI is not restored. */
+	pci_set_power_state(pdev, PCI_D0);
+	/* Older kernels restore a state only once, and each resume has done that. */
+	pdev->state_saved = true;
+	pci_restore_state(pdev);
+	npu_bus_reset_end(ndev);
+	return READ_ONCE(ndev->halted) ? PCI_ERS_RESULT_DISCONNECT : PCI_ERS_RESULT_RECOVERED;
+}
+
 static const struct pci_error_handlers npu_pci_error_handlers = {
+	.error_detected = npu_pci_error_detected,
+	.slot_reset = npu_pci_slot_reset,
 	.reset_prepare = npu_pci_reset_prepare,
 	.reset_done = npu_pci_reset_done,
 };

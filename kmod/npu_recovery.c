@@ -3,6 +3,7 @@
 
 #include "npu_context.h"
 #include "npu_dump.h"
+#include "npu_irq.h"
 #include "npu_recovery.h"
 #include "npu_trace.h"
 
@@ -46,6 +47,16 @@ void npu_recovery_halt(struct npu_device *ndev)
 	mutex_lock(&ndev->command_lock);
 	if (!ndev->halted && !ndev->asleep)
 		npu_device_reset(ndev);
+	npu_context_lose_all(ndev, true);
+	mutex_unlock(&ndev->command_lock);
+}
+
+/* Stops a device whose registers must not be touched, until the bus resets it. */
+void npu_recovery_cut_off(struct npu_device *ndev)
+{
+	mutex_lock(&ndev->command_lock);
+	npu_irq_mark_asleep(ndev);
+	ndev->bus.stop_dma(ndev);
 	npu_context_lose_all(ndev, true);
 	mutex_unlock(&ndev->command_lock);
 }

@@ -10,5 +10,6 @@ void npu_recovery_reset(struct npu_device *ndev);
 void npu_recover(struct npu_device *ndev, u32 reason, u32 detail);
 bool npu_recovery_check_state(struct npu_device *ndev);
 void npu_recovery_halt(struct npu_device *ndev);
+void npu_recovery_cut_off(struct npu_device *ndev);
 
 #endif /* NPU_RECOVERY_H */

@@ -13,6 +13,7 @@
 #include "npu_context.h"
 #include "npu_power.h"
 #include "npu_usage.h"
+#include "npu_user.h"
 
 /*
  * Readers rely on the times never going back, so one that cannot be true is
@@ -98,4 +99,22 @@ int npu_ioctl_clock(struct npu_context *ctx, union npu_ioctl_arg *arg)
 	npu_power_put(ndev);
 	mutex_unlock(&ctx->lock);
 	return ret;
+}
+
+int npu_ioctl_quotas(struct npu_context *ctx, union npu_ioctl_arg *arg)
+{
+	struct npu_quotas *quotas = &arg->quotas;
+	int ret;
+
+	/* While the context runs, its device is there to be asked about. */
+	ret = npu_context_lock(ctx);
+	if (ret)
+		return ret;
+	npu_user_report(ctx->user, ctx->ndev, NPU_RESOURCE_MEMORY, &quotas->memory);
+	npu_user_report(ctx->user, ctx->ndev, NPU_RESOURCE_BOUNCED, &quotas->bounced);
+	npu_user_report(ctx->user, ctx->ndev, NPU_RESOURCE_PINNED, &quotas->pinned);
+	quotas->coherent.used = ctx->coherent_bytes;
+	quotas->coherent.limit = NPU_MAX_COHERENT_TOTAL;
+	mutex_unlock(&ctx->lock);
+	return 0;
 }

@@ -130,7 +130,7 @@ installed() {
 }
 
 other_kernels() {
-    in_guest "--kernel 6.1 --devices 2 --interrupts intx" bringup
+    in_guest "--kernel 6.1 --devices 2 --interrupts intx" bringup + kmod pins::each_kind_of_memory_is_pinned_or_refused_by_name
     in_guest "--kernel newest" bringup + kmod power::
 }
 

@@ -18,6 +18,7 @@
 #include <linux/of_reserved_mem.h>
 #include <linux/platform_device.h>
 #include <linux/property.h>
+#include <linux/security.h>
 #include <linux/slab.h>
 #include <linux/xarray.h>
 
@@ -88,7 +89,8 @@ static int npu_as_built_open(struct inode *inode, struct file *file)
 	struct npu_as_built *chip = container_of(inode->i_cdev, struct npu_as_built, node.cdev);
 	int ret = -ENODEV;
 
-	if (!capable(CAP_SYS_RAWIO))
+	/* The opener can write any memory, as through /dev/mem. */
+	if (!capable(CAP_SYS_RAWIO) || security_locked_down(LOCKDOWN_DEV_MEM))
 		return -EPERM;
 
 	mutex_lock(&chip->lock);
@@ -175,6 +177,9 @@ static int npu_as_built_mmap(struct file *file, struct vm_area_struct *vma)
 {
 	struct npu_as_built_window *window;
 
+	/* A lockdown may have begun since the open. */
+	if (security_locked_down(LOCKDOWN_DEV_MEM))
+		return -EPERM;
 	window = npu_as_built_find_window(file->private_data, (u64)vma->vm_pgoff << PAGE_SHIFT,
 					  vma->vm_end - vma->vm_start);
 	if (!window || !(vma->vm_flags & VM_MAYSHARE))

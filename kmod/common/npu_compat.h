@@ -51,4 +51,20 @@ static inline int npu_pin_user_pages(unsigned long start, int count, unsigned in
 	return pin_user_pages_fast(start, count, flags, pages);
 }
 
+/*
+ * A file system writes a page back while it is pinned, and takes it for clean
+ * from then on, so the device's later writes may never reach the disk.
+ */
+static inline bool npu_page_takes_write_pin(struct page *page)
+{
+#ifndef NPU_HAS_FILE_PIN_CHECK
+	struct folio *folio = page_folio(page);
+
+	return folio_test_anon(folio) || folio_test_swapbacked(folio) ||
+	       folio_test_hugetlb(folio) || !READ_ONCE(folio->mapping);
+#else
+	return true;
+#endif
+}
+
 #endif /* NPU_COMPAT_H */

@@ -48,9 +48,10 @@ fn for_every_call(check: impl Fn(&Node, u32, &[u8])) {
             (IOCTL_CONTEXT_RESTART, bytes(Action::default().as_bytes())),
             (IOCTL_BUFFER_IMPORT, bytes(init!(BufferImport { fd: shared.as_raw_fd() }).as_bytes())),
             (IOCTL_CLOCK, bytes(Clock::default().as_bytes())),
+            (IOCTL_QUOTAS, bytes(Quotas::default().as_bytes())),
         ];
         let Some((request, argument)) = calls.get(number) else {
-            let next = (IOCTL_CLOCK + 1) | READS;
+            let next = (IOCTL_QUOTAS + 1) | READS;
             return assert_eq!(
                 node.call_at(next, [0; 64].as_mut_ptr()),
                 Err(Errno::ENOTTY),
@@ -132,7 +133,9 @@ fn outputs_have_every_byte_set() {
         let mut argument = vec![byte; (request >> 16 & 0x3fff) as usize];
         node.call_at(request, argument.as_mut_ptr()).map(|_| argument).unwrap()
     };
-    assert_eq!(filled(IOCTL_INFO, 0xff), filled(IOCTL_INFO, 0));
+    for request in [IOCTL_INFO, IOCTL_QUOTAS] {
+        assert_eq!(filled(request, 0xff), filled(request, 0));
+    }
     assert_eq!(node.call(IOCTL_INFO, Info::default()).unwrap().reserved, 0);
     let status = filled(IOCTL_CONTEXT_STATUS, 0xff);
     assert!(status[..std::mem::offset_of!(ContextStatus, flags)].iter().all(|&byte| byte == 0));

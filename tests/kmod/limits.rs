@@ -4,24 +4,10 @@ use std::fs;
 
 use libnpu::{BufferOptions, Device, ErrorKind::*, HostMemory, QueueOptions};
 use nix::sys::resource::{Resource, setrlimit};
-use nix::unistd::{Gid, Uid, setgid, setgroups, setuid};
 use npu_tests::guest::*;
 use npu_tests::raw::Node;
 use npu_tests::*;
 use uapi::ioctl::BUFFER_COHERENT;
-
-/// As a user who may open the device.
-fn as_user(user: u32, body: impl FnOnce()) {
-    use std::os::unix::fs::PermissionsExt;
-    let chmod = |mode| fs::set_permissions("/dev/npu0", fs::Permissions::from_mode(mode)).unwrap();
-    chmod(0o666);
-    let _restore = Finally(|| chmod(0o600));
-    in_child(|| {
-        setrlimit(Resource::RLIMIT_MEMLOCK, 8 << 20, 8 << 20).unwrap();
-        setgroups(&[]).and(setgid(Gid::from_raw(user))).and(setuid(Uid::from_raw(user))).unwrap();
-        body();
-    });
-}
 
 #[test]
 fn an_ordinary_user_runs_jobs_but_has_no_registers_and_limited_pins() {
@@ -54,7 +40,7 @@ fn one_user_cannot_take_every_context() {
     let _roots = [open(), open(), open()];
     as_user(1000, || {
         let mut open = vec![open(), open()];
-        assert_refused(Device::open(URI), Exhausted, "this user has 2 contexts");
+        assert_refused(Device::open(URI), Exhausted, "at most 2, the limit");
         open.pop();
         Device::open(URI).unwrap();
     });

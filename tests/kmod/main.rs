@@ -10,6 +10,7 @@ mod limits;
 mod pins;
 mod power;
 mod recovery;
+mod shares;
 mod submission;
 mod telemetry;
 mod waits;

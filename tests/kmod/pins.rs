@@ -68,11 +68,8 @@ fn each_kind_of_memory_is_pinned_or_refused_by_name() {
         rig.run(&[Command::copy(&source, &target)]).unwrap();
         assert!(target.to_vec().unwrap() == noise(SIZE, 1));
     }
-    // Since 6.5 the kernel refuses a lasting write pin of a file that it writes back.
-    match pin(&rig, &dirtied, BufferOptions::new()) {
-        Ok(_) => assert!(is_linux_6_1()),
-        refused => assert_refused(refused, Unsupported, "memory of this kind"),
-    }
+    // The kernel writes this file back, and would not know of the device's later writes.
+    assert_refused(pin(&rig, &dirtied, BufferOptions::new()), Unsupported, "memory of this kind");
     let scribbler = rig.program("lw t0, 0(a0); sw t0, 0(t0); tmc zero");
     assert_refused(rig.dispatch(&scribbler, &[(&source).into()]), Fault, "read-only");
     drop((scribbler, source, rig));

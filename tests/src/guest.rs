@@ -1,13 +1,16 @@
 //! For tests that run as root in a guest of `scripts/vm`.
 
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use libnpu::Device;
+use nix::sys::resource::{Resource, setrlimit};
+use nix::unistd::{Gid, Uid, setgid, setgroups, setuid};
 
 pub use crate::exporter::dma_buf;
-use crate::{Finally, Rig, eventually};
+use crate::{Finally, MOMENT, Progress, Rig, eventually, in_child, kill, spawn};
 
 /// The first kernel device.
 pub const URI: &str = "radiance://kmod/0";
@@ -15,6 +18,57 @@ pub const URI: &str = "radiance://kmod/0";
 /// A new context on that device.
 pub fn open() -> Rig {
     Rig::on(Device::open(URI).unwrap())
+}
+
+/// Opens the node to all until the result is dropped.
+fn admit_users() -> Finally<impl FnMut()> {
+    let old = fs::metadata("/dev/npu0").unwrap().permissions();
+    fs::set_permissions("/dev/npu0", fs::Permissions::from_mode(0o666)).unwrap();
+    Finally(move || fs::set_permissions("/dev/npu0", old.clone()).unwrap())
+}
+
+fn become_user(user: u32) {
+    setrlimit(Resource::RLIMIT_MEMLOCK, 8 << 20, 8 << 20).unwrap();
+    setgroups(&[]).and(setgid(Gid::from_raw(user))).and(setuid(Uid::from_raw(user))).unwrap();
+}
+
+/// Runs `body` in a child, as a user who may open the device.
+pub fn as_user(user: u32, body: impl FnOnce()) {
+    let _admitted = admit_users();
+    in_child(|| {
+        become_user(user);
+        body();
+    });
+}
+
+/// The same, but the child keeps what `take` gives until the result is dropped.
+#[must_use]
+pub fn hold_as<T, F: FnOnce() -> T>(user: u32, take: F) -> Finally<impl FnMut() + use<T, F>> {
+    let (_admitted, progress) = (admit_users(), Progress::new());
+    let child = spawn(|| {
+        become_user(user);
+        let _held = take();
+        progress.advance();
+        loop {
+            std::thread::sleep(MOMENT);
+        }
+    });
+    eventually(|| progress.get() > 0);
+    // This also checks that nothing else has killed it.
+    Finally(move || kill(child))
+}
+
+/// Checks that `npu selftest` passes for that user.
+pub fn selftest_as(user: u32) {
+    // The checkout may be out of that user's reach.
+    let found =
+        Command::new("sh").args(["-c", "cp -n \"$(command -v npu)\" /run/npu/tool"]).status();
+    assert!(found.is_ok() && Path::new("/run/npu/tool").exists());
+    as_user(user, || {
+        let output =
+            Command::new("/run/npu/tool").args(["selftest", "--device", URI]).output().unwrap();
+        assert!(output.status.success(), "{output:?}");
+    });
 }
 
 /// The PCI function or the platform device behind `/dev/npu0`, in sysfs.
@@ -59,7 +113,7 @@ pub fn pinned_kib() -> u64 {
 /// Pages that stay pinned in the whole machine.
 pub fn pinned_pages() -> u64 {
     let sample = |_| {
-        std::thread::sleep(crate::MOMENT);
+        std::thread::sleep(MOMENT);
         // Each processor keeps part of a count to itself until it is asked.
         fs::write("/proc/sys/vm/stat_refresh", "1").unwrap();
         let counts = read("/proc/vmstat");

@@ -1,6 +1,6 @@
 //! What the tests share. Anything unexpected panics.
 
-mod exporter;
+pub mod exporter;
 pub mod guest;
 pub mod raw;
 pub mod reference;

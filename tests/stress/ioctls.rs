@@ -99,6 +99,7 @@ impl Caller<'_> {
             ),
             17 => call(IOCTL_FENCE_NOTIFY, Action::default().as_bytes()),
             18 if flags % 2 == 1 => call(IOCTL_CLOCK, Clock::default().as_bytes()),
+            18 if flags % 4 == 2 => call(IOCTL_QUOTAS, Quotas::default().as_bytes()),
             18 => call(IOCTL_CONTEXT_STATUS, ContextStatus::default().as_bytes()),
             _ => call(IOCTL_CONTEXT_RESTART, Action::default().as_bytes()),
         }
@@ -207,5 +208,5 @@ fn random_calls_from_several_threads() {
         let jobs = beside_a_steady_client(URI, || rounds(files).for_each(abuse_a_file));
         println!("{} random calls beside {jobs} right results", files * CALLS_PER_FILE);
     });
-    assert_eq!(succeeded.into_inner().unwrap(), (0..=IOCTL_CLOCK as u8).collect());
+    assert_eq!(succeeded.into_inner().unwrap(), (0..=IOCTL_QUOTAS as u8).collect());
 }

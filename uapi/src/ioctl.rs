@@ -35,6 +35,9 @@ constants! {
     /// A context's mappings of the doorbell and the registers.
     MAX_WINDOW_MAPPINGS: u32 = 64;
 
+    /// The limit of a [`Quota`] that has none.
+    NO_LIMIT: u64 = u64::MAX;
+
     /// User memory can be pinned.
     CAP_PIN: u32 = 0x1;
     /// A dma-buf can be imported.
@@ -259,6 +262,26 @@ structs! {
     Clock = npu_clock {
         /// What a timestamp would be.
         time_ns: u64,
+    }
+
+    /// One limit, in bytes.
+    Quota = npu_quota {
+        /// What is held now.
+        used: u64,
+        /// The most that may be held, or [`NO_LIMIT`]. It shrinks as other users take their shares.
+        limit: u64,
+    }
+
+    /// The limits for which a new buffer gets `EDQUOT`.
+    Quotas = npu_quotas {
+        /// The user's buffers, pins and page tables, on all devices.
+        memory: Quota,
+        /// The user's part of the kernel's bounce buffers.
+        bounced: Quota,
+        /// The user's pins, against the caller's `RLIMIT_MEMLOCK`.
+        pinned: Quota,
+        /// The coherent buffers of this context.
+        coherent: Quota,
     }
 
     /// The argument of the calls that have no parameter yet.

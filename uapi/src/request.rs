@@ -33,4 +33,6 @@ constants! {
     IOCTL_BUFFER_IMPORT: u32 = iorw!(TYPE, 12, size_of::<args::BufferImport>());
     /// Takes [`args::Clock`].
     IOCTL_CLOCK: u32 = ior!(TYPE, 13, size_of::<args::Clock>());
+    /// Takes [`args::Quotas`].
+    IOCTL_QUOTAS: u32 = ior!(TYPE, 14, size_of::<args::Quotas>());
 }

@@ -13,7 +13,7 @@
  * Calls fail with ENODEV once the device is gone, and with ECONNRESET once a
  * reset of the device has lost the context; such a context can still sync and
  * destroy its buffers and queues. open() fails with EBUSY if no context is free,
- * and with EDQUOT if the user has all that the contexts_per_user parameter allows.
+ * and with EDQUOT if the user has its share of them.
  */
 #ifndef _UAPI_NPU_IOCTL_H
 #define _UAPI_NPU_IOCTL_H
@@ -68,7 +68,8 @@
  * The device is Radiance as built, and its one opener drives it by mmap(). Only
  * NPU_IOCTL_INFO works, from any process; its limits on queues, buffers and
  * waits are zero, and its watchdog is for the opener to enforce. open() needs
- * CAP_SYS_RAWIO, and the last close holds the cores in reset.
+ * CAP_SYS_RAWIO and a kernel that is not locked down, and the last close holds
+ * the cores in reset.
  */
 #define NPU_CAP_BARE			0x4
 
@@ -147,8 +148,8 @@ struct npu_info {
  * @mmap_offset: output: where mmap() finds the start of the buffer
  *
  * ENOSPC means that the address space has no room, ENOBUFS that the context has
- * all the buffers it may have, and EDQUOT that a limit on coherent memory is
- * reached. The memory is charged to the caller's cgroup.
+ * all the buffers it may have, and EDQUOT that a limit of struct npu_quotas is
+ * reached. The memory is also charged to the caller's cgroup.
  */
 struct npu_buffer_create {
 	__u64 size;
@@ -170,8 +171,9 @@ struct npu_buffer_create {
  * @reserved: zero
  * @pointer: input: start of the memory, a multiple of the host's page size
  *
- * EDQUOT means that RLIMIT_MEMLOCK is reached, and EFAULT that the memory is
- * of a kind that cannot be pinned.
+ * EDQUOT means that a limit of struct npu_quotas is reached, and EFAULT that the
+ * memory is of a kind that cannot be pinned. A shared mapping of a file on a
+ * disk can be pinned only for reading.
  */
 struct npu_buffer_pin {
 	__u64 size;
@@ -364,6 +366,34 @@ struct npu_clock {
 	__u64 time_ns;
 };
 
+#define NPU_NO_LIMIT			0xffffffffffffffffULL
+
+/**
+ * struct npu_quota - one limit, in bytes
+ * @used: what is held now
+ * @limit: the most that may be held, or NPU_NO_LIMIT. A user's share shrinks
+ *	as other users take theirs, and may then be less than @used.
+ */
+struct npu_quota {
+	__u64 used;
+	__u64 limit;
+};
+
+/**
+ * struct npu_quotas - the limits for which a new buffer gets EDQUOT; all output
+ * @memory: the buffers, pins and page tables of the user who opened the file, on
+ *	all devices. A buffer counts until its handle and its mappings are gone.
+ * @bounced: that user's part of the kernel's bounce buffers
+ * @pinned: that user's pins, against the caller's RLIMIT_MEMLOCK
+ * @coherent: the coherent buffers of this context
+ */
+struct npu_quotas {
+	struct npu_quota memory;
+	struct npu_quota bounced;
+	struct npu_quota pinned;
+	struct npu_quota coherent;
+};
+
 #define NPU_IOCTL_TYPE			0xe9
 
 #define NPU_IOCTL_INFO			_IOR(NPU_IOCTL_TYPE, 0, struct npu_info)
@@ -380,5 +410,6 @@ struct npu_clock {
 #define NPU_IOCTL_CONTEXT_RESTART	_IOW(NPU_IOCTL_TYPE, 11, struct npu_action)
 #define NPU_IOCTL_BUFFER_IMPORT		_IOWR(NPU_IOCTL_TYPE, 12, struct npu_buffer_import)
 #define NPU_IOCTL_CLOCK			_IOR(NPU_IOCTL_TYPE, 13, struct npu_clock)
+#define NPU_IOCTL_QUOTAS		_IOR(NPU_IOCTL_TYPE, 14, struct npu_quotas)
 
 #endif /* _UAPI_NPU_IOCTL_H */

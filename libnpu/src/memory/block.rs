@@ -3,15 +3,17 @@
 use std::sync::Arc;
 
 use nix::errno::Errno;
-use nix::sys::resource::{Resource, getrlimit};
-use uapi::hw::PAGE_SIZE;
-use uapi::ioctl::{BUFFER_COHERENT, BUFFER_FIXED, BUFFER_READ_ONLY};
 
-use super::View;
+use uapi::hw::PAGE_SIZE;
+use uapi::ioctl::{BUFFER_FIXED, BUFFER_READ_ONLY};
+
 use super::dma_buf::DmaBuf;
+use super::{View, quota};
 use crate::link::Link;
 use crate::transport::{Placed, Placement};
 use crate::{Error, ErrorKind, Result};
+
+const PIN: &str = "pin";
 
 pub struct Block {
     pub link: Arc<Link>,
@@ -19,7 +21,7 @@ pub struct Block {
     pub view: View,
     pub is_read_only: bool,
     /// If it is imported, its exporter does the syncs.
-    dma_buf: Option<DmaBuf>,
+    pub dma_buf: Option<DmaBuf>,
     mapping_state: MappingState,
 }
 
@@ -47,7 +49,7 @@ impl Block {
         let pinned = link.transport().and_then(|transport| {
             // SAFETY: the block destroys the buffer before it lets go of the view.
             unsafe { transport.pin(&view, placement) }
-                .map_err(|errno| explain(link, "pin", view.size(), placement, errno))
+                .map_err(|errno| explain(link, PIN, view.size(), placement, errno))
         });
         match pinned {
             Ok(placed) => Ok(Self::new(link, placed, view, placement)),
@@ -155,21 +157,7 @@ fn explain(
         Errno::ENOMEM => {
             (ErrorKind::Exhausted, "the machine or this process's cgroup is out of memory".into())
         }
-        Errno::EDQUOT if flags & BUFFER_COHERENT != 0 => {
-            let limit =
-                link.transport().map_or(0, |transport| transport.info().max_coherent_total >> 20);
-            (
-                ErrorKind::Exhausted,
-                format!("the context's limit of {limit} MiB for queues and fences is reached"),
-            )
-        }
-        Errno::EDQUOT => {
-            let (limit, _) = getrlimit(Resource::RLIMIT_MEMLOCK).unwrap_or_default();
-            (
-                ErrorKind::Exhausted,
-                format!("RLIMIT_MEMLOCK allows {limit} in all; raise `ulimit -l`"),
-            )
-        }
+        Errno::EDQUOT => (ErrorKind::Exhausted, quota::explain(link, size, flags, verb == PIN)),
         Errno::ENOBUFS => {
             let limit = link.capabilities.limits.buffers;
             (

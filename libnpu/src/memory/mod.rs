@@ -7,6 +7,7 @@ mod buffer;
 mod dma_buf;
 mod host;
 mod pool;
+mod quota;
 mod view;
 
 pub use self::allocate::{Allocator, BufferOptions, PinError};

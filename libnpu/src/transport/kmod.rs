@@ -59,12 +59,19 @@ fn read_number(path: &Path) -> Option<u32> {
 
 fn explain_open_failure(node: &Path, errno: Errno) -> Error {
     let shown = node.display();
+    let lockdown = std::fs::read_to_string("/sys/kernel/security/lockdown");
     match errno {
+        Errno::EPERM if lockdown.is_ok_and(|modes| !modes.contains("[none]")) => Error::new(
+            ErrorKind::PermissionDenied,
+            format!(
+                "not allowed to open {shown}: the kernel is in lockdown, and Radiance as built can write any memory"
+            ),
+        ),
         Errno::EPERM => Error::new(
             ErrorKind::PermissionDenied,
             format!(
-                "not allowed to open {shown}: Radiance as built needs CAP_SYS_RAWIO, so run as \
-                 root; in a container, allow the device"
+                "not allowed to open {shown}: Radiance as built needs CAP_SYS_RAWIO and a kernel \
+                 that is not in lockdown, so run as root; in a container, allow the device"
             ),
         ),
         Errno::EACCES => Error::new(
@@ -90,9 +97,10 @@ fn explain_open_failure(node: &Path, errno: Errno) -> Error {
         Errno::EDQUOT => {
             let parameter = "/sys/module/npu/parameters/contexts_per_user";
             let limit = read_number(parameter.as_ref())
-                .map_or("all the".to_owned(), |limit| limit.to_string());
+                .map_or("as many as".to_owned(), |limit| format!("{limit},"));
             Error::exhausted(format!(
-                "this user has {limit} contexts on {shown}, the limit in {parameter}"
+                "this user has its share of the contexts on {shown}: at most {limit} the limit in \
+                 {parameter}, and fewer while other users have some"
             ))
         }
         _ => Error::os(&format!("open {shown}"), errno),
@@ -132,6 +140,7 @@ impl PlainArgument for ContextStatus {}
 impl PlainArgument for Info {}
 impl PlainArgument for QueueCreate {}
 impl PlainArgument for QueueDestroy {}
+impl PlainArgument for Quotas {}
 
 fn call<const REQUEST: u32, T: PlainArgument>(file: &File, mut argument: T) -> Result<T, Errno> {
     const { assert!((REQUEST >> 16) as usize & 0x1fff == size_of::<T>()) };
@@ -271,6 +280,10 @@ impl Transport for Kmod {
 
     fn status(&self) -> Result<ContextStatus, Errno> {
         call::<IOCTL_CONTEXT_STATUS, _>(&self.file, ContextStatus::default())
+    }
+
+    fn quotas(&self) -> Result<Quotas, Errno> {
+        call::<IOCTL_QUOTAS, _>(&self.file, Quotas::default())
     }
 
     fn restart(&self) -> Result<(), Errno> {

@@ -20,7 +20,7 @@ use std::time::Instant;
 
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, ppoll};
-use uapi::ioctl::{ContextStatus, Info, Point};
+use uapi::ioctl::{ContextStatus, Info, Point, Quotas};
 
 use crate::memory::View;
 use crate::uri::Uri;
@@ -111,6 +111,16 @@ pub trait Transport: Send + Sync {
 
     fn status(&self) -> Result<ContextStatus, Errno>;
 
+    /// Fails if the device is gone. It does not wait for a driver that is slow to answer.
+    fn probe(&self) -> Result<(), Errno> {
+        self.status().map(drop)
+    }
+
+    /// Only a kernel has users to keep apart.
+    fn quotas(&self) -> Result<Quotas, Errno> {
+        Err(Errno::ENOTTY)
+    }
+
     fn restart(&self) -> Result<(), Errno>;
 
     fn read_register(&self, offset: u32) -> Result<u32, Errno>;
@@ -126,7 +136,16 @@ pub trait Transport: Send + Sync {
 
 /// Fails with `ETIMEDOUT` if the descriptor is not readable by the deadline.
 pub fn poll_readable(descriptor: &OwnedFd, deadline: Option<Instant>) -> Result<(), Errno> {
-    let mut descriptors = [PollFd::new(descriptor.as_fd(), PollFlags::POLLIN)];
+    poll_for(descriptor, PollFlags::POLLIN, deadline)
+}
+
+/// The same for any event.
+pub fn poll_for(
+    descriptor: impl AsFd,
+    event: PollFlags,
+    deadline: Option<Instant>,
+) -> Result<(), Errno> {
+    let mut descriptors = [PollFd::new(descriptor.as_fd(), event)];
     loop {
         let remaining = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
         match ppoll(&mut descriptors, remaining.map(Into::into), None) {

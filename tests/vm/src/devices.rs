@@ -134,11 +134,23 @@ impl Devices {
         let emulator = emulator.with_context(|| format!("there is no device {number:?}"))?;
         ensure!(!emulator.is_as_built, "Radiance as built takes no command");
         match command {
-            ["unplug" | "plug"] if self.bus != Bus::Pci => bail!("only PCI has slots"),
+            ["unplug" | "plug" | "pcie-error", ..] if self.bus != Bus::Pci => {
+                bail!("only PCI has slots")
+            }
             ["unplug"] => {
                 ensure!(self.can_unplug, "unplugging needs --interrupts msi or intx");
                 self.monitor.run("device_del", &json!({ "id": emulator.device["id"] }))?;
                 self.monitor.wait_for("DEVICE_DELETED")?;
+            }
+            ["pcie-error", severity] => {
+                let error = match *severity {
+                    "fatal" => "MALF_TLP",
+                    "non-fatal" => "POISON_TLP",
+                    _ => bail!("a PCIe error is fatal or non-fatal"),
+                };
+                let port = emulator.device["bus"].as_str().unwrap_or_default();
+                let line = format!("pcie_aer_inject_error {port} {error}");
+                self.monitor.run("human-monitor-command", &json!({ "command-line": line }))?;
             }
             ["plug"] => self.monitor.run("device_add", &emulator.device)?,
             _ => return emulator.ask(&command.join(" ")),
