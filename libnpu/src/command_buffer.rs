@@ -6,6 +6,7 @@ use std::sync::Arc;
 use zerocopy::IntoBytes;
 
 use crate::encoder::{Destination, Encoder, Resource, SlotUse};
+use crate::memory::Storage;
 use crate::trace::Step;
 use crate::{Buffer, Command, Device, Result};
 
@@ -22,6 +23,7 @@ pub struct Recorded {
     pub packets: Buffer,
     pub slots: Vec<SlotUse>,
     pub steps: Vec<Step>,
+    pub dma_bufs: Vec<Arc<Storage>>,
     _resources: Vec<Resource>,
 }
 
@@ -52,12 +54,20 @@ impl Recorder {
 
     /// Puts the commands into device memory.
     pub fn finish(self) -> Result<CommandBuffer> {
-        let Encoder { packets: encoded, resources, slots, .. } = self.encoder;
+        let Encoder { packets: encoded, resources, slots, mut dma_bufs, .. } = self.encoder;
+        dma_bufs.sort_unstable_by_key(Arc::as_ptr);
+        dma_bufs.dedup_by_key(|it| Arc::as_ptr(it));
         let packets = self.device.allocate(encoded.as_bytes().len())?;
         packets.write(0, encoded.as_bytes())?;
         let _resources = resources.into_iter().map(|(_, resource)| resource).collect();
         Ok(CommandBuffer {
-            recorded: Arc::new(Recorded { packets, slots, steps: self.steps, _resources }),
+            recorded: Arc::new(Recorded {
+                packets,
+                slots,
+                steps: self.steps,
+                dma_bufs,
+                _resources,
+            }),
         })
     }
 }

@@ -55,6 +55,8 @@ pub struct Encoder {
     pub packets: Vec<Packet>,
     /// Each with the number of packets after which the device is done with it.
     pub resources: Vec<(usize, Resource)>,
+    /// Those among them that other drivers may be using.
+    pub dma_bufs: Vec<Arc<Storage>>,
     pub slots: Vec<SlotUse>,
     /// Markers become packets. A command buffer cannot know whether it will be traced.
     keeps_markers: bool,
@@ -67,6 +69,7 @@ impl Encoder {
             destination,
             packets: Vec::with_capacity(USUAL_SUBMISSION),
             resources: Vec::with_capacity(USUAL_SUBMISSION),
+            dma_bufs: Vec::new(),
             slots: Vec::new(),
             keeps_markers: matches!(destination, Destination::CommandBuffer),
         }
@@ -75,6 +78,7 @@ impl Encoder {
     pub fn clear(&mut self) {
         self.packets.clear();
         self.resources.clear();
+        self.dma_bufs.clear();
         self.keeps_markers = false;
     }
 
@@ -116,8 +120,10 @@ impl Encoder {
     pub fn command(&mut self, context: &Context, command: &Command) -> Result<()> {
         let (packets, resources, slots) =
             (self.packets.len(), self.resources.len(), self.slots.clone());
+        let dma_bufs = self.dma_bufs.len();
         let outcome = self.work(context, command.0);
         if outcome.is_err() {
+            self.dma_bufs.truncate(dma_bufs);
             self.packets.truncate(packets);
             self.resources.truncate(resources);
             self.slots = slots;
@@ -179,6 +185,7 @@ impl Encoder {
                     return Err(Error::invalid(format!("{buffer:?} is read-only to the device")));
                 }
                 self.hold(buffer.storage.clone());
+                self.dma_bufs.extend(buffer.storage.is_dma_buf().then(|| buffer.storage.clone()));
                 Ok(buffer.address())
             }
             Place::Slot(slot) => self.slot_address(slot, access),
@@ -335,6 +342,7 @@ impl Encoder {
         let mut surplus = bindings.iter().skip(recorded.slots.len());
         surplus.try_for_each(|buffer| context.check_owns(&buffer.context, "buffer"))?;
         self.hold(recorded.clone());
+        self.dma_bufs.extend_from_slice(&recorded.dma_bufs);
 
         let mut table = [scratch; MAX_BINDINGS + 1];
         for (index, (&buffer, usage)) in bindings.iter().zip(&recorded.slots).enumerate() {

@@ -86,7 +86,7 @@ impl Link {
     pub fn probe_occasionally(&self) -> Result<()> {
         let (transport, mut probed_at) = (self.transport()?, lock(&self.probed_at));
         if probed_at.elapsed() >= PROBE_PERIOD {
-            transport.status().map_err(|errno| Error::os("poll the device", errno))?;
+            transport.probe().map_err(|errno| Error::os("poll the device", errno))?;
             *probed_at = Instant::now();
         }
         Ok(())

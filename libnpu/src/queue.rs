@@ -105,6 +105,8 @@ enum Attempt {
     Submitted(u64),
     /// Until the head is there.
     Full(u64),
+    /// It names these dma-bufs, whose fences come first.
+    Shared(Vec<Arc<Storage>>),
 }
 
 impl Writer {
@@ -116,6 +118,11 @@ impl Writer {
 impl QueueState {
     pub fn retire_finished(&self) {
         lock(&self.writer).retire(self.ring.head().value());
+    }
+
+    /// For a lost device, whose work will never finish. Destroying a buffer tells if it has stopped.
+    pub fn abandon_work(&self) {
+        lock(&self.writer).retire(u64::MAX);
     }
 
     pub fn collect_trace(&self, context: &Context) {
@@ -165,7 +172,8 @@ impl Device {
 impl Queue {
     /// Has the device wait for `waits`, run `commands` and then signal `signals`.
     ///
-    /// This blocks only if the queue is full, and at most 2 ms longer than that lasts. The device
+    /// This blocks only while another driver uses a [dma-buf](Device::import_dma_buf) that it names,
+    /// or if the queue is full, and then at most 2 ms longer than that lasts. The device
     /// takes `waits` in order; when it comes to a failed one, it skips the rest and fails `signals`
     /// with the same cause. After an error nothing has been submitted; a context that has faulted
     /// gives that error until it is restarted.
@@ -173,7 +181,7 @@ impl Queue {
         self.submit_within(waits, commands, signals, Duration::MAX)
     }
 
-    /// [`Self::submit`], but fails with [`ErrorKind::Timeout`] if the queue stays full that long.
+    /// [`Self::submit`], but fails with [`ErrorKind::Timeout`] if it would block for longer.
     pub fn submit_within(
         &self,
         waits: &[Point],
@@ -202,14 +210,21 @@ impl Queue {
         trace: &mut Option<Prepared>,
         timeout: Duration,
     ) -> Result<u64> {
-        let mut full_since = None;
+        let (mut blocked_since, mut has_waited) = (None, false);
         loop {
-            let needed_head = match self.submit_if_room(submission, trace)? {
+            let needed_head = match self.submit_if_room(submission, trace, has_waited)? {
                 Attempt::Submitted(number) => return Ok(number),
                 Attempt::Full(needed_head) => needed_head,
+                Attempt::Shared(all) => {
+                    let deadline =
+                        blocked_since.get_or_insert_with(Instant::now).checked_add(timeout);
+                    all.iter().try_for_each(|it| it.wait_for_other_drivers(deadline))?;
+                    has_waited = true;
+                    continue;
+                }
             };
             let remaining =
-                timeout.saturating_sub(full_since.get_or_insert_with(Instant::now).elapsed());
+                timeout.saturating_sub(blocked_since.get_or_insert_with(Instant::now).elapsed());
             if remaining.is_zero() {
                 self.context.link.probe_occasionally()?;
                 return Err(Error::new(ErrorKind::Timeout, "the queue is full"));
@@ -235,6 +250,7 @@ impl Queue {
         &self,
         submission: Submission,
         trace: &mut Option<Prepared>,
+        has_waited_for_dma_bufs: bool,
     ) -> Result<Attempt> {
         let (context, ring) = (&*self.context, &self.state.ring);
         let transport = context.link.transport()?;
@@ -251,6 +267,9 @@ impl Queue {
                 encoder.clear();
                 submission.encode(context, encoder, None)
             })?;
+            if !encoder.dma_bufs.is_empty() && !has_waited_for_dma_bufs {
+                return Ok(Attempt::Shared(encoder.dma_bufs.clone()));
+            }
             let needed_head =
                 (tail + encoder.packets.len() as u64).saturating_sub(ring.entries.into());
             if head < needed_head {

@@ -178,3 +178,18 @@ fn our_own_code_raises_no_alarm() {
         }
     }
 }
+
+#[test]
+fn a_store_past_a_small_buffer_faults_and_spares_the_next_one() {
+    let rig = checked();
+    let program = rig.program(
+        "csrr t0, mhartid; bnez t0, .end; lw t0, 0(a0); li t1, 7; sw t1, 256(t0); .end: tmc zero",
+    );
+    let buffers = [(); 3].map(|()| rig.allocate(256).unwrap());
+    assert_refused(
+        rig.dispatch(&program, &[(&buffers[1]).into()]),
+        libnpu::ErrorKind::Fault,
+        "unmapped",
+    );
+    assert!(buffers.iter().all(|it| words(it) == [0; 64]));
+}

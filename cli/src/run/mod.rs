@@ -7,16 +7,20 @@ mod variable;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use libnpu::{Buffer, Command, Counters, Device, Dispatch, Executable};
+use libnpu::{Buffer, Command, Counters, Device, Dispatch, ErrorKind, Executable};
 use muon::ImageKind;
 
 use self::array::Layout;
 use self::report::Outcome;
 use self::variable::Variable;
 use crate::{Common, input};
+
+/// What `--timeout` allows a server for one request.
+const ANSWER_TIME: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -59,7 +63,9 @@ pub fn main(common: &Common, arguments: &Arguments) -> Result<ExitCode> {
         if arguments.check { ", with NPU_DEVICE='radiance://direct?check=1'" } else { "" }
     );
 
-    let device = allow_for(open(common, arguments.check)?, timeout)?;
+    let is_served = common.uri().is_some_and(|uri| uri.starts_with("radiance://rpc"));
+    let patience = timeout.filter(|_| is_served).map(|it| it.max(ANSWER_TIME));
+    let device = allow_for(answered_within(patience, || open(common, arguments.check))?, timeout)?;
     let printed = report::Printed::capture(common, &device)?;
     let program = device.load(&file)?;
     let extras = arguments
@@ -83,7 +89,7 @@ pub fn main(common: &Common, arguments: &Arguments) -> Result<ExitCode> {
     }
     check_writable(&outputs, &arguments.file)?;
 
-    let outcome = execute(&device, &program, timeout)?;
+    let outcome = execute(&device, &program, timeout, patience)?;
     let status = report::print(common, &device, &outcome, &printed, image.note.is_none())?;
     for (output, layout, memory) in saves {
         save(output, layout.as_ref(), &memory)?;
@@ -152,15 +158,44 @@ fn check_writable(outputs: &[Variable], program: &Path) -> Result<()> {
     Ok(())
 }
 
-fn execute(device: &Device, program: &Executable, timeout: Option<Duration>) -> Result<Outcome> {
+/// A server that is stopped enforces no timeout, so this ends the process if `ask` takes longer.
+fn answered_within<T>(limit: Option<Duration>, ask: impl FnOnce() -> T) -> T {
+    let (_asking, answer) = mpsc::channel::<()>();
+    if let Some(limit) = limit {
+        std::thread::spawn(move || {
+            if answer.recv_timeout(limit) == Err(RecvTimeoutError::Timeout) {
+                eprintln!(
+                    "npu: timed out: `npu sim` has not answered for {limit:?}; is it stopped?"
+                );
+                std::process::exit(1);
+            }
+        });
+    }
+    ask()
+}
+
+/// After each `patience`, it makes sure that the server still runs.
+fn execute(
+    device: &Device,
+    program: &Executable,
+    timeout: Option<Duration>,
+    patience: Option<Duration>,
+) -> Result<Outcome> {
     let (queue, sample) = (device.create_queue()?, device.allocate(Counters::SIZE)?);
     let dispatch = Dispatch::new(program);
     let dispatch = timeout.map_or(dispatch, |timeout| dispatch.timeout(timeout));
     queue.submit(&[], &[Command::dispatch(dispatch), Command::sample(&sample)], &[])?;
     // The device times the program, so waiting behind another client does not count.
-    match queue.wait_idle(Duration::MAX) {
-        Ok(()) => Ok(Outcome::Finished(Box::new(Counters::read(&sample)?))),
-        Err(error) => Ok(Outcome::Stopped(Box::new(error.fault().cloned().ok_or(error)?))),
+    loop {
+        match queue.wait_idle(patience.unwrap_or(Duration::MAX)) {
+            Ok(()) => return Ok(Outcome::Finished(Box::new(Counters::read(&sample)?))),
+            Err(error) if error.kind() == ErrorKind::Timeout => {
+                answered_within(Some(ANSWER_TIME), || device.status())?;
+            }
+            Err(error) => {
+                return Ok(Outcome::Stopped(Box::new(error.fault().cloned().ok_or(error)?)));
+            }
+        }
     }
 }
 

@@ -184,3 +184,37 @@ fn each_bad_option_gets_one_line_and_harms_no_file() {
     }
     assert!(desk.read("precious") == b"three" && !desk.path("new").exists());
 }
+
+#[test]
+fn a_stopped_server_keeps_nobody_past_a_deadline() {
+    use std::time::Duration;
+
+    use libnpu::ErrorKind::Timeout;
+
+    let desk = Desk::with_program("tmc zero");
+    let server = desk.serve("sim --socket npu.sock");
+    let signal = |name| {
+        let pid = server.0.id().to_string();
+        assert!(
+            std::process::Command::new("sh")
+                .args(["-c", "kill -$0 $1", name, &pid])
+                .status()
+                .unwrap()
+                .success()
+        );
+    };
+    let device = desk.connect();
+    let fence = device.create_fence().unwrap();
+    signal("STOP");
+    // A wait that outlasted its deadline would give the server up, and report a lost device.
+    for milliseconds in [0, 200, 0, 200] {
+        assert_eq!(fence.wait(1, Duration::from_millis(milliseconds)).unwrap_err().kind(), Timeout);
+    }
+    let ran = desk.npu("run program --timeout 1 --device radiance://rpc?socket=npu.sock");
+    assert!(ran.status == 1 && ran.errors.contains("has not answered for 2s"), "{ran:?}");
+
+    signal("CONT");
+    device.create_queue().unwrap().submit(&[], &[], &[fence.at(0)]).unwrap();
+    fence.signal(1).unwrap();
+    fence.wait(1, Duration::MAX).unwrap();
+}

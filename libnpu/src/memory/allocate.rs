@@ -98,6 +98,12 @@ impl Context {
     pub fn allocate(&self, size: usize, options: BufferOptions) -> Result<Storage> {
         self.link.check()?;
         check_limit("bytes in a buffer", size, self.link.capabilities.limits.buffer_bytes)?;
+        if self.findings.is_some() && options == BufferOptions::new() {
+            // For the checker, an unmapped page follows as closely as the alignment allows.
+            let block = self.new_block(size, options.placement())?;
+            let offset = block.view.size() - size.max(1).next_multiple_of(MIN_SLOT);
+            return Ok(Storage::tail(block, offset));
+        }
         if size > MAX_SLOT || options != BufferOptions::new() {
             return self.new_block(size, options.placement()).map(Storage::whole);
         }
@@ -136,9 +142,13 @@ impl Context {
 
 /// Buffers.
 impl Device {
+    /// The most that [`Self::allocate_coherent`] gives on a kernel device.
+    pub const MAX_COHERENT_BYTES: usize = uapi::ioctl::MAX_COHERENT_BUFFER as usize;
+
     /// Allocates `size` zeroed bytes, aligned to 256.
     ///
-    /// Small buffers share pages, so a kernel that runs off the end of one does not fault.
+    /// Small buffers share pages, so a kernel that runs off the end of one does not fault, unless
+    /// the device was opened with `check=1`.
     pub fn allocate(&self, size: usize) -> Result<Buffer> {
         self.allocate_with(size, BufferOptions::new())
     }
@@ -146,6 +156,14 @@ impl Device {
     /// Allocates `size` zeroed bytes, read-only or at a chosen address.
     pub fn allocate_with(&self, size: usize, options: BufferOptions) -> Result<Buffer> {
         Ok(Buffer::new(&self.context, self.context.allocate(size, options)?, size))
+    }
+
+    /// Allocates `size` zeroed bytes that never need a sync, but may be uncached. On a kernel device
+    /// that is at most 4 MiB, out of 64 MiB that the device's queues and fences also use.
+    pub fn allocate_coherent(&self, size: usize) -> Result<Buffer> {
+        self.context.link.check()?;
+        check_limit("bytes in a buffer", size, self.capabilities().limits.buffer_bytes)?;
+        Ok(Buffer::new(&self.context, self.context.allocate_coherent(size)?, size))
     }
 
     pub(crate) fn allocate_pages(&self, size: usize) -> Result<Buffer> {

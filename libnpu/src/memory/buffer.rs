@@ -9,7 +9,7 @@ use uapi::ioctl::{SYNC_FOR_DEVICE, SYNC_FOR_HOST};
 
 use super::{HostMemory, Storage};
 use crate::context::Context;
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 /// A range of memory that the device and the host can both reach.
 ///
@@ -127,6 +127,10 @@ impl Buffer {
             return Err(self);
         }
         self.context.retire_finished();
+        let is_lost = || self.context.status().is_err_and(|it| it.kind() == ErrorKind::DeviceLost);
+        if Arc::strong_count(&self.storage) > 1 && is_lost() {
+            self.context.queues().iter().for_each(|queue| queue.abandon_work());
+        }
         let released =
             Arc::try_unwrap(self.storage).and_then(|storage| storage.release().map_err(Arc::new));
         released.map_err(|storage| Self { storage, ..self })

@@ -3,13 +3,16 @@
 use std::fs::File;
 use std::io::{Seek, SeekFrom};
 use std::os::fd::{AsFd, AsRawFd};
+use std::time::Instant;
 
 use nix::errno::Errno;
+use nix::poll::PollFlags;
 use uapi::ioctl::SYNC_FOR_HOST;
 
 use super::block::Block;
 use super::{Buffer, BufferOptions, Storage, View};
 use crate::error::{check_limit, errno_of};
+use crate::transport::poll_for;
 use crate::{Device, Error, ErrorKind, Result};
 
 /// From `linux/dma-buf.h`.
@@ -35,6 +38,27 @@ impl DmaBuf {
     }
 }
 
+impl Storage {
+    pub fn is_dma_buf(&self) -> bool {
+        self.block().dma_buf.is_some()
+    }
+
+    /// Waits for the fences of other drivers' writes to a dma-buf and, if the device may write it
+    /// too, for those of their reads.
+    pub fn wait_for_other_drivers(&self, deadline: Option<Instant>) -> Result<()> {
+        let Block { dma_buf: Some(DmaBuf(file)), is_read_only, .. } = self.block() else {
+            return Ok(());
+        };
+        let event = if *is_read_only { PollFlags::POLLIN } else { PollFlags::POLLOUT };
+        poll_for(file, event, deadline).map_err(|errno| match errno {
+            Errno::ETIMEDOUT => {
+                Error::new(ErrorKind::Timeout, "another driver still uses a dma-buf")
+            }
+            _ => Error::os("wait for a dma-buf", errno),
+        })
+    }
+}
+
 fn is_dma_buf(file: &File) -> bool {
     const MAGIC: u64 = 0x444d_4142;
     nix::sys::statfs::fstatfs(file).is_ok_and(|system| system.filesystem_type().0 as u64 == MAGIC)
@@ -45,7 +69,8 @@ impl Device {
     /// process, context or driver. The descriptor may be closed afterwards.
     ///
     /// This needs [`Capabilities::dma_buf`](crate::Capabilities::dma_buf), and an exporter that allows
-    /// `mmap`. Order the users of the memory yourself: the device ignores the dma-buf's own fences.
+    /// `mmap`. A submission that names the buffer first waits for the fences that other drivers have
+    /// put on it. It adds none, so wait for your work before you pass the memory on.
     pub fn import_dma_buf(&self, dma_buf: impl AsFd, options: BufferOptions) -> Result<Buffer> {
         self.context.link.check()?;
         if !self.capabilities().dma_buf {

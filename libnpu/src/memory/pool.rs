@@ -28,6 +28,13 @@ impl Storage {
         Self { slab: Arc::new(Slab { block, free: None }), offset: 0 }
     }
 
+    /// The end of a block, from `offset` on.
+    pub(super) fn tail(block: Block, offset: usize) -> Self {
+        let mut storage = Self::whole(block);
+        storage.offset = offset;
+        storage
+    }
+
     /// Destroys a whole block now, and returns its memory if it was pinned.
     pub(super) fn release(mut self) -> Result<Option<HostMemory>, Self> {
         let whole = Arc::get_mut(&mut self.slab).filter(|slab| slab.free.is_none());

@@ -4,13 +4,14 @@ use std::fs::File;
 use std::io::{IoSlice, IoSliceMut};
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 use std::path::Path;
-use std::sync::Mutex;
+use std::sync::{Mutex, MutexGuard, TryLockError};
 use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
 use nix::sys::socket::{
     self, AddressFamily, ControlMessageOwned, MsgFlags, SockFlag, SockType, UnixAddr, sockopt,
 };
+use nix::sys::time::TimeVal;
 use uapi::init;
 use uapi::ioctl::*;
 use uapi::rpc::{self, Header};
@@ -22,11 +23,14 @@ use crate::{Error, ErrorKind, Result, lock};
 
 /// No request waits for the device's work, so a server that is silent for this long is stuck.
 const REPLY_TIMEOUT: Duration = Duration::from_secs(15);
+/// How often a sleeper asks whether the server still runs, since a stopped one ends no watch.
+const PING_PERIOD: Duration = Duration::from_secs(1);
+const TURN_POLL_PERIOD: Duration = Duration::from_micros(50);
 
 pub struct Rpc {
     socket: OwnedFd,
-    /// Held from a request until its reply.
-    calling: Mutex<()>,
+    /// Held from a request until its reply. It has a time if a caller has given up on that reply.
+    reply_due: Mutex<Option<Instant>>,
     info: Info,
 }
 
@@ -45,7 +49,14 @@ impl Reply {
 fn connect(path: &Path) -> Result<OwnedFd, Errno> {
     let socket =
         socket::socket(AddressFamily::Unix, SockType::SeqPacket, SockFlag::SOCK_CLOEXEC, None)?;
-    socket::connect(socket.as_raw_fd(), &UnixAddr::new(path)?)?;
+    // This covers the connection too, which waits if a stopped server's backlog is full.
+    socket::setsockopt(
+        &socket,
+        sockopt::SendTimeout,
+        &TimeVal::new(REPLY_TIMEOUT.as_secs() as _, 0),
+    )?;
+    socket::connect(socket.as_raw_fd(), &UnixAddr::new(path)?)
+        .map_err(|errno| if errno == Errno::EAGAIN { Errno::ESHUTDOWN } else { errno })?;
     // The server will map our buffers, so another user's socket at this path must not get them.
     let (server, us) =
         (socket::getsockopt(&socket, sockopt::PeerCredentials)?.uid(), nix::unistd::geteuid());
@@ -76,7 +87,7 @@ impl Rpc {
     pub fn open(path: &Path) -> Result<Self> {
         let explain = |errno| explain_open_failure(path, errno);
         let socket = connect(path).map_err(explain)?;
-        let mut rpc = Self { socket, calling: Mutex::new(()), info: Info::default() };
+        let mut rpc = Self { socket, reply_due: Mutex::default(), info: Info::default() };
         let reply = rpc.exchange(rpc::OP_OPEN, &[]).map_err(explain)?;
         if reply.header.version != rpc::VERSION {
             let (theirs, ours) = (reply.header.version, rpc::VERSION);
@@ -105,14 +116,16 @@ impl Rpc {
                 None,
             ) {
                 Err(Errno::EINTR) => {}
-                Err(Errno::EPIPE | Errno::ECONNRESET) => return Err(Errno::ESHUTDOWN),
+                Err(Errno::EPIPE | Errno::ECONNRESET | Errno::EAGAIN) => {
+                    self.hang_up();
+                    return Err(Errno::ESHUTDOWN);
+                }
                 sent => return sent.map(drop),
             }
         }
     }
 
     fn receive(&self) -> Result<Reply, Errno> {
-        poll_readable(&self.socket, Some(Instant::now() + REPLY_TIMEOUT))?;
         let mut message = [0; rpc::MAX_MESSAGE];
         let (mut parts, mut control) = ([IoSliceMut::new(&mut message)], nix::cmsg_space!(RawFd));
         let flags = MsgFlags::MSG_CMSG_CLOEXEC;
@@ -135,14 +148,66 @@ impl Rpc {
         Ok(Reply { header, body: body.to_vec(), descriptor })
     }
 
-    fn exchange(&self, operation: u16, body: &[u8]) -> Result<Reply, Errno> {
-        let _calling = lock(&self.calling);
+    /// Waits for the reply that is due, unless `deadline` comes first. Then it stays due.
+    fn take_reply(&self, due: Instant, deadline: Option<Instant>) -> Result<Reply, Errno> {
+        let sooner = deadline.filter(|&deadline| deadline < due);
+        match poll_readable(&self.socket, sooner.or(Some(due))).and_then(|()| self.receive()) {
+            Err(Errno::ETIMEDOUT) if sooner.is_some() => Err(Errno::ETIMEDOUT),
+            Err(_) => {
+                self.hang_up();
+                Err(Errno::ESHUTDOWN)
+            }
+            reply => reply,
+        }
+    }
+
+    /// Another thread may be waiting for a reply, with a later deadline or with none.
+    fn take_turn(
+        &self,
+        deadline: Option<Instant>,
+    ) -> Result<MutexGuard<'_, Option<Instant>>, Errno> {
+        let Some(deadline) = deadline else { return Ok(lock(&self.reply_due)) };
+        loop {
+            match self.reply_due.try_lock() {
+                Ok(turn) => return Ok(turn),
+                Err(TryLockError::Poisoned(turn)) => return Ok(turn.into_inner()),
+                Err(_) if Instant::now() >= deadline => return Err(Errno::ETIMEDOUT),
+                Err(_) => std::thread::sleep(TURN_POLL_PERIOD),
+            }
+        }
+    }
+
+    /// With a deadline, it is only for a request whose reply can be thrown away.
+    fn exchange_until(
+        &self,
+        operation: u16,
+        body: &[u8],
+        deadline: Option<Instant>,
+    ) -> Result<Reply, Errno> {
+        let mut reply_due = self.take_turn(deadline)?;
+        if let Some(due) = *reply_due {
+            self.take_reply(due, deadline)?;
+            *reply_due = None;
+        }
         self.send(operation, body)?;
-        self.receive().map_err(|_| {
-            // A late reply would be taken for that of the next request.
-            self.hang_up();
-            Errno::ESHUTDOWN
-        })
+        let reply = self.take_reply(*reply_due.insert(Instant::now() + REPLY_TIMEOUT), deadline)?;
+        *reply_due = None;
+        Ok(reply)
+    }
+
+    fn exchange(&self, operation: u16, body: &[u8]) -> Result<Reply, Errno> {
+        self.exchange_until(operation, body, None)
+    }
+
+    fn watch_until(
+        &self,
+        points: &[Point],
+        flags: u32,
+        deadline: Option<Instant>,
+    ) -> Result<OwnedFd, Errno> {
+        let body = [u64::from(flags).as_bytes(), points.as_bytes()].concat();
+        let reply = self.exchange_until(rpc::OP_FENCE_WATCH, &body, deadline)?;
+        reply.accepted()?.descriptor.ok_or(Errno::EMFILE)
     }
 
     fn call<R: FromBytes + IntoBytes>(
@@ -202,8 +267,28 @@ impl Transport for Rpc {
     }
 
     fn watch(&self, points: &[Point], flags: u32) -> Result<OwnedFd, Errno> {
-        let body = [u64::from(flags).as_bytes(), points.as_bytes()].concat();
-        self.exchange(rpc::OP_FENCE_WATCH, &body)?.accepted()?.descriptor.ok_or(Errno::EMFILE)
+        self.watch_until(points, flags, None)
+    }
+
+    fn sleep(&self, points: &[Point], flags: u32, deadline: Option<Instant>) -> Result<(), Errno> {
+        let watch = self.watch_until(points, flags, deadline)?;
+        loop {
+            let ping = Instant::now() + PING_PERIOD;
+            if deadline.is_some_and(|deadline| deadline <= ping) {
+                return poll_readable(&watch, deadline);
+            }
+            match poll_readable(&watch, Some(ping)) {
+                Err(Errno::ETIMEDOUT) => self.probe()?,
+                outcome => return outcome,
+            }
+        }
+    }
+
+    fn probe(&self) -> Result<(), Errno> {
+        match self.exchange_until(rpc::OP_CONTEXT_STATUS, &[], Some(Instant::now())) {
+            Err(Errno::ETIMEDOUT) => Ok(()),
+            reply => reply?.accepted().map(drop),
+        }
     }
 
     fn notify(&self) -> Result<(), Errno> {
