@@ -28,7 +28,7 @@ const FOLDERS: &str = "
 const LEFT_OUT: &str = "
     _test.c _benchmark.c _demo.c _fuzz.c _main.c
     allocator_mimalloc.c executable_debug_info.c module_impl_emitc.c task/list.c
-    tooling/run_module.c";
+    tooling/function_io.c tooling/run_module.c";
 
 const DEFINES: &str = "
     NDEBUG IREE_ALLOCATOR_SYSTEM_CTL=iree_allocator_libc_ctl IREE_THREADING_ENABLE=1
@@ -171,7 +171,12 @@ fn compile(source: &Path, folder: &Path) -> Result<()> {
     let mut tool = common.clone();
     tool.define("main", "iree_run_module_main").file(source.join("tools/iree-run-module-main.c"));
     tool.define("iree_vm_invoke", "iree_run_module_invoke");
+    tool.define("iree_tooling_parse_variants", "iree_run_module_parse_inputs");
     tool.file(runtime.join("iree/tooling/run_module.c"));
+    // Its only use of this is to ask whether a file's name ends with ".npy".
+    let mut files = common.clone();
+    files.define("iree_string_view_ends_with", "iree_string_view_ends_with_any_case");
+    files.file(runtime.join("iree/tooling/function_io.c"));
 
     for name in FOLDERS.split_whitespace() {
         common.files(c_files(&runtime.join("iree").join(name))?);
@@ -179,6 +184,7 @@ fn compile(source: &Path, folder: &Path) -> Result<()> {
     common.file(flatcc.join("src/runtime/verifier.c"));
     common.file(folder.join("iree/vm/bytecode/isa/encoding_table.c"));
     common.objects(comparison.try_compile_intermediates()?);
+    common.objects(files.try_compile_intermediates()?);
     common.objects(tool.try_compile_intermediates()?);
     Ok(common.try_compile("iree")?)
 }

@@ -217,3 +217,40 @@ fn rows_that_do_not_fill_a_tile_stay_in_their_own_matrices() {
     let inputs = ["--input=2x5x5xf32=1", "--input=2x5x4xf32=3", "--expected_output=2x5x4xf32=3"];
     assert_ends(tool(&[&["--device=radiance", &module], &inputs[..]].concat()), 0, "SUCCESS");
 }
+
+#[test]
+fn an_array_is_the_same_however_it_is_saved_and_named() {
+    let (folder, module) = compile("npu", "compile model.mlir --output-dir .");
+    let saves = "import numpy as np
+x = np.float32([[1, 0], [0, 1], [1, 1]])
+for name, it in {'x.npy': x, 'X.NPY': x, 'bare': x, 'f.npy': np.asfortranarray(x.astype('>f4'))}.items():
+    np.save(open(name, 'wb'), it)
+x.tofile('raw')
+np.tile(x, 2).tofile('long')";
+    assert!(
+        Command::new("python3")
+            .args(["-c", saves])
+            .current_dir(&folder)
+            .status()
+            .unwrap()
+            .success()
+    );
+    let run = |input: &str, output: &str| {
+        let mut tool = Command::new(env!("CARGO_BIN_EXE_radiance-run-module"));
+        tool.args(["--device=radiance", &format!("--module={}", module.display()), output]);
+        tool.arg(format!("--input={input}")).current_dir(&folder).output().unwrap()
+    };
+    for input in ["@x.npy", "3x2xf32=@x.npy", "@X.NPY", "3x2xf32=@bare", "@f.npy", "3x2xf32=@raw"] {
+        assert_ends(run(input, "--output=-"), 0, ANSWER);
+    }
+    let (pipe, file) = (folder.path().join("pipe"), fs::read(folder.path().join("x.npy")).unwrap());
+    assert!(Command::new("mkfifo").arg(&pipe).status().unwrap().success());
+    std::thread::spawn(move || fs::write(pipe, file));
+    assert_ends(run("3x2xf32=@pipe", "--output=-"), 0, ANSWER);
+    assert_ends(run("3x2xi4=@x.npy", "--output=-"), 1, "the type '<f4'");
+    assert_ends(run("4x2xf32=@x.npy", "--output=-"), 1, "the shape [3, 2] and the type '<f4'");
+    assert_ends(run("3x2xi32=@x.npy", "--output=-"), 1, "the type '<f4'");
+    assert_ends(run("3x2xf32=@long", "--output=-"), 1, "48 bytes, and that shape has 24");
+    assert_ends(run("@x.npy", "--output=@Y.NPY"), 0, "");
+    assert!(fs::read(folder.path().join("Y.NPY")).unwrap().starts_with(b"\x93NUMPY"));
+}

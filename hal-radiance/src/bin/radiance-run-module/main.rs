@@ -1,6 +1,8 @@
 //! IREE's own `iree-run-module`, with the radiance driver beside the local ones, and with
 //! `--repeat=N` and `--times=FILE` for timing.
 
+mod inputs;
+
 use std::ffi::{CString, OsStr, c_char, c_int};
 use std::io::Write;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
@@ -13,6 +15,53 @@ use hal_radiance::{Status, sys};
 unsafe extern "C" {
     /// The tool's `main`, which the build renames.
     fn iree_run_module_main(count: c_int, arguments: *mut *mut c_char) -> c_int;
+
+    fn iree_tooling_parse_variants(
+        convention: sys::iree_string_view_t,
+        inputs: Texts,
+        device: *mut sys::iree_hal_device_t,
+        allocator: *mut sys::iree_hal_allocator_t,
+        host: sys::iree_allocator_t,
+        out: *mut *mut sys::iree_vm_list_t,
+    ) -> sys::iree_status_t;
+}
+
+/// An `iree_string_view_list_t`.
+#[repr(C)]
+struct Texts {
+    count: usize,
+    values: *const sys::iree_string_view_t,
+}
+
+/// The build has the tool call this in place of `iree_tooling_parse_variants`.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn iree_run_module_parse_inputs(
+    convention: sys::iree_string_view_t,
+    given: Texts,
+    device: *mut sys::iree_hal_device_t,
+    allocator: *mut sys::iree_hal_allocator_t,
+    host: sys::iree_allocator_t,
+    out: *mut *mut sys::iree_vm_list_t,
+) -> sys::iree_status_t {
+    // SAFETY: the list has that many values, and the flags that they point into outlive this.
+    let given = Vec::from_iter(
+        (0..given.count).map(|index| unsafe { given.values.add(index).read().bytes() }),
+    );
+    let prepared = given.iter().enumerate().map(|(index, input)| {
+        inputs::prepare(input.trim_ascii(), &given[index + 1..]).map_err(|error| (input, error))
+    });
+    let prepared = prepared.collect::<Result<Vec<_>, _>>().unwrap_or_else(|(input, error)| {
+        eprintln!("cannot use --input={}: {error:#}", String::from_utf8_lossy(input));
+        std::process::exit(1)
+    });
+    let view = |(text, _): &(Vec<u8>, _)| sys::iree_string_view_t {
+        data: text.as_ptr().cast(),
+        size: text.len(),
+    };
+    let values = Vec::from_iter(prepared.iter().map(view));
+    let inputs = Texts { count: values.len(), values: values.as_ptr() };
+    // SAFETY: these are the tool's arguments, with a list of ours that outlives the call.
+    unsafe { iree_tooling_parse_variants(convention, inputs, device, allocator, host, out) }
 }
 
 /// IREE calls this after it has registered its own drivers.
@@ -42,10 +91,8 @@ unsafe fn leave_out_optional_inputs(
     // SAFETY: the caller vouches for them, and the module keeps the text.
     unsafe {
         let found = sys::iree_vm_function_lookup_attr_by_name(function, key);
-        let text =
-            (found.size > 0).then(|| std::slice::from_raw_parts(found.data.cast(), found.size));
-        let range = text.and_then(|text| {
-            let (start, end) = str::from_utf8(text).ok()?.split_once("..")?;
+        let range = str::from_utf8(found.bytes()).ok().and_then(|text| {
+            let (start, end) = text.split_once("..")?;
             Some(start.parse().ok()?..end.parse().ok()?)
         });
         match range.filter(|range| range.contains(&sys::iree_vm_list_size(inputs))) {
