@@ -13,19 +13,25 @@ alignas(65536) static uint32_t pages[65536 / 4];
 
 class Memory : public DriverFixture {
  protected:
+  static iree_hal_buffer_params_t Constants() {
+    iree_hal_buffer_params_t params = {};
+    params.usage = IREE_HAL_BUFFER_USAGE_DEFAULT | IREE_HAL_BUFFER_USAGE_SHARING_IMMUTABLE;
+    return params;
+  }
+
   iree_status_t Import(void* start, size_t size, iree_hal_memory_access_t access,
-                       Buffer* out) {
+                       Buffer* out, iree_hal_buffer_params_t params = Constants()) {
     auto count = [](void* releases, iree_hal_buffer_t*) {
       ++*static_cast<std::atomic<int>*>(releases);
     };
-    return Import(device_allocator_, start, size, access, {count, &releases_}, out);
+    return Import(device_allocator_, start, size, access, {count, &releases_}, out, params);
   }
 
   static iree_status_t Import(iree_hal_allocator_t* allocator, void* start,
                               size_t size, iree_hal_memory_access_t access,
                               iree_hal_buffer_release_callback_t on_release,
-                              Buffer* out) {
-    iree_hal_buffer_params_t params = {};
+                              Buffer* out,
+                              iree_hal_buffer_params_t params = Constants()) {
     params.access = access;
     iree_hal_external_buffer_t external = {};
     external.type = IREE_HAL_EXTERNAL_BUFFER_TYPE_HOST_ALLOCATION;
@@ -46,6 +52,30 @@ class Memory : public DriverFixture {
   void* HostAddress(iree_hal_buffer_t* buffer) {
     return Export(buffer, IREE_HAL_EXTERNAL_BUFFER_TYPE_HOST_ALLOCATION)
         .handle.host_allocation.ptr;
+  }
+
+  static bool IsCoherent(iree_hal_buffer_t* buffer) {
+    return iree_hal_buffer_memory_type(buffer) & IREE_HAL_MEMORY_TYPE_HOST_COHERENT;
+  }
+
+  // Writes the first word of an import through its owner's pointer, and flushes it.
+  static void Refill(iree_hal_buffer_t* buffer, uint32_t* word, uint32_t value) {
+    iree_hal_buffer_mapping_t mapping;
+    IREE_CHECK_OK(iree_hal_buffer_map_range(buffer, IREE_HAL_MAPPING_MODE_SCOPED,
+                                            IREE_HAL_MEMORY_ACCESS_READ, 0, 4, &mapping));
+    *word = value;
+    IREE_CHECK_OK(iree_hal_buffer_mapping_flush_range(&mapping, 0, 4));
+    IREE_CHECK_OK(iree_hal_buffer_unmap_range(&mapping));
+  }
+
+  // The first word, as the device sees it.
+  uint32_t CopyOnDevice(iree_hal_buffer_t* source) {
+    Buffer target = NewBuffer({0});
+    SemaphoreList done = NewPoint();
+    IREE_CHECK_OK(iree_hal_device_queue_copy(device_, kFirstQueue, none_, done,
+                                             source, 0, target, 0, 4, 0));
+    IREE_CHECK_OK(Wait(done));
+    return Words(target)[0];
   }
 
   static bool CanPin() {
@@ -76,6 +106,45 @@ TEST_P(Memory, AWritableImportIsNeverACopy) {
   IREE_ASSERT_OK(Wait(done));
   EXPECT_EQ(releases_, 1);
   EXPECT_THAT(pages, Each(0xfeed));
+}
+
+TEST_P(Memory, AnImportThatItsOwnerMayChangeIsNeverACopy) {
+  for (size_t first : {16, 17}) {
+    Buffer input;
+    iree_status_t status = Import(&pages[first], 4, IREE_HAL_MEMORY_ACCESS_READ, &input, {});
+    if (!CanPin() || first == 17) {
+      EXPECT_REFUSED(status, "UNAVAILABLE", "SHARING_IMMUTABLE");
+      continue;
+    }
+    IREE_ASSERT_OK(status);
+    Refill(input, &pages[first], 1234);
+    EXPECT_EQ(CopyOnDevice(input), 1234u);
+  }
+}
+
+TEST_P(Memory, AWritableImportIsWholePages) {
+  Buffer buffer;
+  EXPECT_REFUSED(Import(&pages[16], 64, IREE_HAL_MEMORY_ACCESS_ALL, &buffer),
+                 "UNAVAILABLE", CanPin() ? "whole pages" : "cannot pin");
+}
+
+TEST_P(Memory, WhatClaimsToBeCoherentNeedsNoFlush) {
+  iree_hal_buffer_params_t params = {};
+  params.type = IREE_HAL_MEMORY_TYPE_HOST_LOCAL | IREE_HAL_MEMORY_TYPE_DEVICE_VISIBLE;
+  params.usage = IREE_HAL_BUFFER_USAGE_TRANSFER;
+  Buffer scoped, persistent, imported;
+  IREE_ASSERT_OK(iree_hal_allocator_allocate_buffer(device_allocator_, params, 4, scoped.out()));
+  iree_status_ignore(Import(pages, sizeof pages, IREE_HAL_MEMORY_ACCESS_ALL, &imported, params));
+  params.usage |= IREE_HAL_BUFFER_USAGE_MAPPING_PERSISTENT;
+  IREE_ASSERT_OK(
+      iree_hal_allocator_allocate_buffer(device_allocator_, params, 4, persistent.out()));
+  EXPECT_TRUE(IsCoherent(persistent));
+  EXPECT_TRUE(!imported.get() || IsCoherent(imported));
+  for (iree_hal_buffer_t* buffer : {scoped.get(), persistent.get(), imported.get()}) {
+    if (!buffer || !IsCoherent(buffer)) continue;
+    *static_cast<uint32_t*>(HostAddress(buffer)) = 77;
+    EXPECT_EQ(CopyOnDevice(buffer), 77u);
+  }
 }
 
 TEST_P(Memory, AKernelReadsConstantsWhereTheyAreIfTheyAreAligned) {

@@ -10,14 +10,18 @@ use iree_sys::*;
 
 use crate::buffer::Buffer;
 use crate::ffi::{ANY_QUEUE, Opaque, WHOLE_BUFFER, fixed};
-use crate::import;
 use crate::object::{Class, Ref, class, destroy};
 use crate::origin::{Origin, Statistics, Tally};
 use crate::status::{Result, Status, answer, guard, status};
 use crate::sync::lock;
+use crate::{coherence, import};
 
 /// Of every allocation.
 const ALIGNMENT: usize = 256;
+
+/// The bit that `HOST_LOCAL` has to itself.
+const IN_HOST_MEMORY: iree_hal_memory_type_t = IREE_HAL_MEMORY_TYPE_HOST_LOCAL
+    & !(IREE_HAL_MEMORY_TYPE_HOST_VISIBLE | IREE_HAL_MEMORY_TYPE_HOST_COHERENT);
 
 pub const MEMORY_TYPE: iree_hal_memory_type_t = IREE_HAL_MEMORY_TYPE_DEVICE_LOCAL
     | IREE_HAL_MEMORY_TYPE_HOST_LOCAL
@@ -66,11 +70,10 @@ impl Allocator {
         npu: libnpu::Device,
         device: *mut iree_hal_device_t,
         host_allocator: iree_allocator_t,
-    ) -> Result<Ref<iree_hal_allocator_t>> {
-        let is_coherent = npu.allocate(1)?.is_coherent();
+        is_coherent: bool,
+    ) -> Ref<iree_hal_allocator_t> {
         let (device, host_allocator) = (Opaque(device), Opaque(host_allocator));
-        Ok(Self { npu, device, host_allocator, statistics: Arc::default(), is_coherent }
-            .into_object())
+        Self { npu, device, host_allocator, statistics: Arc::default(), is_coherent }.into_object()
     }
 
     fn compatibility(&self, params: &iree_hal_buffer_params_t, size: usize) -> u32 {
@@ -84,7 +87,9 @@ impl Allocator {
         if params.usage & IREE_HAL_BUFFER_USAGE_DISPATCH != 0 {
             compatibility |= IREE_HAL_BUFFER_COMPATIBILITY_QUEUE_DISPATCH;
         }
-        if capabilities.pinning || !import::is_writable(params) {
+        let is_shareable =
+            capabilities.pinning && (self.is_coherent || !coherence::is_asked_for(params));
+        if is_shareable || import::may_copy(params) {
             compatibility |= IREE_HAL_BUFFER_COMPATIBILITY_IMPORTABLE;
         }
         compatibility
@@ -95,16 +100,25 @@ impl Allocator {
         params: iree_hal_buffer_params_t,
         size: usize,
     ) -> Result<Ref<iree_hal_buffer_t>> {
-        let memory = self.allocate_aligned(size, params.min_alignment)?;
+        let memory = self.allocate_aligned(size, &params)?;
         let origin = Origin::Allocated { _tally: Tally::new(&self.statistics, size) };
         Ok(Buffer::create(memory, origin, &complete(params), self.device.0))
     }
 
-    fn allocate_aligned(&self, size: usize, alignment: usize) -> Result<libnpu::Buffer> {
+    fn allocate_aligned(
+        &self,
+        size: usize,
+        params: &iree_hal_buffer_params_t,
+    ) -> Result<libnpu::Buffer> {
+        let allocate = |size| match coherence::is_relied_on(params) && !self.is_coherent {
+            true => self.npu.allocate_coherent(size),
+            false => self.npu.allocate(size),
+        };
+        let alignment = params.min_alignment;
         if alignment <= ALIGNMENT {
-            return Ok(self.npu.allocate(size)?);
+            return Ok(allocate(size)?);
         }
-        let padded = self.npu.allocate(size.saturating_add(alignment))?;
+        let padded = allocate(size.saturating_add(alignment))?;
         let address = padded.address() as usize;
         let start = address.next_multiple_of(alignment) - address;
         Ok(padded.slice(start..start + size)?)
@@ -155,7 +169,7 @@ unsafe extern "C" fn query_memory_heaps(
     let heap = |this: &Allocator| match capacity {
         0 => Err(Status::from_code(IREE_STATUS_OUT_OF_RANGE)),
         _ => Ok(iree_hal_allocator_memory_heap_t {
-            type_: MEMORY_TYPE,
+            type_: coherence::honest(MEMORY_TYPE, this.is_coherent),
             allowed_usage: USAGE,
             max_allocation_size: this.npu.capabilities().limits.buffer_bytes,
             min_alignment: ALIGNMENT,
@@ -178,14 +192,18 @@ unsafe extern "C" fn query_buffer_compatibility(
     // SAFETY: the vtable's contract.
     let (this, params, size) = unsafe { (Allocator::of(this), &mut *params, &mut *size) };
     *params = complete(*params);
-    let is_local =
-        params.type_ & IREE_HAL_MEMORY_TYPE_HOST_LOCAL == IREE_HAL_MEMORY_TYPE_HOST_LOCAL;
-    if is_local && import::is_writable(params) && !this.is_coherent {
+    let is_local = params.type_ & IN_HOST_MEMORY != 0;
+    if is_local && import::is_writable(params) && this.npu.capabilities().pinning {
         // The caller may be about to import it.
         params.min_alignment = params.min_alignment.max(import::page_size());
         *size = size.checked_next_multiple_of(import::page_size()).unwrap_or(*size);
     }
-    this.compatibility(params, *size)
+    let mut compatibility = this.compatibility(params, *size);
+    if !this.is_coherent && coherence::is_relied_on(params) && *size > coherence::MAX_BUFFER_BYTES {
+        compatibility &= !IREE_HAL_BUFFER_COMPATIBILITY_ALLOCATABLE;
+    }
+    *params = coherence::foresee(*params, this.is_coherent);
+    compatibility
 }
 
 unsafe extern "C" fn allocate_buffer(

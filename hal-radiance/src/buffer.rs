@@ -1,8 +1,11 @@
 //! Buffers. All of them are host memory that the device reaches through its MMU, so all can be
 //! mapped.
 
+use std::sync::OnceLock;
+
 use iree_sys::*;
 
+use crate::coherence;
 use crate::ffi::{Opaque, WHOLE_BUFFER};
 use crate::object::{Class, Ref, class, destroy};
 use crate::origin::Origin;
@@ -11,19 +14,23 @@ use crate::status::{Result, guard, status};
 /// Its fields are dropped in this order, so the owner hears last.
 pub struct Buffer {
     memory: libnpu::Buffer,
-    _origin: Origin,
-    lender: std::sync::OnceLock<Lender>,
+    loan: Loan,
 }
 
 class!(Buffer, iree_hal_buffer_t, iree_hal_buffer_t);
 
-/// Tells whoever lent the memory that we are done with it.
-struct Lender(Opaque<(iree_hal_buffer_release_callback_t, *mut iree_hal_buffer_t)>);
+/// Tells whoever lent the memory that we are done with it, if the device is too.
+struct Loan {
+    origin: Origin,
+    lender: OnceLock<Opaque<(iree_hal_buffer_release_callback_t, *mut iree_hal_buffer_t)>>,
+}
 
-impl Drop for Lender {
+impl Drop for Loan {
     fn drop(&mut self) {
-        let (callback, buffer) = self.0.0;
-        if let Some(release) = callback.fn_ {
+        if std::mem::replace(&mut self.origin, Origin::Shared).end()
+            && let Some(&Opaque((callback, buffer))) = self.lender.get()
+            && let Some(release) = callback.fn_
+        {
             // SAFETY: the lender asked for this one call, and the header is not freed yet.
             unsafe { release(callback.user_data, buffer) };
         }
@@ -38,15 +45,14 @@ impl Buffer {
         params: &iree_hal_buffer_params_t,
         device: *mut iree_hal_device_t,
     ) -> Ref<iree_hal_buffer_t> {
-        let size = memory.size();
-        let buffer = Self { memory, _origin: origin, lender: Default::default() }.into_object();
+        let (size, type_) = (memory.size(), coherence::honest(params.type_, memory.is_coherent()));
+        let buffer = Self { memory, loan: Loan { origin, lender: OnceLock::new() } }.into_object();
         let placement = iree_hal_buffer_placement_t {
             device,
             queue_affinity: params.queue_affinity,
             ..Default::default()
         };
-        let (this, iree_hal_buffer_params_t { type_, access, usage, .. }) =
-            (buffer.as_ptr(), *params);
+        let (this, iree_hal_buffer_params_t { access, usage, .. }) = (buffer.as_ptr(), *params);
         // SAFETY: the header is a buffer's, and nobody else has seen it.
         unsafe {
             iree_hal_buffer_initialize(
@@ -66,7 +72,7 @@ impl Buffer {
         callback: iree_hal_buffer_release_callback_t,
     ) {
         if let Some(this) = buffer.downcast::<Self>() {
-            this.lender.get_or_init(|| Lender(Opaque((callback, buffer.as_ptr()))));
+            this.loan.lender.get_or_init(|| Opaque((callback, buffer.as_ptr())));
         }
     }
 
@@ -206,3 +212,34 @@ static VTABLE: iree_hal_buffer_vtable_t = iree_hal_buffer_vtable_t {
     invalidate_range: Some(invalidate_range),
     flush_range: Some(flush_range),
 };
+
+#[cfg(all(test, feature = "direct"))]
+mod tests {
+    use std::ffi::c_void;
+
+    use libnpu::{BufferOptions, Device, HostMemory};
+
+    use super::*;
+
+    #[test]
+    fn a_lender_hears_nothing_while_the_device_has_its_pages() {
+        unsafe extern "C" fn count(calls: *mut c_void, _: *mut iree_hal_buffer_t) {
+            // SAFETY: it is the counter below.
+            unsafe { *calls.cast::<u32>() += 1 };
+        }
+        let device = Device::open("radiance://direct").unwrap();
+        for is_stuck in [false, true] {
+            let pages = device.pin(HostMemory::new(4096).unwrap(), BufferOptions::new()).unwrap();
+            let (_stuck, mut calls) = (is_stuck.then(|| pages.clone()), 0_u32);
+            let (params, no_device) = (Default::default(), std::ptr::null_mut());
+            let buffer = Buffer::create(pages.clone(), Origin::Pinned(pages), &params, no_device);
+            let (fn_, user_data) = (Some(count as _), (&raw mut calls).cast());
+            // SAFETY: the counter outlives the buffer.
+            unsafe {
+                Buffer::on_release(&buffer, iree_hal_buffer_release_callback_t { fn_, user_data })
+            };
+            drop(buffer);
+            assert_eq!(calls, u32::from(!is_stuck));
+        }
+    }
+}

@@ -80,6 +80,7 @@ impl Device {
             (proactors, Ref::receive(|out| iree_async_notification_create(proactor, 0, out))?)
         };
         let scheduler = Arc::new(Scheduler::new(Rings::new(npu.clone())?));
+        let is_coherent = scheduler.backend.is_coherent;
         let device = Self {
             service: Service::start(&scheduler)?,
             scheduler,
@@ -89,14 +90,15 @@ impl Device {
             channel_provider: Mutex::default(),
             topology: Topology::default(),
             axes: Mutex::default(),
-            slabs: SlabProvider(npu.clone()).into_object(),
+            slabs: SlabProvider { npu: npu.clone(), is_coherent }.into_object(),
             notification,
             proactor: Opaque(proactor),
             _proactors: proactors,
         }
         .into_object();
         if let Some(this) = device.downcast::<Self>() {
-            *lock(&this.allocator) = Some(Allocator::create(npu, device.as_ptr(), host_allocator)?);
+            *lock(&this.allocator) =
+                Some(Allocator::create(npu, device.as_ptr(), host_allocator, is_coherent));
         }
         Ok(device)
     }

@@ -5,7 +5,8 @@ use std::ptr::NonNull;
 use iree_sys::*;
 use libnpu::{BufferOptions, ErrorKind};
 
-use crate::origin::{Origin, Pinned};
+use crate::coherence;
+use crate::origin::Origin;
 use crate::status::{Result, status};
 
 /// What IREE's compiler lets a kernel assume of a binding.
@@ -20,8 +21,12 @@ pub fn is_writable(params: &iree_hal_buffer_params_t) -> bool {
     u32::from(params.access) & IREE_HAL_MEMORY_ACCESS_WRITE != 0
 }
 
-/// Pins the pages around `bytes`. Failing that, it copies what the device will only read: a copy
-/// of anything else would hide the device's writes from the owner.
+/// A copy of anything else would hide the writes of one side from the other.
+pub fn may_copy(params: &iree_hal_buffer_params_t) -> bool {
+    !is_writable(params) && params.usage & IREE_HAL_BUFFER_USAGE_SHARING_IMMUTABLE != 0
+}
+
+/// Pins the pages around `bytes` or, failing that, copies them if it [may](may_copy).
 ///
 /// # Safety
 ///
@@ -36,12 +41,13 @@ pub unsafe fn import(
         Ok(pinned) => return Ok(pinned),
         Err(problem) => problem,
     };
-    if is_writable(params) && !bytes.is_empty() {
+    if !may_copy(params) && !bytes.is_empty() {
         // IREE's `allocator.h` prescribes this code, though the device is not lost.
         let (size, start) = (bytes.len(), bytes.cast::<u8>());
         return Err(status!(
             IREE_STATUS_UNAVAILABLE,
-            "cannot import {size} writable bytes at {start:p}: {problem}"
+            "cannot import {size} bytes at {start:p}: {problem}; only read-only memory with the usage \
+             SHARING_IMMUTABLE is copied"
         ));
     }
     log::debug!("copying an import of {} bytes: {problem}", bytes.len());
@@ -76,11 +82,15 @@ unsafe fn pin(
     let (Some(first), Some(size)) = (NonNull::new(start.as_ptr().wrapping_sub(lead)), size) else {
         return Ok(Err("no memory can be there".to_owned()));
     };
+    if is_writable(params) && size != bytes.len() {
+        // A stray store would reach the rest of a page, and a sync would undo the host's writes there.
+        return Ok(Err(format!("writable memory must be whole pages of {page} bytes")));
+    }
     let mut options = BufferOptions::new();
     if !is_writable(params) {
         options = options.read_only();
     }
-    // SAFETY: a page is mapped and protected as a whole, and `Pinned` releases them all before the
+    // SAFETY: a page is mapped and protected as a whole, and `Origin::end` releases them all before the
     // owner is told. Commands only ever name the slice.
     let pages =
         match unsafe { device.pin_borrowed(NonNull::slice_from_raw_parts(first, size), options) } {
@@ -89,10 +99,11 @@ unsafe fn pin(
             }
             pages => pages?,
         };
-    if is_writable(params) && size != bytes.len() && !pages.is_coherent() {
-        // Handing these pages back to the host would undo its changes to the neighbouring bytes.
-        return Ok(Err(format!("this device's caches need whole pages of {page} bytes")));
+    if coherence::is_asked_for(params) && !pages.is_coherent() && !may_copy(params) {
+        let problem =
+            "they are not HOST_COHERENT on this device, so ask for HOST_VISIBLE and flush them";
+        return Ok(Err(problem.to_owned()));
     }
     let memory = pages.slice(lead..lead + bytes.len())?;
-    Ok(Ok((memory, Origin::Pinned { _pages: Pinned::new(pages) })))
+    Ok(Ok((memory, Origin::Pinned(pages))))
 }

@@ -36,6 +36,7 @@ mod allocator;
 mod api;
 mod buffer;
 mod channel;
+mod coherence;
 mod command_buffer;
 mod device;
 mod driver;

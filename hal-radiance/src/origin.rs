@@ -11,11 +11,26 @@ pub enum Origin {
     Allocated {
         _tally: Tally,
     },
-    Pinned {
-        _pages: Pinned,
-    },
+    /// The whole pages around an import.
+    Pinned(libnpu::Buffer),
     /// A pool's slab, or an executable.
     Shared,
+}
+
+impl Origin {
+    /// Says whether the device has let go of the memory.
+    pub fn end(self) -> bool {
+        let Self::Pinned(pages) = self else { return true };
+        // Work keeps its HAL buffers until it is done, so none can be using the pages now.
+        let Err(pages) = pages.release() else { return true };
+        // A child's memory is its own, and no device has that.
+        let is_forked =
+            pages.as_ptr().is_err_and(|error| error.kind() == libnpu::ErrorKind::Forked);
+        if !is_forked {
+            log::error!("the device may still use {pages:?}, so its owner does not get it back");
+        }
+        is_forked
+    }
 }
 
 pub type Statistics = Arc<Mutex<iree_hal_allocator_statistics_t>>;
@@ -36,23 +51,5 @@ impl Tally {
 impl Drop for Tally {
     fn drop(&mut self) {
         lock(&self.0).device_bytes_freed += self.1;
-    }
-}
-
-/// Pages that the device has until this is dropped.
-pub struct Pinned(Option<libnpu::Buffer>);
-
-impl Pinned {
-    pub fn new(pages: libnpu::Buffer) -> Self {
-        Self(Some(pages))
-    }
-}
-
-impl Drop for Pinned {
-    fn drop(&mut self) {
-        // Work keeps its HAL buffers until it is done, so none can be using the pages now.
-        if let Some(Err(pages)) = self.0.take().map(libnpu::Buffer::release) {
-            log::error!("{pages:?} stays pinned after its import has been released");
-        }
     }
 }

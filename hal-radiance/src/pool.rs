@@ -8,9 +8,10 @@ use iree_sys::*;
 use crate::affinity::QUEUES;
 use crate::allocator::{MEMORY_TYPE, USAGE, complete};
 use crate::buffer::Buffer;
+use crate::coherence;
 use crate::object::{Class, Ref, class, destroy};
 use crate::origin::Origin;
-use crate::status::{Result, Status, answer, guard_quietly};
+use crate::status::{Result, Status, answer, guard_quietly, status};
 use crate::sync::lock;
 
 /// Where the queue's number is in an axis.
@@ -111,7 +112,10 @@ unsafe extern "C" fn query_epoch(
 }
 
 /// A slab's handle is the address of a boxed [`libnpu::Buffer`].
-pub struct SlabProvider(pub libnpu::Device);
+pub struct SlabProvider {
+    pub npu: libnpu::Device,
+    pub is_coherent: bool,
+}
 
 class!(SlabProvider, iree_hal_slab_provider_t, iree_hal_slab_provider_t);
 
@@ -125,7 +129,7 @@ unsafe extern "C" fn acquire_slab(
     out: *mut iree_hal_slab_t,
 ) -> iree_status_t {
     let acquire = |this: &SlabProvider| {
-        let memory = this.0.allocate(length)?;
+        let memory = this.npu.allocate(length)?;
         let base_ptr = memory.as_ptr()?.as_ptr().cast();
         let provider_handle = Box::into_raw(Box::new(memory)).expose_provenance() as u64;
         Ok(iree_hal_slab_t { base_ptr, length, provider_handle })
@@ -152,6 +156,12 @@ unsafe extern "C" fn wrap_buffer(
     unsafe {
         answer(out, || {
             let memory = (*memory_of(&*slab)).slice(offset..offset.saturating_add(size))?;
+            if coherence::is_relied_on(&params) && !memory.is_coherent() {
+                return Err(status!(
+                    IREE_STATUS_UNIMPLEMENTED,
+                    "this device's pools have no HOST_COHERENT memory to keep mapped"
+                ));
+            }
             let buffer =
                 Buffer::create(memory, Origin::Shared, &complete(params), std::ptr::null_mut());
             Buffer::on_release(&buffer, callback);
@@ -170,12 +180,15 @@ extern "C" fn query_stats(
 }
 
 unsafe extern "C" fn query_properties(
-    _: *const iree_hal_slab_provider_t,
+    this: *const iree_hal_slab_provider_t,
     memory_type: *mut iree_hal_memory_type_t,
     usage: *mut iree_hal_buffer_usage_t,
 ) {
     // SAFETY: the vtable's contract.
-    unsafe { (*memory_type, *usage) = (MEMORY_TYPE, USAGE) }
+    unsafe {
+        (*memory_type, *usage) =
+            (coherence::honest(MEMORY_TYPE, SlabProvider::of(this).is_coherent), USAGE)
+    }
 }
 
 static VTABLE: iree_hal_slab_provider_vtable_t = iree_hal_slab_provider_vtable_t {

@@ -81,7 +81,8 @@ pub unsafe extern "C" fn alloca<D: HasQueues>(
         if has(IREE_HAL_ALLOCA_FLAG_INDETERMINATE_LIFETIME) {
             placement.flags |= IREE_HAL_BUFFER_PLACEMENT_FLAG_INDETERMINATE_LIFETIME;
         }
-        let params = crate::allocator::complete(params);
+        let is_coherent = device.scheduler().backend.is_coherent;
+        let params = crate::coherence::foresee(crate::allocator::complete(params), is_coherent);
         let alloca = Alloca::new(source, placement, params, size, device.host_allocator())?;
         buffer = Some(alloca.buffer());
         Ok(Operation::Alloca(alloca))

@@ -10,7 +10,7 @@ use libnpu::{ErrorKind, Fence};
 use crate::affinity::QUEUES;
 use crate::operation::Operation;
 use crate::profile::{Session, Summary, Ticket};
-use crate::scheduler::{Backend, Runner, Scheduler, Submission, Waking};
+use crate::scheduler::{Backend, Runner, Scheduler, SemaphoreId, Submission, Waking};
 use crate::semaphore::{Owner, OwnerId, Timepoint};
 use crate::status::{Result, Status};
 
@@ -19,6 +19,8 @@ const REMEMBERED_CAUSES: usize = 256;
 pub struct Rings {
     pub npu: libnpu::Device,
     pub id: OwnerId,
+    /// Whether the memory that it allocates needs no syncs.
+    pub is_coherent: bool,
     queues: [libnpu::Queue; QUEUES],
     alarm: Fence,
 }
@@ -48,6 +50,7 @@ impl Rings {
     pub fn new(npu: libnpu::Device) -> Result<Self> {
         Ok(Self {
             id: OwnerId::unique(),
+            is_coherent: npu.allocate(1)?.is_coherent(),
             queues: [npu.create_queue()?, npu.create_queue()?],
             alarm: npu.create_fence()?,
             npu,
@@ -84,8 +87,12 @@ impl Backend for Rings {
     type Receipt = (Fence, u64);
     type Ledger = Ledger;
 
-    fn is_reached(&self, wait: &Timepoint) -> Result<bool> {
-        wait.is_reached()
+    fn locate(point: &Timepoint) -> (SemaphoreId, u64) {
+        (point.semaphore.as_ptr().addr(), point.value)
+    }
+
+    fn progress(&self, wait: &Timepoint) -> Result<u64> {
+        wait.progress()
     }
 
     fn as_coming<'a>(&self, wait: &'a Timepoint) -> Option<libnpu::Point<'a>> {
@@ -93,14 +100,12 @@ impl Backend for Rings {
         native.is_coming(wait.value).then(|| native.fence.at(wait.value))
     }
 
-    fn watch(&self, wait: &Timepoint, wake: impl FnOnce() + Send + 'static) -> Result {
-        wait.watch(wake)
+    fn watch(&self, wait: &Timepoint, seen: u64, wake: impl FnOnce() + Send + 'static) -> Result {
+        wait.watch(seen, wake)
     }
 
-    fn promise(&self, signal: &Timepoint) {
-        if let Some(native) = signal.native(self.id) {
-            native.note_submitted(signal.value);
-        }
+    fn promise(&self, signal: &Timepoint) -> bool {
+        signal.native(self.id).inspect(|native| native.note_submitted(signal.value)).is_some()
     }
 
     fn publish(&self, signal: &Timepoint) {

@@ -176,15 +176,15 @@ impl Timepoint {
         self.semaphore.downcast::<Semaphore>().filter(|semaphore| semaphore.belongs_to(owner))
     }
 
-    /// Whether the host has seen it reached; or the semaphore's failure.
-    pub fn is_reached(&self) -> Result<bool> {
+    /// The value that the host has seen the semaphore reach; or its failure.
+    pub fn progress(&self) -> Result<u64> {
         // SAFETY: we hold the semaphore.
         let timeline = unsafe { Timeline::of(self.semaphore.as_ptr().cast()) };
-        timeline.check().map(|()| timeline.value() >= self.value)
+        timeline.check().map(|()| timeline.value())
     }
 
-    /// Calls `wake` once [`Self::is_reached`] has changed. That may be during this call.
-    pub fn watch<F: FnOnce() + Send + 'static>(&self, wake: F) -> Result {
+    /// Calls `wake` once [`Self::progress`] is no longer `seen`. That may be during this call.
+    pub fn watch<F: FnOnce() + Send + 'static>(&self, seen: u64, wake: F) -> Result {
         unsafe extern "C" fn call<F: FnOnce()>(wake: *mut c_void, status: iree_status_t) {
             // SAFETY: IREE calls this once, with the pointer from below and a status that is ours.
             let (wake, _) = unsafe { (Box::from_raw(wake.cast::<F>()), Status::check(status)) };
@@ -199,7 +199,7 @@ impl Timepoint {
         unsafe {
             Status::check(iree_async_semaphore_resolve(
                 semaphore,
-                self.value,
+                seen.saturating_add(1),
                 never,
                 Some(call::<F>),
                 wake,

@@ -159,9 +159,20 @@ def onnxruntime() -> Iterator[Row]:
     yield from _delegated("MiniLM", "minilm")
 
 
+def held() -> Iterator[Row]:
+    def measure(pattern: str, count: int) -> Row:
+        few, many = (peers.held(DIRECT, pattern, number) for number in (count // 10, count))
+        return Row(f"{count:,} held, {pattern}", "s", many, f"{count // 10:,}", few, most=15)
+
+    for pattern in "forward", "backward", "stepwise", "beside", "free":
+        for count in 10_000, 100_000:
+            yield _median_round(measure(pattern, count) for _ in range(ROUNDS))
+
+
 PARTS: dict[str, Callable[[], Iterator[Row]]] = {
     "dispatches": lambda: dispatches(HERE),
     "one-core": lambda: dispatches(ONE_CORE),
+    "held": held,
     "models": models,
     "guest": guest,
     "profiling": profiling,

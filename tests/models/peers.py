@@ -114,3 +114,9 @@ def iree_round_trip(place: Place, uri: str) -> float:
     flags.append(f"--executable_format={host_format if is_host else 'radiance-muon-elf'}")
     times: list[float] = place.report("npu-peers", *flags, folder=folder)["seconds"]
     return median(times[ROUND_TRIPS // 10 :])
+
+
+def held(uri: str, pattern: str, count: int) -> float:
+    """The seconds for that many submissions that semaphores hold back."""
+    flags = [f"--device={uri}", "--module=add.vmfb", f"--held={pattern}", f"--runs={count}"]
+    return float(HERE.report("npu-peers", *flags, folder=_compiled_add(False).name)["seconds"][0])

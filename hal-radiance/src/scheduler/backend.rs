@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::held::SemaphoreId;
 use crate::status::{Result, Status};
 
 pub struct Submission<B: Backend> {
@@ -33,7 +34,7 @@ pub enum Waking {
 /// timepoint may call the scheduler: the others can be called under its lock.
 pub trait Backend: Sized + Send + Sync + 'static {
     /// A value of a semaphore, which may be another device's.
-    type Timepoint: Send;
+    type Timepoint: Clone + Send;
     /// A timepoint in the form in which a ring waits for it.
     type RingWait<'a>;
     /// What a submission does. Dropping it lets go of its resources.
@@ -43,14 +44,22 @@ pub trait Backend: Sized + Send + Sync + 'static {
     /// State of the backend's own that changes in step with submissions, under the scheduler's lock.
     type Ledger: Default + Send;
 
-    /// Whether the host has seen it reached; or the semaphore's failure.
-    fn is_reached(&self, wait: &Self::Timepoint) -> Result<bool>;
+    /// Its semaphore and its value.
+    fn locate(point: &Self::Timepoint) -> (SemaphoreId, u64);
+    /// The value that the host has seen its semaphore reach; or the semaphore's failure.
+    fn progress(&self, wait: &Self::Timepoint) -> Result<u64>;
     /// `Some` if a ring can wait for it, because of a [`Self::promise`].
     fn as_coming<'a>(&self, wait: &'a Self::Timepoint) -> Option<Self::RingWait<'a>>;
-    /// Calls `wake` once [`Self::is_reached`] has changed. That may be during this call.
-    fn watch(&self, wait: &Self::Timepoint, wake: impl FnOnce() + Send + 'static) -> Result;
-    /// Notes that the submission with this signal has gone into a ring.
-    fn promise(&self, signal: &Self::Timepoint);
+    /// Calls `wake` once [`Self::progress`] is no longer `seen`. That may be during this call.
+    fn watch(
+        &self,
+        wait: &Self::Timepoint,
+        seen: u64,
+        wake: impl FnOnce() + Send + 'static,
+    ) -> Result;
+    /// Notes that the submission with this signal has gone into a ring, and says whether a ring
+    /// can wait for it.
+    fn promise(&self, signal: &Self::Timepoint) -> bool;
     /// Shows the host the signal of a submission that has come out of its ring and succeeded.
     fn publish(&self, signal: &Self::Timepoint);
     /// Signals it from the host, or fails it.

@@ -8,7 +8,7 @@ use iree_sys::IREE_STATUS_CANCELLED;
 
 use super::backend::{Backend, Runner, Submission, Waking};
 use super::flights::Flights;
-use super::held::{Held, Obstacle};
+use super::held::{Held, Need, Obstacle, SemaphoreId};
 use crate::status::{Result, Status, contain, guard_quietly, status};
 use crate::sync::lock;
 
@@ -83,7 +83,7 @@ impl<B: Backend> Scheduler<B> {
     }
 
     /// After an error nothing is submitted, and the semaphores are as they were.
-    pub fn submit(self: &Arc<Self>, mut submission: Submission<B>) -> Result {
+    pub fn submit(&self, mut submission: Submission<B>) -> Result {
         let mut state = lock(&self.state);
         self.backend.note_submitted(&state.ledger, &mut submission.job);
         match self.attempt(&mut state, &submission)? {
@@ -92,29 +92,29 @@ impl<B: Backend> Scheduler<B> {
                 drop(state);
                 self.finish(submission, Err(cause));
             }
-            Attempt::ForHost | Attempt::Blocked(_) => {
-                drop(state);
-                self.hold(submission)?;
-            }
+            Attempt::ForHost => self.hold(&mut state, submission, None),
+            Attempt::Blocked(obstacle) => self.hold(&mut state, submission, Some(obstacle)),
         }
         Ok(())
     }
 
-    fn hold(self: &Arc<Self>, mut submission: Submission<B>) -> Result {
+    fn hold(
+        &self,
+        state: &mut State<B>,
+        mut submission: Submission<B>,
+        obstacle: Option<Obstacle>,
+    ) {
         self.backend.note_held(&mut submission.job);
-        for wait in &submission.waits {
-            let scheduler = Arc::downgrade(self);
-            self.backend.watch(wait, move || {
-                if let Some(scheduler) = scheduler.upgrade() {
-                    scheduler.announce(&mut lock(&scheduler.state));
-                }
-            })?;
+        // A user's function is cancelled once the device is released, whatever it waits for.
+        let obstacle = obstacle.filter(|_| state.stopping.is_none());
+        let was_awaiting = (state.held.awaits_flights(), state.held.is_starved());
+        state.held.add(submission, obstacle);
+        // The service thread sleeps in another way for one that waits for flights or for memory.
+        if state.held.has_news()
+            || was_awaiting != (state.held.awaits_flights(), state.held.is_starved())
+        {
+            self.wake(state);
         }
-        let mut state = lock(&self.state);
-        state.held.add(submission);
-        // Its obstacle may have gone while the lock was free.
-        self.announce(&mut state);
-        Ok(())
     }
 
     fn attempt(&self, state: &mut State<B>, submission: &Submission<B>) -> Result<Attempt<B>> {
@@ -122,20 +122,25 @@ impl<B: Backend> Scheduler<B> {
             return Err(cause.clone());
         }
         let is_for_ring = B::runner(&submission.job) == Runner::Ring;
-        let (mut coming, mut is_blocked) = (Vec::new(), false);
+        let (mut coming, mut needs) = (Vec::new(), Vec::new());
         for wait in &submission.waits {
-            match self.backend.is_reached(wait) {
+            let (semaphore, value) = B::locate(wait);
+            match self.backend.progress(wait) {
                 Err(cause) => return Ok(Attempt::WaitFailed(cause)),
-                Ok(true) => {}
-                Ok(false) if is_for_ring => match self.backend.as_coming(wait) {
-                    Some(wait) => coming.push(wait),
-                    None => is_blocked = true,
-                },
-                Ok(false) => is_blocked = true,
+                Ok(reached) if reached >= value => {}
+                Ok(_) => {
+                    let in_ring = self.backend.as_coming(wait).filter(|_| is_for_ring);
+                    needs.push(Need {
+                        semaphore,
+                        value,
+                        takes_promise: is_for_ring && in_ring.is_none(),
+                    });
+                    coming.extend(in_ring);
+                }
             }
         }
-        if is_blocked {
-            return Ok(Attempt::Blocked(Obstacle::Signal));
+        if needs.len() > coming.len() {
+            return Ok(Attempt::Blocked(Obstacle::Signals(needs)));
         }
         if !is_for_ring {
             return Ok(Attempt::ForHost);
@@ -147,40 +152,42 @@ impl<B: Backend> Scheduler<B> {
         let will_retire = state.flights.has_any_in(submission.queue);
         let patience = if will_retire { Duration::ZERO } else { Duration::MAX };
         let receipt = self.backend.push(&mut state.ledger, submission, &coming, patience)?;
-        Ok(receipt.map_or(Attempt::Blocked(Obstacle::Room), Attempt::Started))
+        Ok(receipt.map_or(Attempt::Blocked(Obstacle::Room(submission.queue)), Attempt::Started))
     }
 
     fn take_off(&self, state: &mut State<B>, mut submission: Submission<B>, receipt: B::Receipt) {
         self.backend.note_pushed(submission.queue, &mut submission.job);
-        submission.signals.iter().for_each(|signal| self.backend.promise(signal));
+        for signal in submission.signals.iter().filter(|signal| self.backend.promise(signal)) {
+            let (semaphore, value) = B::locate(signal);
+            state.held.note_promise(semaphore, value);
+        }
         let is_unwatched =
             !state.flights.has_any_in(submission.queue) && state.sleep != Sleep::Dozing;
         state.flights.add(submission, receipt);
-        if !state.held.is_empty() {
-            self.announce(state);
-        } else if is_unwatched {
+        if is_unwatched || state.held.has_news() {
             self.wake(state);
         }
     }
 
     /// Makes one pass over the held submissions. Only the service thread does.
-    pub(super) fn release_held(&self) {
-        let mut state = lock(&self.state);
-        state.held.begin_pass();
-        while let Some(mut submission) = state.held.take_candidate() {
+    pub(super) fn release_held(self: &Arc<Self>) {
+        let mut state = self.follow_semaphores(lock(&self.state));
+        state.held.note_memory();
+        while let Some((number, mut submission)) = state.held.take_candidate() {
             let attempt = match B::runner(&submission.job) {
                 Runner::User if state.stopping.is_some() => Err(cancelled()),
                 _ => contain(|| self.attempt(&mut state, &submission)),
             };
             match attempt {
                 Ok(Attempt::Started(receipt)) => self.take_off(&mut state, submission, receipt),
-                Ok(Attempt::Blocked(obstacle)) => state.held.put_back(submission, obstacle),
+                Ok(Attempt::Blocked(obstacle)) => {
+                    state.held.put_back(number, submission, Some(obstacle))
+                }
                 Ok(Attempt::ForHost) => {
                     drop(state);
                     let outcome = contain(|| self.backend.run_on_host(&mut submission));
                     self.finish(submission, outcome);
                     state = lock(&self.state);
-                    state.held.note_news();
                 }
                 Ok(Attempt::WaitFailed(cause)) | Err(cause) => {
                     drop(state);
@@ -188,6 +195,44 @@ impl<B: Backend> Scheduler<B> {
                     state = lock(&self.state);
                 }
             }
+        }
+    }
+
+    /// Reads each semaphore that has changed, and watches for its next change. It has one watch for
+    /// all its waiters, since IREE walks through every watch at every signal.
+    fn follow_semaphores<'a>(
+        self: &'a Arc<Self>,
+        mut state: MutexGuard<'a, State<B>>,
+    ) -> MutexGuard<'a, State<B>> {
+        let changed = Vec::from_iter(std::iter::from_fn(|| state.held.take_unwatched()));
+        for semaphore in changed {
+            let waits = state.held.waiter(semaphore).map_or(&[][..], |it| &it.waits);
+            let Some(wait) = waits.iter().find(|it| B::locate(it).0 == semaphore).cloned() else {
+                continue;
+            };
+            let seen = self.backend.progress(&wait).unwrap_or(u64::MAX);
+            state.held.note_value(semaphore, seen);
+            let is_wanted = state.held.waiter(semaphore).is_some();
+            drop(state);
+
+            let scheduler = Arc::downgrade(self);
+            let wake =
+                move || scheduler.upgrade().into_iter().for_each(|it| it.note_change(semaphore));
+            if is_wanted && self.backend.watch(&wait, seen, wake).is_err() {
+                // With no memory for a watch, the next pass looks again.
+                self.note_change(semaphore);
+            }
+            drop(wait);
+            state = lock(&self.state);
+        }
+        state
+    }
+
+    fn note_change(&self, semaphore: SemaphoreId) {
+        let mut state = lock(&self.state);
+        state.held.note_change(semaphore);
+        if state.held.has_news() {
+            self.wake(&mut state);
         }
     }
 
@@ -207,7 +252,7 @@ impl<B: Backend> Scheduler<B> {
             // Waiters keep the service thread dozing, so it may not find out by itself.
             let mut state = lock(&self.state);
             state.lost = Some(cause);
-            self.announce(&mut state);
+            self.announce_end(&mut state);
         }
         self.retire();
     }
@@ -226,8 +271,11 @@ impl<B: Backend> Scheduler<B> {
             (state, has_retired) = (lock(&self.state), true);
         }
         state.retirer = None;
-        if has_retired && !state.held.is_empty() {
-            self.announce(&mut state);
+        if has_retired {
+            state.held.note_memory();
+        }
+        if state.held.has_news() {
+            self.wake(&mut state);
         }
     }
 
@@ -242,9 +290,10 @@ impl<B: Backend> Scheduler<B> {
 
     /// Takes the oldest flight that is over. On a lost device they all are.
     fn land(&self, state: &mut State<B>) -> Option<(Submission<B>, Result)> {
-        let State { flights, ledger, lost, .. } = state;
+        let State { flights, ledger, lost, held, .. } = state;
         let (flight, outcome) = flights
             .land(|receipt| self.backend.poll(ledger, receipt).or_else(|| lost.clone().map(Err)))?;
+        held.note_room(flight.submission.queue);
         if outcome.is_ok() {
             self.backend.recycle(ledger, flight.receipt);
         }
@@ -266,9 +315,9 @@ impl<B: Backend> Scheduler<B> {
         }
     }
 
-    /// Has the service thread look at the held submissions again.
-    pub(super) fn announce(&self, state: &mut State<B>) {
-        state.held.note_news();
+    /// Has the service thread look at every held submission again.
+    pub(super) fn announce_end(&self, state: &mut State<B>) {
+        state.held.note_end();
         self.wake(state);
     }
 

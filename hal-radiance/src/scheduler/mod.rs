@@ -19,5 +19,6 @@ mod service;
 mod tests;
 
 pub use self::backend::{Backend, Runner, Submission, Waking};
+pub use self::held::SemaphoreId;
 pub use self::lifecycle::Scheduler;
 pub use self::service::Service;

@@ -41,7 +41,7 @@ impl<B: Backend> Service<B> {
         }
         let mut state = lock(&self.scheduler.state);
         state.stopping = Some(Box::new(kept));
-        self.scheduler.announce(&mut state);
+        self.scheduler.announce_end(&mut state);
         // One of our callbacks may release the device, and then the work is waiting for this thread.
         let me = thread::current().id();
         let is_retiring = state.retirer == Some(me);
@@ -52,7 +52,7 @@ impl<B: Backend> Service<B> {
     }
 }
 
-fn serve<B: Backend>(scheduler: &Scheduler<B>) {
+fn serve<B: Backend>(scheduler: &Arc<Scheduler<B>>) {
     loop {
         scheduler.retire();
         scheduler.release_held();
@@ -68,7 +68,7 @@ fn serve<B: Backend>(scheduler: &Scheduler<B>) {
 }
 
 fn sleep<B: Backend>(scheduler: &Scheduler<B>, mut state: MutexGuard<State<B>>) {
-    let has_waiter = std::mem::take(&mut state.has_waiter) && state.held.is_empty();
+    let has_waiter = std::mem::take(&mut state.has_waiter) && !state.held.awaits_flights();
     let (is_starved, is_idle) = (state.held.is_starved(), state.flights.is_empty());
     if has_waiter || state.retirer.is_some() || (is_starved && is_idle) {
         return doze(scheduler, state);
@@ -89,7 +89,10 @@ fn sleep<B: Backend>(scheduler: &Scheduler<B>, mut state: MutexGuard<State<B>>) 
     state.sleep = Sleep::Awake;
     match waking {
         Waking::Normal => {}
-        Waking::Lost(cause) => state.lost = Some(cause),
+        Waking::Lost(cause) => {
+            state.lost = Some(cause);
+            state.held.note_end();
+        }
         Waking::CannotSleep => doze(scheduler, state),
     }
 }

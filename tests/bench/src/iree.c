@@ -3,6 +3,7 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "iree/base/tooling/flags.h"
 #include "iree/hal/api.h"
@@ -17,6 +18,7 @@ IREE_FLAG_LIST(string, argument, "One for each of the function's arguments, as f
 IREE_FLAG(int32_t, runs, 1, "How often to run it.");
 IREE_FLAG(string, executable, "", "Dispatch this file's first function, which adds two vectors of 16 floats.");
 IREE_FLAG(string, executable_format, "", "That file's format.");
+IREE_FLAG(string, held, "", "Time --runs small fills that semaphores hold back, in this pattern.");
 
 /* Prints each duration. */
 static void time_function(iree_vm_context_t *context, iree_vm_module_t *module, iree_hal_device_t *device) {
@@ -93,6 +95,51 @@ static void time_dispatch(iree_hal_device_t *device) {
         printf("%s%.9f", run ? ", " : "", (times[run + 1] - times[run]) * 1e-9);
 }
 
+struct point {
+    iree_hal_semaphore_t *semaphore;
+    uint64_t value;
+};
+
+/* With no semaphore, it waits for nothing. */
+static void submit_fill(iree_hal_device_t *device, iree_hal_buffer_t *target, struct point wait, struct point signal) {
+    IREE_CHECK_OK(iree_hal_device_queue_fill(
+        device, 1, (iree_hal_semaphore_list_t){wait.semaphore != NULL, &wait.semaphore, &wait.value},
+        (iree_hal_semaphore_list_t){1, &signal.semaphore, &signal.value}, target, 0, 1, "x", 1, 0));
+}
+
+static void wait_for(struct point point) {
+    IREE_CHECK_OK(iree_hal_semaphore_wait(point.semaphore, point.value, iree_infinite_timeout(), 0));
+}
+
+/* Prints the time from the first submission until the last is done. docs/performance.md has the patterns. */
+static void time_held(iree_hal_device_t *device) {
+    bool is_stepwise = !strcmp(FLAG_held, "stepwise"), is_backward = !strcmp(FLAG_held, "backward");
+    iree_hal_buffer_t *target = vector_of(device, 0).buffer;
+    iree_hal_semaphore_t *chain, *other;
+    IREE_CHECK_OK(iree_hal_semaphore_create(device, IREE_HAL_QUEUE_AFFINITY_ANY, !strcmp(FLAG_held, "free"), 0, &chain));
+    IREE_CHECK_OK(iree_hal_semaphore_create(device, IREE_HAL_QUEUE_AFFINITY_ANY, 0, 0, &other));
+    uint64_t count = FLAG_runs;
+
+    iree_time_t start = iree_time_now();
+    for (uint64_t done = 0; done < count; done++) {
+        uint64_t step = is_backward ? count - done : done + 1;
+        submit_fill(device, target, (struct point){is_stepwise ? other : chain, step}, (struct point){chain, step + 1});
+    }
+    for (uint64_t step = 1; step <= 1000 && !strcmp(FLAG_held, "beside"); step++) {
+        submit_fill(device, target, (struct point){0}, (struct point){other, step});
+        wait_for((struct point){other, step});
+    }
+    for (uint64_t step = 1; step <= count && is_stepwise; step++) {
+        IREE_CHECK_OK(iree_hal_semaphore_signal(other, step, NULL));
+        wait_for((struct point){chain, step + 1});
+    }
+    if (!is_stepwise && strcmp(FLAG_held, "free")) {
+        IREE_CHECK_OK(iree_hal_semaphore_signal(chain, 1, NULL));
+    }
+    wait_for((struct point){chain, count + 1});
+    printf("%.9f", (iree_time_now() - start) * 1e-9);
+}
+
 /* Unlike getrusage's figure, this one does not start from the parent's. */
 static long peak_kib(void) {
     FILE *status = fopen("/proc/self/status", "r");
@@ -120,7 +167,9 @@ void time_iree(int count, char **arguments) {
                                                          host, &context, &devices, &allocator, &recorder));
 
     printf("{\"seconds\": [");
-    if (*FLAG_executable)
+    if (*FLAG_held)
+        time_held(iree_hal_device_list_at(devices, 0));
+    else if (*FLAG_executable)
         time_dispatch(iree_hal_device_list_at(devices, 0));
     else
         time_function(context, iree_tooling_module_list_back(&modules), iree_hal_device_list_at(devices, 0));

@@ -134,6 +134,8 @@ pub struct World {
     pub cannot_sleep: bool,
     /// The rings are full of packets whose flights are retired, and will have room with no news.
     pub is_draining: bool,
+    /// How often a semaphore was read, or one of its watchers was looked at.
+    pub readings: usize,
     /// The receipts that were taken back.
     pub recycled: Vec<usize>,
     semaphores: HashMap<usize, Semaphore>,
@@ -246,6 +248,7 @@ impl Fake {
     /// Calls the watchers that are due, with no lock held, as IREE does.
     fn call_watchers(&self, number: usize) {
         let due: Vec<_> = self.change(|world| {
+            world.readings += world.semaphore(number).watchers.len();
             let Semaphore { on_host, watchers, .. } = world.semaphore(number);
             watchers.extract_if(.., |(value, _)| on_host.reaches(*value).is_some()).collect()
         });
@@ -269,9 +272,15 @@ impl Backend for Fake {
     type Receipt = usize;
     type Ledger = ();
 
-    fn is_reached(&self, &(semaphore, value): &Point) -> Result<bool> {
-        let outcome = self.world().semaphore(semaphore).on_host.reaches(value);
-        Ok(outcome.transpose().map_err(Status::from_code)?.is_some())
+    fn locate(point: &Point) -> Point {
+        *point
+    }
+
+    fn progress(&self, &(semaphore, _): &Point) -> Result<u64> {
+        let mut world = self.world();
+        world.readings += 1;
+        let Timeline { value, failure } = world.semaphore(semaphore).on_host;
+        failure.map_or(Ok(value), |code| Err(Status::from_code(code)))
     }
 
     fn as_coming<'a>(&self, &(semaphore, value): &'a Point) -> Option<Self::RingWait<'a>> {
@@ -281,16 +290,22 @@ impl Backend for Fake {
         is_coming.then_some((semaphore, value))
     }
 
-    fn watch(&self, &(semaphore, value): &Point, wake: impl FnOnce() + Send + 'static) -> Result {
-        self.world().semaphore(semaphore).watchers.push((value, Box::new(wake)));
+    fn watch(
+        &self,
+        &(semaphore, _): &Point,
+        seen: u64,
+        wake: impl FnOnce() + Send + 'static,
+    ) -> Result {
+        self.world().semaphore(semaphore).watchers.push((seen + 1, Box::new(wake)));
         self.call_watchers(semaphore);
         Ok(())
     }
 
-    fn promise(&self, &(semaphore, value): &Point) {
+    fn promise(&self, &(semaphore, value): &Point) -> bool {
         let mut world = self.world();
         let promised = &mut world.semaphore(semaphore).promised;
         *promised = value.max(*promised);
+        semaphore < FOREIGN
     }
 
     fn publish(&self, signal: &Point) {
@@ -381,14 +396,14 @@ impl Backend for Fake {
 }
 
 /// Plays the service thread, which looks at held submissions only when it has been told of news.
-pub fn follow_news(scheduler: &Scheduler<Fake>) {
+pub fn follow_news(scheduler: &Arc<Scheduler<Fake>>) {
     while lock(&scheduler.state).held.has_news() {
         scheduler.release_held();
     }
 }
 
 /// Plays the device and the service thread until nothing more happens.
-pub fn run_to_rest(scheduler: &Scheduler<Fake>) {
+pub fn run_to_rest(scheduler: &Arc<Scheduler<Fake>>) {
     loop {
         scheduler.retire();
         follow_news(scheduler);

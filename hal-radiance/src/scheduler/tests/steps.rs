@@ -3,7 +3,7 @@
 use iree_sys::*;
 
 use super::fake::{Event, FOREIGN, Fake, RING_SIZE, follow_news, run_to_rest};
-use crate::scheduler::backend::{Runner, Submission, Waking};
+use crate::scheduler::backend::{Backend, Runner, Submission, Waking};
 use crate::status::Status;
 
 const GATE: usize = 50;
@@ -197,4 +197,35 @@ fn a_loss_that_a_waiter_finds_fails_all_unfinished_work_and_refuses_more() {
     let lost = Some(Err(IREE_STATUS_UNAVAILABLE));
     assert_eq!([1, 2, 3].map(|name| fake.shown(name)), [Some(Ok(())), lost, lost]);
     assert_eq!(scheduler.submit(fake.job(4)).unwrap_err().code(), IREE_STATUS_UNAVAILABLE);
+}
+
+#[test]
+fn the_work_for_each_held_submission_does_not_grow_with_their_number() {
+    const COUNT: u64 = 500;
+    const CHAIN: usize = 60;
+    for pattern in ["forward", "backward", "stepwise", "fan", "host"] {
+        let (fake, scheduler) = Fake::with_scheduler();
+        for step in 1..=COUNT {
+            let step = if pattern == "backward" { COUNT + 1 - step } else { step };
+            let wait = match pattern {
+                "stepwise" => (GATE, step),
+                "fan" => (GATE, 1),
+                _ => (CHAIN, step),
+            };
+            let runner = if pattern == "host" { Runner::Host } else { Runner::Ring };
+            let job = fake.job(1000 + step as usize).run_by(runner);
+            scheduler
+                .submit(Submission { waits: vec![wait], signals: vec![(CHAIN, step + 1)], ..job })
+                .unwrap();
+            follow_news(&scheduler);
+        }
+        fake.signal(CHAIN);
+        for step in 1..=COUNT {
+            fake.resolve(&(GATE, step), &Ok(()));
+            run_to_rest(&scheduler);
+        }
+        assert_eq!(fake.ran(), Vec::from_iter(1001..=1000 + COUNT as usize), "{pattern}");
+        let readings = fake.world().readings;
+        assert!(readings < 10 * COUNT as usize, "{pattern}: {readings}");
+    }
 }
