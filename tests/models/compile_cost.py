@@ -70,7 +70,7 @@ def _stock(folder: Path) -> Cost:
     say("importing and compiling with stock IREE")
     flags = ["--large-model", "--externalize-params", "-o", "stock.mlir"]
     # With nothing in it to import, the plan has only the target's flags and those that follow them.
-    (folder / "stock.mlir").touch()
+    (folder / "stock.mlir").write_text("module {}\n")
     words = ["npu", "compile", "stock.mlir", "--output-dir=.", "--dry-run", "--json"]
     plan = subprocess.run(words, cwd=folder, stdout=subprocess.PIPE, check=False)
     if plan.returncode != 0:

@@ -238,6 +238,11 @@ impl<'b> Builder<'b> {
 }
 
 impl<'b> Scalar<'b> {
+    /// The same size, which IREE cannot work out again within a kernel.
+    pub fn hidden(self) -> Self {
+        self.builder.on_host(self.opaque(self.builder.depth()), Some(self.range()))
+    }
+
     pub(super) fn range(self) -> Range {
         self.builder.expressions.borrow().facts(self.repr).range
     }

@@ -128,8 +128,12 @@ impl<'b> Tensor<'b> {
             return self.builder.make(self.element, shape, text);
         }
         self.builder.generate(shape, |at| {
-            let axes = at.iter().zip(starts).zip(steps);
-            self.at(&Vec::from_iter(axes.map(|((&at, &start), &step)| at * step + start)))
+            // As a constant, the only place on an axis gets hidden, so that IREE makes no view of this.
+            let axes = at.iter().zip(shape).zip(starts.iter().zip(steps));
+            self.at(&Vec::from_iter(axes.map(|((&at, size), (&start, &step))| match size.is(1) {
+                true => start,
+                false => at * step + start,
+            })))
         })
     }
 

@@ -342,7 +342,7 @@ impl<'b> Scalar<'b> {
         write(other)
     }
 
-    /// The same value, whose origin the compiler cannot see.
+    /// A constant that the compiler cannot see.
     pub(super) fn opaque(self, depth: usize) -> Self {
         let operation = format!("util.optimization_barrier {self} : {}", self.kind());
         self.builder.at_depth(depth, || self.builder.scalar(self.element, operation))

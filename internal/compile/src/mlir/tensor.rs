@@ -302,8 +302,7 @@ impl<'b> Tensor<'b> {
         Ok(Vec::from_iter((0..count).map(|at| match self.is_early() {
             true => flat.early_element(at as usize).index(),
             false => {
-                // Or IREE moves the read into a kernel whose grid depends on it.
-                let value = flat.extract(&[builder.size(at)]).opaque(builder.depth());
+                let value = flat.extract(&[builder.size(at)]);
                 builder.on_host(value, (element == Element::BOOL).then_some((0, 1)))
             }
         })))

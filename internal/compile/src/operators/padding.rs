@@ -47,6 +47,10 @@ fn resized<'b>(
     let each = |f: &dyn Fn(usize) -> Size<'b>| Vec::from_iter((0..x.rank()).map(f));
     let shape = builder.checked_shape(&each(&|it| x.shape[it] + before[it] + after[it]))?;
     let kept = each(&|it| (x.shape[it] + before[it].min(0) + after[it].min(0)).max(0));
+    // IREE copies the cropped part in one kernel, whose grid it cannot derive from such amounts.
+    let is_fixed = |it: usize| before[it].known().and(after[it].known()).is_some();
+    let kept =
+        each(&|it| if is_fixed(it) || fold.is_some() { kept[it] } else { kept[it].hidden() });
     let starts = each(&|it| (-before[it]).clamp(0, x.shape[it]));
     let cropped = x.slice(&starts, &kept, &each(&|_| builder.size(1)));
     let before = each(&|it| before[it].clamp(0, shape[it]));
