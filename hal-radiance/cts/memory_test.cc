@@ -58,14 +58,11 @@ class Memory : public DriverFixture {
     return iree_hal_buffer_memory_type(buffer) & IREE_HAL_MEMORY_TYPE_HOST_COHERENT;
   }
 
-  // Writes the first word of an import through its owner's pointer, and flushes it.
-  static void Refill(iree_hal_buffer_t* buffer, uint32_t* word, uint32_t value) {
-    iree_hal_buffer_mapping_t mapping;
-    IREE_CHECK_OK(iree_hal_buffer_map_range(buffer, IREE_HAL_MAPPING_MODE_SCOPED,
-                                            IREE_HAL_MEMORY_ACCESS_READ, 0, 4, &mapping));
-    *word = value;
-    IREE_CHECK_OK(iree_hal_buffer_mapping_flush_range(&mapping, 0, 4));
-    IREE_CHECK_OK(iree_hal_buffer_unmap_range(&mapping));
+  bool IsDeviceCoherent() {
+    iree_hal_allocator_memory_heap_t heap;
+    iree_host_size_t count;
+    IREE_CHECK_OK(iree_hal_allocator_query_memory_heaps(device_allocator_, 1, &heap, &count));
+    return heap.type & IREE_HAL_MEMORY_TYPE_HOST_COHERENT;
   }
 
   // The first word, as the device sees it.
@@ -111,13 +108,15 @@ TEST_P(Memory, AWritableImportIsNeverACopy) {
 TEST_P(Memory, AnImportThatItsOwnerMayChangeIsNeverACopy) {
   for (size_t first : {16, 17}) {
     Buffer input;
-    iree_status_t status = Import(&pages[first], 4, IREE_HAL_MEMORY_ACCESS_READ, &input, {});
-    if (!CanPin() || first == 17) {
+    iree_hal_buffer_params_t params = {};
+    params.usage = IREE_HAL_BUFFER_USAGE_DEFAULT;
+    iree_status_t status = Import(&pages[first], 4, IREE_HAL_MEMORY_ACCESS_READ, &input, params);
+    if (!CanPin() || first == 17 || !IsDeviceCoherent()) {
       EXPECT_REFUSED(status, "UNAVAILABLE", "SHARING_IMMUTABLE");
       continue;
     }
     IREE_ASSERT_OK(status);
-    Refill(input, &pages[first], 1234);
+    pages[first] = 1234;
     EXPECT_EQ(CopyOnDevice(input), 1234u);
   }
 }

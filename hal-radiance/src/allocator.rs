@@ -88,7 +88,7 @@ impl Allocator {
             compatibility |= IREE_HAL_BUFFER_COMPATIBILITY_QUEUE_DISPATCH;
         }
         let is_shareable =
-            capabilities.pinning && (self.is_coherent || !coherence::is_asked_for(params));
+            capabilities.pinning && (self.is_coherent || import::can_be_flushed(params));
         if is_shareable || import::may_copy(params) {
             compatibility |= IREE_HAL_BUFFER_COMPATIBILITY_IMPORTABLE;
         }

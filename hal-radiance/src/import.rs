@@ -21,6 +21,11 @@ pub fn is_writable(params: &iree_hal_buffer_params_t) -> bool {
     u32::from(params.access) & IREE_HAL_MEMORY_ACCESS_WRITE != 0
 }
 
+/// Whether its owner will keep the caches in step. IREE flushes only a buffer with write access.
+pub fn can_be_flushed(params: &iree_hal_buffer_params_t) -> bool {
+    is_writable(params) && !coherence::is_asked_for(params)
+}
+
 /// A copy of anything else would hide the writes of one side from the other.
 pub fn may_copy(params: &iree_hal_buffer_params_t) -> bool {
     !is_writable(params) && params.usage & IREE_HAL_BUFFER_USAGE_SHARING_IMMUTABLE != 0
@@ -99,9 +104,9 @@ unsafe fn pin(
             }
             pages => pages?,
         };
-    if coherence::is_asked_for(params) && !pages.is_coherent() && !may_copy(params) {
-        let problem =
-            "they are not HOST_COHERENT on this device, so ask for HOST_VISIBLE and flush them";
+    if !pages.is_coherent() && !can_be_flushed(params) && !may_copy(params) {
+        let problem = "they are not HOST_COHERENT on this device, so ask for HOST_VISIBLE and \
+                       for write access, and flush them";
         return Ok(Err(problem.to_owned()));
     }
     let memory = pages.slice(lead..lead + bytes.len())?;
