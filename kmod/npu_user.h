@@ -20,7 +20,7 @@ enum npu_resource {
 struct npu_user {
 	struct list_head link;
 	kuid_t uid;
-	/* Its openers with CAP_SYS_RESOURCE have a record of their own, with no share to keep to. */
+	/* Its openers with CAP_SYS_RESOURCE have a record of their own, and no limit. */
 	bool is_privileged;
 
 	/* Under the lock of the list. */

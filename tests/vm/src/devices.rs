@@ -100,7 +100,9 @@ impl Devices {
             if bus == Bus::Pci {
                 // Ports that are functions of one slot share its interrupt line.
                 let port = format!("id=port{index},chassis={},addr=10.{index}", index + 1);
-                qemu.args(["-device", &format!("pcie-root-port,{port},multifunction=on")]);
+                // After a reset, Linux waits in vain for a faster port to report that its link is up.
+                let link = "x-speed=2_5,x-width=1";
+                qemu.args(["-device", &format!("pcie-root-port,{port},{link},multifunction=on")]);
                 device["bus"] = format!("port{index}").into();
             } else {
                 device["addr"] = format!("{:x}", FIRST_SLOT + index).into();
