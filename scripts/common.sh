@@ -13,16 +13,16 @@ die() {
     exit 125
 }
 
-# need PROGRAM PACKAGE: installs Debian's PACKAGE if PROGRAM is missing.
+# need PROGRAM PACKAGE: installs Debian's PACKAGE if PROGRAM, or the file at that path, is missing.
 need() {
     if ! command -v apt-get >/dev/null; then
-        command -v "$1" >/dev/null || die "install $1"
+        command -v "$1" >/dev/null || [[ $1 = /* && -e $1 ]] || die "install $1"
         return
     fi
     (
         # Another script may be halfway through installing it.
         flock 9
-        ! command -v "$1" >/dev/null || exit 0
+        if command -v "$1" >/dev/null || [[ $1 = /* && -e $1 ]]; then exit 0; fi
         apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq)
         [ "$(id -u)" = 0 ] || apt=(sudo "${apt[@]}")
         echo "installing $2" >&2

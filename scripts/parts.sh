@@ -12,6 +12,26 @@ need_compilers() {
     PATH=$tools:$PATH
 }
 
+need_csmith() {
+    need csmith csmith
+    need /usr/include/csmith/csmith.h libcsmith-dev
+}
+
+# Builds the manual's kernels, for the suite `examples`.
+need_examples() {
+    need_compilers
+    NPU_EXAMPLES=$(mktemp "$CARGO_TARGET_DIR/examples.XXXXXX")
+    trap 'rm -f "$NPU_EXAMPLES"' EXIT
+    export NPU_EXAMPLES
+    npu cc -Wall -Wextra -Werror libnpu/examples/*.c -o "$NPU_EXAMPLES" >/dev/null
+}
+
+# with_examples COMMAND...
+with_examples() {
+    need_examples
+    "$@"
+}
+
 # Always the whole workspace, since another set of packages means other features, and a rebuild.
 cargo_test() {
     cargo test --quiet --locked --workspace "$@"
@@ -78,6 +98,7 @@ lint_kmod() {
 
 unit_tests() {
     need_compilers
+    need_csmith
     NPU_DEVICE=radiance://direct cargo_test
     suites radiance://direct run_module
     python3 -B -m unittest discover -s tests/models
@@ -93,21 +114,21 @@ geometries() {
 }
 
 examples() {
-    need_compilers
+    need_examples
     scratch=$(mktemp -d)
-    trap 'rm -rf "$scratch"' EXIT
-    npu cc -Wall -Wextra -Werror libnpu/examples/*.c -o "$scratch/kernels.elf"
-    NPU_DEVICE=radiance://direct "$tools/examples/kernels" "$scratch/kernels.elf"
+    trap 'rm -rf "$scratch" "$NPU_EXAMPLES"' EXIT
+    suites radiance://direct examples
+    suites "radiance://direct?check=1" examples
+    NPU_DEVICE=radiance://direct "$tools/examples/kernels" "$NPU_EXAMPLES"
     NPU_DEVICE=radiance://direct "$tools/examples/mandelbrot" | tail -n 1
 
     export NPU_DEVICE="radiance://direct?check=1"
-    for kernel in one_lane.c "all_lanes.c -DFIXED"; do
-        # shellcheck disable=SC2086 # A file, and perhaps a flag.
+    for kernel in one_lane.c all_lanes.c; do
         npu cc libnpu/examples/vector_add.c libnpu/examples/profiling/$kernel -o "$scratch/kernels.elf"
         "$tools/examples/kernels" "$scratch/kernels.elf"
     done
     npu cc libnpu/examples/checker/race.c -o "$scratch/race.elf"
-    if finding=$("$tools/examples/launch" "$scratch/race.elf" race 2>&1); then
+    if finding=$(npu run "$scratch/race.elf" --grid 1 --arg 1000xi32); then
         die "the checker has missed the race"
     fi
     grep race.c: <<<"$finding"
@@ -231,6 +252,7 @@ long_stress() {
 
 long_cores() {
     need_compilers
+    need_csmith
     NPU_THOROUGH=1 suites "radiance://direct?watchdog_ms=0" compiled
     NPU_THOROUGH=1 cargo_test --lib cores::
 }

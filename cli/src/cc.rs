@@ -14,11 +14,11 @@ use crate::{Common, output};
 #[derive(clap::Args)]
 #[command(after_help = "\
 Functions that are marked MUON_KERNEL or MUON_SCALAR_KERNEL, from <muon.h>, become kernels for
-libnpu. A file with `int main(void)` instead becomes a program for `npu run`.
+libnpu and `npu run --kernel`. A file with `int main(void)` instead becomes a program for `npu run`.
 
 It uses the clang that NPU_CLANG names, or else finds version 17 or later on PATH.")]
 pub struct Arguments {
-    /// C or assembly files, or RV32 objects
+    /// C, C++ or assembly files, or RV32 objects
     #[arg(required = true, value_name = "FILE")]
     inputs: Vec<PathBuf>,
     /// Where to write [default: the first FILE's name with .elf, in the current folder]
@@ -33,6 +33,9 @@ pub struct Arguments {
     /// Optimise at this level [default: 2]
     #[arg(short = 'O', value_name = "LEVEL", overrides_with = "level")]
     level: Option<OsString>,
+    /// Also keep the lines as DWARF, for tools such as addr2line; faults have them anyway
+    #[arg(short = 'g', overrides_with = "debug")]
+    debug: bool,
     /// Turn a warning on or off
     #[arg(short = 'W', value_name = "WARNING")]
     warn: Vec<OsString>,
@@ -45,7 +48,7 @@ pub struct Arguments {
 }
 
 pub fn main(common: &Common, arguments: Arguments) -> Result<ExitCode> {
-    let Arguments { inputs, output, include, define, level, warn, stack_reserve, flags } =
+    let Arguments { inputs, output, include, define, level, debug, warn, stack_reserve, flags } =
         arguments;
     let output = output.unwrap_or_else(|| {
         PathBuf::from(inputs[0].file_name().unwrap_or_default()).with_extension("elf")
@@ -55,7 +58,8 @@ pub fn main(common: &Common, arguments: Arguments) -> Result<ExitCode> {
         values.into_iter().map(move |value| OsString::from_iter([flag.into(), value]))
     });
     let flags = short.chain(flags).collect();
-    let job = Job { inputs, output, flags, link: LinkOptions { stack_reserve } };
+    let job =
+        Job { inputs, output, flags, link: LinkOptions { stack_reserve }, keeps_dwarf: debug };
     let kernels = job.run()?.note.map(|note| note.exports).unwrap_or_default();
 
     if common.json {

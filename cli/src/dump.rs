@@ -111,7 +111,7 @@ fn name(context: &DumpContext) -> String {
 
 fn fault(context: &DumpContext) -> Option<String> {
     let record = &context.descriptor.fault;
-    (record.kind != FAULT_NONE).then(|| Fault::from_record(record, |_| (None, None)).to_string())
+    (record.kind != FAULT_NONE).then(|| Fault::from_record(record).to_string())
 }
 
 fn queues(context: &DumpContext) -> impl Iterator<Item = (usize, &DumpQueue)> {

@@ -3,6 +3,6 @@
 /* A workgroup is one warp, and each of its lanes adds one pair. */
 MUON_KERNEL(1) void vector_add(const float *a, const float *b, float *sum, uint32_t count) {
     uint32_t index = muon_workgroup_id(0) * MUON_LANES + muon_lane_id();
-    MUON_IF (index < count)
+    if (index < count)
         sum[index] = a[index] + b[index];
 }

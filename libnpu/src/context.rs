@@ -130,10 +130,11 @@ impl Context {
     }
 
     fn decode(&self, record: &hw::Fault) -> Fault {
-        let programs = lock(&self.programs);
-        Fault::from_record(record, |pc| {
-            programs.iter().find_map(|program| program.upgrade()?.describe(pc)).unwrap_or_default()
-        })
+        let mut fault = Fault::from_record(record);
+        for program in lock(&self.programs).iter().filter_map(Weak::upgrade) {
+            program.explain(&mut fault, record.registers);
+        }
+        fault
     }
 
     /// Empties the list, so that a later fault with no dispatch does not come with it.

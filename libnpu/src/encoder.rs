@@ -11,16 +11,17 @@ use crate::command::{Entry, Operand, Place, Word, Work};
 use crate::context::Context;
 use crate::error::check_limit;
 use crate::memory::Storage;
-use crate::{Buffer, Command, CommandBuffer, Dispatch, Error, Point, Result, Slot};
+use crate::{Argument, Buffer, Command, CommandBuffer, Dispatch, Error, Point, Result, Slot};
 
 pub const MAX_ARGUMENTS: usize = 256;
 pub const MAX_BINDINGS: usize = 255;
 const MAX_MARKER_BYTES: usize = 255;
 pub const MAX_RECORDED_PACKETS: usize = 1 << 20;
 
-/// A queue's scratch memory holds the arguments, then the binding table.
+/// A queue's scratch memory holds the arguments, the binding table, and the arguments' extents.
 const TABLE_OFFSET: usize = MAX_ARGUMENTS * size_of::<u32>();
-pub const SCRATCH_BYTES: usize = TABLE_OFFSET + (MAX_BINDINGS + 1) * size_of::<u64>();
+const EXTENTS_OFFSET: usize = TABLE_OFFSET + (MAX_BINDINGS + 1) * size_of::<u64>();
+pub const SCRATCH_BYTES: usize = EXTENTS_OFFSET + (2 + MAX_EXTENTS) * size_of::<u32>();
 /// Every call binds the queue's scratch memory here, and the user's slots behind it. That way two
 /// queues can run one command buffer at once.
 const SCRATCH_SLOT: u16 = 0;
@@ -305,6 +306,10 @@ impl Encoder {
             self.push(transmute!(packet))?;
         }
 
+        let extents = match context.findings {
+            Some(_) => self.extents(block, count - arguments.len(), arguments)?,
+            None => 0,
+        };
         if let Some(target) = program.print_memory {
             let header = Header::new(OP_TIMESTAMP, 0);
             self.push(transmute!(init!(ReportPacket { header, target })))?;
@@ -318,7 +323,26 @@ impl Encoder {
             timeout_ms: milliseconds.and_then(|limit| limit.try_into().ok()).unwrap_or(0),
             findings: context.findings.as_ref().map_or(0, Storage::address),
             pause_plan: pause_plan.map_or(0, u64::from),
+            extents,
         })))
+    }
+
+    /// Tells the checker how large the buffers are among the arguments, which follow `skipped` words
+    /// in `block`. It gives the address of that table.
+    fn extents(&mut self, block: u64, skipped: usize, arguments: &[Argument]) -> Result<u64> {
+        let table = block + EXTENTS_OFFSET as u64;
+        let mut first = init!(WriteAddressesPacket {
+            header: Header::new(OP_WRITE_ADDRESSES, 1),
+            target: table
+        });
+        first.addresses[0] = block + (skipped * size_of::<u32>()) as u64;
+        self.push(transmute!(first))?;
+        let sizes = arguments.iter().map(|argument| match argument.0 {
+            Word::AddressOf(operand) => operand.size() as u32,
+            Word::Value(_) => NO_EXTENT,
+        });
+        let words = Vec::from_iter([arguments.len() as u32].into_iter().chain(sizes));
+        self.write(table + size_of::<u32>() as u64, words.as_bytes()).map(|()| table)
     }
 
     fn call(

@@ -34,8 +34,23 @@ pub struct Location {
     pub core: u32,
     /// Index within the core.
     pub warp: u32,
-    /// Index within the warp, for a load, a store or a divergent branch; otherwise 0.
+    /// Index within the warp. If all active lanes did it, this is the first of them.
     pub lane: u32,
+    /// The function as the source names it. If it is inlined, `symbol` has another.
+    pub function: Option<String>,
+    /// The calls that led there, from the latest. Inlined ones count. A finding has only those
+    /// that need no look at the stack.
+    pub callers: Vec<Caller>,
+}
+
+/// A call that has not returned.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Caller {
+    /// The function that made it.
+    pub function: String,
+    /// Where, as `file.c:12`.
+    pub source: Option<String>,
 }
 
 /// The cause of a [`Fault`].
@@ -87,19 +102,36 @@ pub enum FaultKind {
     Unjoined,
     /// A finding: two cores share this address, and no fence and barrier lie between their accesses.
     Race(u64),
+    /// A finding: this other lane stores to the same address, so that one of the stores is lost.
+    Collision {
+        /// In device memory, or in shared memory.
+        address: u64,
+        /// Within the same warp.
+        lane: u32,
+    },
+    /// A finding: an access misses the buffer from which its address comes.
+    OutOfBounds {
+        /// Where it goes.
+        address: u64,
+        /// The buffer's place among the dispatch's arguments, from 0.
+        argument: u32,
+        /// The buffer's size.
+        size: u32,
+    },
+    /// A function's frame does not fit its lane's stack.
+    StackOverrun,
+    /// Only some of a warp's lanes have reached a barrier.
+    PartialBarrier,
+    /// A call or a jump through a pointer to no function and no label.
+    BadPointer,
     /// The code of a fault that is newer than this library.
     Unknown(u32),
 }
 
 impl Fault {
     /// Decodes the device's own record, as a crash dump holds it. Only for `npu dump`.
-    ///
-    /// `describe` gives the symbol and the source of an address.
     #[doc(hidden)]
-    pub fn from_record(
-        record: &hw::Fault,
-        describe: impl Fn(u64) -> (Option<String>, Option<String>),
-    ) -> Self {
+    pub fn from_record(record: &hw::Fault) -> Self {
         let hw::Fault { address, value, pc, .. } = *record;
         let kind = match record.kind {
             hw::FAULT_READ => FaultKind::BadRead(address),
@@ -124,11 +156,18 @@ impl Fault {
             hw::FAULT_BRANCH => FaultKind::DivergentBranch,
             hw::FAULT_UNJOINED => FaultKind::Unjoined,
             hw::FAULT_RACE => FaultKind::Race(address),
+            hw::FAULT_COLLISION => FaultKind::Collision { address, lane: value as u32 },
+            hw::FAULT_BOUNDS => FaultKind::OutOfBounds {
+                address,
+                argument: (value >> 32) as u32,
+                size: value as u32,
+            },
             other => FaultKind::Unknown(other),
         };
         let locate = |pc, place: [u16; 3]| {
-            let ((symbol, source), [core, warp, lane]) = (describe(pc), place.map(u32::from));
-            Location { pc, symbol, source, core, warp, lane }
+            let ([core, warp, lane], (symbol, source, function, callers)) =
+                (place.map(u32::from), Default::default());
+            Location { pc, symbol, source, core, warp, lane, function, callers }
         };
         Self {
             kind,
@@ -174,6 +213,22 @@ impl fmt::Display for FaultKind {
             Self::Race(address) => {
                 write!(f, "cores share address {address:#x} with no fence and barrier")
             }
+            Self::Collision { address, lane } => {
+                write!(
+                    f,
+                    "lanes write one address, {address:#x}, so lane {lane}'s store or this one is lost"
+                )
+            }
+            Self::OutOfBounds { address, argument, size } => {
+                write!(f, "address {address:#x} is outside the {size} bytes of argument {argument}")
+            }
+            Self::StackOverrun => {
+                f.write_str("stack overrun (for a kernel, raise --stack-reserve)")
+            }
+            Self::PartialBarrier => f.write_str("only some lanes of a warp reach a barrier"),
+            Self::BadPointer => {
+                f.write_str("call or jump through a pointer to no function or label")
+            }
             Self::Unknown(code) => write!(f, "fault of unknown kind {code}"),
         }
     }
@@ -181,11 +236,23 @@ impl fmt::Display for FaultKind {
 
 impl fmt::Display for Location {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let Self { pc, symbol, source, core, warp, .. } = self;
+        let Self { pc, symbol, source, core, warp, lane, callers, .. } = self;
         write!(f, "pc {pc:#x}")?;
         symbol.iter().try_for_each(|symbol| write!(f, " <{symbol}>"))?;
         source.iter().try_for_each(|source| write!(f, " ({source})"))?;
-        write!(f, " on core {core}, warp {warp}")
+        write!(f, " on core {core}, warp {warp}, lane {lane}")?;
+        // A recursion is shown once.
+        callers.chunk_by(|a, b| a == b).try_for_each(|same| match same.len() {
+            1 => write!(f, ", called from {}", same[0]),
+            count => write!(f, ", called {count} times from {}", same[0]),
+        })
+    }
+}
+
+impl fmt::Display for Caller {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.function)?;
+        self.source.iter().try_for_each(|source| write!(f, " ({source})"))
     }
 }
 

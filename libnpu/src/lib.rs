@@ -76,7 +76,7 @@ pub use executable::{
     EXECUTABLE_FORMAT, Executable, ExecutableFile, Kernel, KernelInfo, Occupancy, Parameter,
     ParameterKind, common_isa, infer_format,
 };
-pub use fault::{Fault, FaultKind, Location};
+pub use fault::{Caller, Fault, FaultKind, Location};
 pub use fence::{Fence, Point};
 pub use memory::{Buffer, BufferOptions, HostMemory, PinError};
 pub use queue::{Queue, QueueOptions};

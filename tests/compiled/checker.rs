@@ -32,7 +32,7 @@ fn example(name: &str, is_expected: impl Fn(FaultKind) -> bool) -> Fault {
     let (rig, source) = (checked(), std::fs::read_to_string(&path).unwrap());
     let [wrong, fixed] = ["", "-DFIXED"].map(|flags| {
         let executable = rig.load(&build(&format!("#include {path:?}"), flags)).unwrap();
-        let data = rig.allocate(4096).unwrap();
+        let data = rig.allocate(4000).unwrap();
         outcome(&rig, launch(&rig, &executable, name, [1, 1, 1], &[(&data).into()]))
     });
     assert_eq!(fixed, None);
@@ -49,17 +49,76 @@ fn example(name: &str, is_expected: impl Fn(FaultKind) -> bool) -> Fault {
 
 #[test]
 fn a_plain_branch_on_which_lanes_disagree() {
-    let finding = example("branch", |kind| kind == FaultKind::DivergentBranch);
-    assert_eq!(finding.location.unwrap().lane, 10);
+    let branch = "csrr t0, lane; li t1, 10; blt t0, t1, .end; .end: tmc zero";
+    let finding = faults_of_program(branch).unwrap().findings.remove(0);
+    assert_eq!((finding.kind, finding.location.unwrap().lane), (FaultKind::DivergentBranch, 10));
     let jump = "csrr t0, lane; slli t0, t0, 3; jalr zero, .there(t0); .there: tmc zero";
     assert_eq!(kinds(jump), [FaultKind::DivergentBranch]);
     assert_eq!(kinds("csrr t0, lane; li t1, 1; tmc t1; bnez t0, .end; .end: tmc zero"), []);
 }
 
 #[test]
-fn divergence_that_is_too_deep_or_never_ends() {
-    example("depth", |kind| kind == FaultKind::Divergence);
+fn divergence_that_never_ends() {
     assert_eq!(kinds("csrr t0, lane; split t0; tmc zero"), [FaultKind::Unjoined]);
+}
+
+/// In a kernel whose two arguments lie side by side, with 16 words each.
+fn findings_of(body: &str) -> Vec<FaultKind> {
+    let (rig, mut all) = (checked(), Vec::new());
+    let source = format!(
+        "MUON_SHARED uint32_t tile[16];
+        MUON_KERNEL(1) void test(uint32_t *x, uint32_t *y) {{ uint32_t i = muon_lane_id(); {body} }}"
+    );
+    for level in ["-w -O0", "-w -O2"] {
+        let (executable, both) =
+            (rig.load(&build(&source, level)).unwrap(), rig.allocate(128).unwrap());
+        let [x, y] = [0..64, 64..128].map(|range| both.slice(range).unwrap());
+        let fault =
+            outcome(&rig, launch(&rig, &executable, "test", [1; 3], &[(&x).into(), (&y).into()]));
+        all.extend(fault.map(|fault| fault.findings[0].kind));
+    }
+    all
+}
+
+#[test]
+fn lanes_that_write_one_address() {
+    let finding = example("collision", |kind| matches!(kind, FaultKind::Collision { lane: 0, .. }));
+    assert_eq!(finding.location.unwrap().lane, 4);
+    for (body, is_lost) in [
+        ("y[x[i]]++;", true),
+        ("uint32_t old = y[x[i]]; old += x[0] + x[1]; y[x[i]] = old + 1;", true),
+        ("tile[i / 2] += 3; muon_barrier(); y[i] = tile[i];", true),
+        ("*y = i;", true),
+        ("*y = x[3] + 1;", false),
+        ("if (!*y) *y = 1;", false),
+        ("*(uint8_t *)y = i << 8;", false),
+        ("if (i == 2) ++*y;", false),
+    ] {
+        let found =
+            findings_of(body).into_iter().map(|kind| matches!(kind, FaultKind::Collision { .. }));
+        assert_eq!(Vec::from_iter(found), vec![true; if is_lost { 2 } else { 0 }], "{body}");
+    }
+}
+
+#[test]
+fn an_access_outside_its_argument_even_if_it_lands_in_another() {
+    example("bounds", |kind| {
+        matches!(kind, FaultKind::OutOfBounds { argument: 0, size: 4000, .. })
+    });
+    for (body, missed) in [
+        ("y[i] = x[i + 1];", Some(0)),
+        ("x[i] = y[(int)i - 1];", Some(1)),
+        ("if (i == 0) memcpy(x, y, 65 + *y);", Some(1)),
+        ("uint32_t *volatile either = x[0] ? x : y; x[i] = either[16];", Some(1)),
+        ("(i % 2 ? x : y)[i] = 1;", None),
+        ("uint32_t own[16]; (x[i] ? x : own)[i] = 1; y[i] = own[i];", None),
+        ("volatile uintptr_t gap = y - x; x[gap + i] = 1;", None),
+    ] {
+        let argument =
+            |kind| if let FaultKind::OutOfBounds { argument, .. } = kind { argument } else { 9 };
+        let found = Vec::from_iter(findings_of(body).into_iter().map(argument));
+        assert_eq!(found, Vec::from_iter([missed; 2].into_iter().flatten()), "{body}");
+    }
 }
 
 #[test]
@@ -183,7 +242,7 @@ fn our_own_code_raises_no_alarm() {
 fn a_store_past_a_small_buffer_faults_and_spares_the_next_one() {
     let rig = checked();
     let program = rig.program(
-        "csrr t0, mhartid; bnez t0, .end; lw t0, 0(a0); li t1, 7; sw t1, 256(t0); .end: tmc zero",
+        "csrr t0, core; bnez t0, .end; lw t0, 0(a0); li t1, 7; sw t1, 256(t0); .end: tmc zero",
     );
     let buffers = [(); 3].map(|()| rig.allocate(256).unwrap());
     assert_refused(

@@ -218,7 +218,7 @@ fn check(routines: &[Routine], mut pairs: Vec<(u64, u64)>) {
 
 /// `NPU_THOROUGH` makes it a hundred times as many.
 fn cases() -> usize {
-    if std::env::var_os("NPU_THOROUGH").is_some() { 400_000 } else { 4000 }
+    if npu_tests::is_thorough() { 400_000 } else { 4000 }
 }
 
 #[test]

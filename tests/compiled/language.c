@@ -87,7 +87,7 @@ static int check(void) {
 }
 
 #ifdef AS_KERNEL
-MUON_SCALAR_KERNEL(1) void kernel(int *line) { *line = check(); }
+MUON_KERNEL(1) void kernel(int *line) { *line = check(); }
 #else
 int main(void) { return check(); }
 #endif

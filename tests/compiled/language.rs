@@ -72,7 +72,8 @@ fn a_program_that_runs_out_of_stack_faults() {
         int down(void) { volatile int pad[64]; pad[0] = 0; return go ? down() + pad[0] : 0; }
         int main(void) { return down(); }";
     let error = rig.dispatch(&rig.load(&build(source, "")).unwrap(), &[]).unwrap_err();
-    assert!(matches!(error.fault().unwrap().kind, FaultKind::BadWrite(_)), "{error}");
+    assert_eq!(error.fault().unwrap().kind, FaultKind::StackOverrun);
+    assert!(error.to_string().contains("<down"), "{error}");
 }
 
 #[test]

@@ -36,6 +36,7 @@ fn a_strong_definition_beats_a_weak_one_and_the_runtimes() {
 #[test]
 fn what_the_device_cannot_run_is_refused_by_name() {
     let main = "int main(void) { return 0; }";
+    let kernel = "MUON_KERNEL(1) void k(void) {}";
     let many = (0..65).map(|n| format!("int *p{n}")).collect::<Vec<_>>().join(", ");
     let many = format!("MUON_KERNEL(1) void k({many}) {{}}");
     for (sources, flags, cause) in [
@@ -53,10 +54,34 @@ fn what_the_device_cannot_run_is_refused_by_name() {
         (&["volatile long double x; int main(void) { return x * x; }"], "", "`long double`"),
         (&["_Thread_local int n; int main(void) { return n; }"], "", "`n` is thread-local"),
         (
-            &["volatile int n; __attribute__((constructor)) void f(void) { n++; }", main],
+            &["volatile int n; __attribute__((constructor)) void f(void) { n++; }", kernel],
             "",
             "constructors",
         ),
+        (
+            &["volatile int n; __attribute__((destructor)) void f(void) { n++; }", main],
+            "",
+            "destructors",
+        ),
+        (
+            &[
+                "int f(void); MUON_KERNEL(1) void k(int *p) { static int n = f(); *p = n; } int f() { return 1; }",
+            ],
+            "-O0 -xc++",
+            "0.c:2: in `k`: a static variable has a constructor",
+        ),
+        (
+            &["int *volatile p; int main() { p = new int; }"],
+            "-xc++",
+            "`operator new(unsigned int)` is not defined, since the device has no heap",
+        ),
+        (
+            &["MUON_KERNEL(1) void k(int *p) {\n__atomic_fetch_add(p, 1, 0); }"],
+            "-w",
+            "0.c:3: in `k`: `__atomic_fetch_add_4` is not",
+        ),
+        (&["int main(void) { __asm__(\"mv t0, gp\"); }"], "", "`gp` is the linker's"),
+        (&["int main(void) { __asm__(\"jal t0, 1f; 1:\"); }"], "", "return address in `ra`"),
         (&["int main(void) { __asm__(\"ecall\"); }"], "", "system call"),
         (&["int main(void) { __asm__(\"rdtime t0\"); }"], "", "control register"),
         (
@@ -78,6 +103,7 @@ fn what_the_device_cannot_run_is_refused_by_name() {
             "",
             "131072 bytes of shared",
         ),
+        (&["MUON_SHARED int bins[4] = {0};", kernel], "", "could not compile"),
         (&["MUON_KERNEL(17) void k(void) {}"], "", "from 1 to 16"),
         (&["MUON_KERNEL(2 * 2) void k(void) {}"], "", "plain number"),
         (&["MUON_KERNEL(1) static void k(void) {}"], "-w", "cannot be static"),
@@ -112,7 +138,7 @@ fn a_damaged_object_is_refused_or_links_into_a_loadable_file() {
         "-c",
         "-o",
         "-",
-        "-I../internal/muon/runtime",
+        "-I../internal/muon/runtime/include",
         "../libnpu/examples/matmul.c",
     ]);
     let object = clang.current_dir(folder).output().unwrap().stdout;

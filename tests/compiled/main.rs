@@ -1,25 +1,39 @@
 //! C code through clang and our linker, on the device that `NPU_DEVICE` names.
 
 mod checker;
+mod faults;
 mod helpers;
+mod host;
 mod kernels;
+mod lanes;
 mod language;
 mod linking;
+mod math;
 mod metadata;
 mod mmt4d;
 mod pauses;
 mod print;
+mod random;
 mod runtime;
 
-use compile::cc::Job;
+use compile::cc::{Job, LinkOptions};
 use libnpu::{Argument, Buffer, Command, Dispatch, Executable, Grid};
 use npu_tests::Rig;
 
 /// Compiles and links `sources`, each behind `#include <muon.h>`.
 fn try_build(sources: &[&str], flags: &str) -> Result<Vec<u8>, String> {
+    try_build_with(sources, "c", flags, LinkOptions::default())
+}
+
+fn try_build_with(
+    sources: &[&str],
+    extension: &str,
+    flags: &str,
+    link: LinkOptions,
+) -> Result<Vec<u8>, String> {
     let folder = tempfile::tempdir().unwrap();
     let write = |(index, source)| {
-        let path = folder.path().join(format!("{index}.c"));
+        let path = folder.path().join(format!("{index}.{extension}"));
         std::fs::write(&path, format!("#include <muon.h>\n{source}")).unwrap();
         path
     };
@@ -31,6 +45,7 @@ fn try_build(sources: &[&str], flags: &str) -> Result<Vec<u8>, String> {
             .chain(flags.split_whitespace())
             .map(Into::into)
             .collect(),
+        link,
         ..Job::default()
     };
     job.run().map_err(|error| error.to_string())?;

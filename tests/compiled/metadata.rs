@@ -91,7 +91,7 @@ fn arguments_must_match_the_parameters() {
         );
     }
     let null = launch(&rig, &executable, "first", [1, 1, 1], &[0.into(), number, address, number]);
-    assert_refused(null, ErrorKind::Fault, "<first+");
+    assert_refused(null, ErrorKind::Fault, "<first");
     assert_refused(
         rig.load_with_constants(&build(SOURCE, ""), &[1]),
         ErrorKind::InvalidArgument,
@@ -174,10 +174,10 @@ fn damage_to_a_file_is_refused_or_changes_nothing_that_runs() {
     damaged[0x1010] ^= 1;
     assert_refused(rig.load(&damaged), ErrorKind::BadExecutable, "do not match their checksum");
     let mut later = file.clone();
-    later[file.windows(8).position(|bytes| bytes == b"Muon\0\0\0\0").unwrap() + 8] = 2;
+    later[file.windows(8).position(|bytes| bytes == b"Muon\0\0\0\0").unwrap() + 8] = 3;
     assert_refused(
         rig.load(&later),
         ErrorKind::BadExecutable,
-        "version 2 of the executable format",
+        "version 3 of the executable format",
     );
 }

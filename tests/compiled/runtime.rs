@@ -33,27 +33,48 @@ fn the_runtime_is_built_from_its_sources_with_no_warning() {
         "internal/muon/runtime",
         &[
             "runtime.c",
-            "muon.h",
+            "include/muon.h",
+            "include/assert.h",
             "float.c",
             "integer.c",
             "math.c",
             "memory.c",
             "mmt4d.c",
             "print.c",
+            "program.c",
             "start.c",
         ],
-        &[],
+        &["-Iinclude"],
     );
+}
+
+/// Only building it needs Rust's library for RV32, so otherwise this just compares a digest.
+#[test]
+fn the_math_library_is_built_from_its_sources() {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../internal/muon/runtime/libm");
+    let sources = ["src/lib.rs", "Cargo.toml", "Cargo.lock", ".cargo/config.toml"];
+    let digest =
+        crc32fast::hash(&sources.map(|name| std::fs::read(folder.join(name)).unwrap()).concat());
+    let digest = format!("digest {digest:08x}");
+    if std::env::var_os("NPU_REBUILD_RUNTIME").is_some() {
+        let (scratch, mut cargo) = (tempfile::tempdir().unwrap(), Command::new(env!("CARGO")));
+        cargo.args("rustc --quiet --locked --release -- --emit obj=libm.o".split(' '));
+        cargo.env("CARGO_TARGET_DIR", scratch.path()).env("SOURCE_DIGEST", &digest);
+        assert!(cargo.current_dir(&folder).status().unwrap().success());
+    }
+    let object = std::fs::read(folder.join("libm.o")).unwrap();
+    let has_digest = object.windows(digest.len()).any(|bytes| bytes == digest.as_bytes());
+    assert!(has_digest, "libm.o is stale; run this test with NPU_REBUILD_RUNTIME=1");
 }
 
 #[test]
 fn so_are_the_kernels_of_the_benchmark() {
     // The linker needs debug information, which must name no folder of this machine.
     let flags = [
-        "-I../../../internal/muon/runtime",
+        "-I../../../internal/muon/runtime/include",
         "-g",
         "-fdebug-compilation-dir=.",
         "-fdebug-prefix-map=/=./",
     ];
-    check("cli/src/bench", &["kernels.c", "../../../internal/muon/runtime/muon.h"], &flags);
+    check("cli/src/bench", &["kernels.c", "../../../internal/muon/runtime/include/muon.h"], &flags);
 }

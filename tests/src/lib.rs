@@ -135,6 +135,11 @@ impl Rig {
     }
 }
 
+/// Whether `NPU_THOROUGH` asks for the long runs.
+pub fn is_thorough() -> bool {
+    std::env::var_os("NPU_THOROUGH").is_some()
+}
+
 /// Bytes that differ from seed to seed and from page to page.
 pub fn noise(size: usize, seed: u64) -> Vec<u8> {
     let word =

@@ -10,7 +10,7 @@ mod packets;
 use npu_tests::guest::pinned_pages;
 
 fn count(quick: u64, thorough: u64) -> u64 {
-    if std::env::var_os("NPU_THOROUGH").is_some() { thorough } else { quick }
+    if npu_tests::is_thorough() { thorough } else { quick }
 }
 
 /// The numbers below `total`. A long run says how far it has got at every tenth.

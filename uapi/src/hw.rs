@@ -218,6 +218,11 @@ constants! {
     /// A finding: two cores share an address with no fence. The value has the earlier access's PC
     /// in bits 31:0, its core in 47:32 and its warp in 63:48.
     FAULT_RACE: u32 = 22;
+    /// A finding: two lanes store to one address, and one store is lost. The value is the other lane.
+    FAULT_COLLISION: u32 = 23;
+    /// A finding: an access misses the buffer from which its address comes. The value has that
+    /// buffer's size in bits 31:0, and its place among the arguments in 63:32.
+    FAULT_BOUNDS: u32 = 24;
     /// In [`Fault::core`]: the fault did not come from a core.
     FAULT_NO_CORE: u16 = 0xffff;
 
@@ -270,8 +275,10 @@ structs! {
         warp: u16,
         /// Index within the warp.
         lane: u16,
+        /// That lane's `x1`, `x2`, `x3` and `x8`, which lead to its callers, or zeroes.
+        registers: [u32; 4],
         /// Zero.
-        reserved: [u64; 3],
+        reserved: u64,
     }
 
     /// Where a queue lives.

@@ -42,6 +42,10 @@ constants! {
     DISPATCH_RACE_FREE: u32 = 0x1;
     /// The most that a checked dispatch reports.
     MAX_FINDINGS: usize = 64;
+    /// Arguments that it follows.
+    MAX_EXTENTS: usize = 256;
+    /// The extent of an argument that is no buffer.
+    NO_EXTENT: u32 = u32::MAX;
     /// Patches in a [`PausePlan`].
     MAX_PATCHES: u32 = 16384;
     /// Records in one.
@@ -160,8 +164,11 @@ structs! {
         findings: u64,
         /// To let it run in turns, the address of a [`PausePlan`].
         pause_plan: u64,
+        /// If it is checked, 0 or the address of 32-bit words: where the arguments are, how many
+        /// there are, and for each the size of the buffer whose address it is, or [`NO_EXTENT`].
+        extents: u64,
         /// Zero.
-        reserved: [u64; 2],
+        reserved: u64,
     }
 
     /// How a dispatch gives up the cores before its end.

@@ -42,6 +42,8 @@ fn finding_name(kind: FaultKind) -> Option<&'static str> {
         FaultKind::DivergentBranch => "branch",
         FaultKind::Unjoined => "unjoined",
         FaultKind::Race(_) => "race",
+        FaultKind::Collision { .. } => "collision",
+        FaultKind::OutOfBounds { .. } => "bounds",
         FaultKind::Divergence => "divergence",
         FaultKind::Deadlock => "deadlock",
         FaultKind::Misaligned(_) => "misaligned",
@@ -50,8 +52,13 @@ fn finding_name(kind: FaultKind) -> Option<&'static str> {
 }
 
 fn location_as_json(location: Option<&Location>) -> Option<Value> {
-    location.map(|Location { pc, symbol, source, core, warp, lane, .. }| {
-        json!({ "pc": pc, "symbol": symbol, "source": source, "core": core, "warp": warp, "lane": lane })
+    location.map(|Location { pc, symbol, source, core, warp, lane, function, callers, .. }| {
+        let callers =
+            callers.iter().map(|it| json!({ "function": it.function, "source": it.source }));
+        json!({
+            "pc": pc, "symbol": symbol, "source": source, "core": core, "warp": warp, "lane": lane,
+            "function": function, "callers": Value::from_iter(callers),
+        })
     })
 }
 

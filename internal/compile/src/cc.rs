@@ -1,4 +1,4 @@
-//! Compiles C for the device, with a stock clang and our linker.
+//! Compiles C and C++ for the device, with a stock clang and our linker.
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -20,36 +20,34 @@ const NEWEST_CLANG_SOUGHT: u32 = 30;
 /// What every object for the device is compiled with.
 pub const TARGET_FLAGS: &[&str] = &[
     "--target=riscv32-unknown-elf",
-    // Zicond spares choices a branch, and clang 17 counts it as an experiment. The linker spends a
-    // register on it, and 31 are all that fit eight warps.
+    // Zicond spares choices a branch, and clang 17 counts it as an experiment.
     "-march=rv32im_zfinx_zicond1p0",
     "-menable-experimental-extensions",
+    // The linker uses three registers of its own, and 31 are all that fit eight warps.
+    "-ffixed-x29",
+    "-ffixed-x30",
     "-ffixed-x31",
     "-mabi=ilp32",
     "-mno-relax",
     "-nostdlibinc",
     "-fno-math-errno",
-    // The linker drops code, and bounds stacks, a section at a time.
+    "-fno-exceptions",
+    "-fno-rtti",
+    // The linker drops code a section at a time.
     "-ffunction-sections",
     "-fdata-sections",
-    // Keeps the optimiser from copying a `join` or a barrier into the arms of a branch.
+    // Keeps the optimiser from copying a barrier into the arms of a branch.
     "-Xclang",
     "-fconvergent-functions",
     "-DMUON_CONVERGENT",
 ];
 
-/// Headers that people will try, which are found after all of their own.
-const STAND_INS: [(&str, &str); 4] = [
-    ("string.h", "#include <muon.h>\n"),
-    ("stdlib.h", "#include <muon.h>\n"),
-    ("stdio.h", "#include <muon.h>\n"),
-    ("math.h", "#error the device has no math.h; use __builtin_sqrtf and its kin\n"),
-];
+const SOURCE_EXTENSIONS: [&str; 7] = ["c", "cc", "cpp", "cxx", "C", "s", "S"];
 
 /// What to build.
 #[derive(Clone, Debug, Default)]
 pub struct Job {
-    /// C and assembly files, and objects.
+    /// C, C++ and assembly files, and objects.
     pub inputs: Vec<PathBuf>,
     /// The ELF file to write.
     pub output: PathBuf,
@@ -57,6 +55,8 @@ pub struct Job {
     pub flags: Vec<OsString>,
     /// For the linker.
     pub link: LinkOptions,
+    /// The output also gets its lines and functions as DWARF.
+    pub keeps_dwarf: bool,
 }
 
 /// Why nothing was built.
@@ -71,7 +71,7 @@ pub enum Error {
     NoClang,
     #[error("{CLANG} names {0:?}, which is missing or is not clang {OLDEST_CLANG} or later")]
     WrongClang(PathBuf),
-    #[error("{0:?} is not a .c, .s, .S or .o file")]
+    #[error("{0:?} is not a .c, .cpp, .s, .S or .o file")]
     UnknownInput(PathBuf),
     #[error("the output {0:?} would replace a source file")]
     OutputIsSource(PathBuf),
@@ -104,7 +104,7 @@ fn is_new_enough(clang: &Path) -> bool {
 
 fn is_source(path: &Path) -> bool {
     path.extension()
-        .is_some_and(|extension| ["c", "s", "S"].iter().any(|known| extension == *known))
+        .is_some_and(|extension| SOURCE_EXTENSIONS.iter().any(|known| extension == *known))
 }
 
 impl Job {
@@ -114,7 +114,7 @@ impl Job {
         let folder =
             tempfile::tempdir().map_err(|error| File("write in", env::temp_dir(), error))?;
         let object = folder.path().join("object.o");
-        for (name, text) in STAND_INS.into_iter().chain([("muon.h", muon::link::HEADER)]) {
+        for (name, text) in muon::link::HEADERS {
             let header = folder.path().join(name);
             fs::write(&header, text).map_err(|error| File("write", header, error))?;
         }
@@ -136,7 +136,7 @@ impl Job {
             };
             objects.push((input.display().to_string(), bytes));
         }
-        Ok(linker::write(&objects, self.link, &self.output)?)
+        Ok(linker::write(&objects, self.link, self.keeps_dwarf, &self.output)?)
     }
 
     fn check(&self) -> Result<(), Error> {

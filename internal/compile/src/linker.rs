@@ -48,7 +48,7 @@ pub fn run(arguments: &[OsString]) -> Result<ExitCode, Error> {
     let objects: Vec<_> = objects.collect::<Result<_, Error>>()?;
 
     if link::is_rv32(&objects.first().ok_or(Error::Usage)?.1) {
-        write(&objects, link::Options::default(), Path::new(output))?;
+        write(&objects, link::Options::default(), false, Path::new(output))?;
         return Ok(ExitCode::SUCCESS);
     }
     let named = env::var_os(HOST_LINKER).map(PathBuf::from);
@@ -75,11 +75,13 @@ pub(crate) fn read(path: &Path) -> Result<Vec<u8>, Error> {
 pub(crate) fn write(
     objects: &[(String, Vec<u8>)],
     options: link::Options,
+    keeps_dwarf: bool,
     output: &Path,
 ) -> Result<Image, Error> {
     let objects: Vec<_> = objects.iter().map(|(name, bytes)| Object { name, bytes }).collect();
     let image = link::link(&objects, options)?;
-    replace(output, &image.to_elf()?)
+    let dwarf = if keeps_dwarf { link::debug_sections(&image)? } else { Vec::new() };
+    replace(output, &image.to_elf_with(&dwarf)?)
         .map_err(|error| Error::File("write", output.into(), error))?;
     Ok(image)
 }

@@ -146,7 +146,7 @@ static uint64_t to_integer(struct number x, uint64_t most_negative, uint64_t mos
 }
 
 HELPER(uint64_t, __adddf3, (uint64_t a, uint64_t b)) { return to_f64(add(from_f64(a), from_f64(b))); }
-HELPER(uint64_t, __subdf3, (uint64_t a, uint64_t b)) { return __adddf3_one_lane(a, b ^ SIGN_BIT); }
+HELPER(uint64_t, __subdf3, (uint64_t a, uint64_t b)) { return __adddf3_body(a, b ^ SIGN_BIT); }
 HELPER(uint64_t, __muldf3, (uint64_t a, uint64_t b)) { return to_f64(multiply(from_f64(a), from_f64(b))); }
 HELPER(uint64_t, __divdf3, (uint64_t a, uint64_t b)) { return to_f64(quotient(from_f64(a), from_f64(b))); }
 
@@ -167,8 +167,8 @@ HELPER(uint16_t, __truncdfhf2, (uint64_t a)) { return (uint16_t)pack(from_f64(a)
 HELPER(uint16_t, __truncdfbf2, (uint64_t a)) { return (uint16_t)pack(from_f64(a), BF16); }
 HELPER(uint16_t, __truncsfhf2, (uint32_t a)) { return (uint16_t)pack(unpack(a, F32), F16); }
 HELPER(uint16_t, __truncsfbf2, (uint32_t a)) { return (uint16_t)pack(unpack(a, F32), BF16); }
-HELPER(uint32_t, __gnu_h2f_ieee, (uint32_t a)) { return __extendhfsf2_one_lane(a); }
-HELPER(uint16_t, __gnu_f2h_ieee, (uint32_t a)) { return __truncsfhf2_one_lane(a); }
+HELPER(uint32_t, __gnu_h2f_ieee, (uint32_t a)) { return __extendhfsf2_body(a); }
+HELPER(uint16_t, __gnu_f2h_ieee, (uint32_t a)) { return __truncsfhf2_body(a); }
 
 HELPER(uint64_t, __floatsidf, (int32_t a)) { return to_f64(from_signed(a)); }
 HELPER(uint64_t, __floatdidf, (int64_t a)) { return to_f64(from_signed(a)); }

@@ -55,3 +55,21 @@ HELPER(size_t, strlen, (const char *text)) {
         size++;
     return size;
 }
+
+HELPER(void *, memchr, (const uint8_t *bytes, int byte, size_t size)) {
+    for (; size; size--, bytes++)
+        if (*bytes == (uint8_t)byte)
+            return (void *)bytes;
+    return NULL;
+}
+
+HELPER(char *, strchr, (const uint8_t *text, int letter)) { return memchr_body(text, letter, strlen_body((const char *)text) + 1); }
+HELPER(char *, strcpy, (char *target, const char *text)) { return copy_upwards(target, text, strlen_body(text) + 1); }
+
+HELPER(int, strncmp, (const uint8_t *a, const uint8_t *b, size_t most)) {
+    for (; most && *a && *a == *b; most--)
+        a++, b++;
+    return most ? *a - *b : 0;
+}
+
+HELPER(int, strcmp, (const uint8_t *a, const uint8_t *b)) { return strncmp_body(a, b, SIZE_MAX); }

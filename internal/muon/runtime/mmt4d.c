@@ -38,6 +38,13 @@ static const struct operand_types {
     [S16_S8_S32] = {IS_S16, IS_S8, IS_S32},       [S8_S4_S32] = {IS_S8, IS_S4, IS_S32},
 };
 
+union single {
+    uint32_t bits;
+    float value;
+};
+
+static float as_float(uint32_t bits) { return (union single){bits}.value; }
+
 /* The bits of a narrow float as those of a single; any other as they are. */
 static uint32_t widen(uint32_t bits, enum element type) {
     if (type == IS_F16)
@@ -48,7 +55,7 @@ static uint32_t widen(uint32_t bits, enum element type) {
 static uint32_t narrow(uint32_t bits, enum element type) {
     if (type == IS_F16)
         return (uint32_t)pack(unpack(bits, F32), F16);
-    return type == IS_BF16 ? muon_bf16_from_float(MUON_FROM_WORD_(float, bits)).bits : bits;
+    return type == IS_BF16 ? muon_bf16_from_float(as_float(bits)).bits : bits;
 }
 
 /* As a 32-bit integer, or as the bits of a single. */
@@ -90,8 +97,7 @@ static uint32_t dot_product(const struct tile *tile, uint32_t row, uint32_t colu
                 sum += a * b;
                 continue;
             }
-            sum = MUON_TO_WORD_(float, __builtin_fmaf(MUON_FROM_WORD_(float, a), MUON_FROM_WORD_(float, b),
-                                                      MUON_FROM_WORD_(float, sum)));
+            sum = (union single){.value = __builtin_fmaf(as_float(a), as_float(b), as_float(sum))}.bits;
             if (!(tile->flags & MMT4D_ROUNDS_ONCE))
                 sum = widen(narrow(sum, types.out), types.out);
         }
@@ -151,6 +157,7 @@ MUON_SHARED struct exchange {
 #define PUBLISH_ROW(row, left, right) \
     IN_ROW(row, STORE_SHARED(left, "64 + 128 * " #row, a0) STORE_SHARED(right, "128 + 128 * " #row, a0))
 
+/* It also changes t4 and t5, which the compiler does not use. */
 MUON_INLINE_ void multiply_on_all_lanes(const int rows, const int bytes, const bool is_float) {
     __asm__ volatile(
         "li t0, 0xffff\n" SET_LANES(t0)
@@ -181,18 +188,18 @@ MUON_INLINE_ void multiply_on_all_lanes(const int rows, const int bytes, const b
         "li t0, 1\n" SET_LANES(t0)
         :
         : [rows] "i"(rows), [bytes] "i"(bytes), [is_float] "i"((int)is_float)
-        : "t0", "t1", "t2", "t3", "t4", "t5", "a0", "a1", "x12", "x13", "x14", "x15", "x16", "x17", "x18",
+        : "t0", "t1", "t2", "t3", "a0", "a1", "x12", "x13", "x14", "x15", "x16", "x17", "x18",
           "x19", "x20", "x21", "x22", "x23", "x24", "x25", "x26", "x27", "memory");
 }
 
 /* Says whether there is code for that many rows. */
 MUON_INLINE_ bool multiply_rows(const struct tile *tile, const int bytes, const bool is_float) {
-    muon_shared_store(&exchange.lhs, (uintptr_t)tile->lhs + tile->lhs_at * bytes);
-    muon_shared_store(&exchange.rhs, (uintptr_t)tile->rhs + tile->rhs_at * bytes);
-    muon_shared_store(&exchange.out, (uintptr_t)tile->out + tile->out_at * sizeof(uint32_t));
-    muon_shared_store(&exchange.steps, tile->steps);
-    muon_shared_store(&exchange.accumulates, tile->flags & MMT4D_ACCUMULATES);
-    muon_store_(MAILBOXES + 4 * (8 * CORE + WARP), 4, muon_shared_(&exchange));
+    exchange.lhs = (uintptr_t)tile->lhs + tile->lhs_at * bytes;
+    exchange.rhs = (uintptr_t)tile->rhs + tile->rhs_at * bytes;
+    exchange.out = (uintptr_t)tile->out + tile->out_at * sizeof(uint32_t);
+    exchange.steps = tile->steps;
+    exchange.accumulates = tile->flags & MMT4D_ACCUMULATES;
+    store_shared(MAILBOXES + 4 * (8 * CORE + WARP), (uintptr_t)&exchange - SHARED_WINDOW);
     muon_fence_shared_();
     switch (tile->rows) {
     case 8:

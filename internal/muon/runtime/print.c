@@ -23,7 +23,6 @@ struct print_memory {
 /* The loader sets it. Other loaders leave it alone, and then nothing is printed. */
 __attribute__((section(".data.muon_print_memory"))) struct print_memory *muon_print_memory;
 
-#define WARPS MUON_CSR_(0xfc1)
 #define PATIENCE_CYCLES (1u << 25)
 
 MUON_INLINE_ uint32_t cycle(void) {
@@ -112,9 +111,7 @@ static const char *put_conversion(struct message *message, const char *at, va_li
     return at;
 }
 
-int muon_print(const char *format, va_list arguments);
-
-HELPER(int, muon_print, (const char *format, va_list arguments)) {
+__attribute__((used)) static int muon_print_one_lane(const char *format, va_list arguments) {
     struct print_memory *memory = muon_print_memory;
     if (!memory)
         return -1;
@@ -141,7 +138,27 @@ HELPER(int, muon_print, (const char *format, va_list arguments)) {
     return 0;
 }
 
-/* All lanes can run this much together. Each then has its arguments on its own stack. */
+/* A warp has one ring, so its lanes take turns. The others keep their registers meanwhile. */
+int muon_print(const char *format, va_list arguments);
+ASSEMBLY(muon_print,
+         "addi sp, sp, -16\n"
+         "sw ra, 0(sp)\n"
+         "sw s0, 4(sp)\n"
+         "csrr s0, 0xcc4\n"
+         "sw s0, 8(sp)\n"
+         "1: neg t0, s0\n"
+         "and t0, t0, s0\n"
+         "xor s0, s0, t0\n"
+         SET_LANES(t0)
+         "call muon_print_one_lane\n"
+         "lw t0, 8(sp)\n"
+         SET_LANES(t0)
+         "bnez s0, 1b\n"
+         "lw ra, 0(sp)\n"
+         "lw s0, 4(sp)\n"
+         "addi sp, sp, 16\n"
+         "ret");
+
 __attribute__((noinline)) int printf(const char *restrict format, ...) {
     va_list arguments;
     va_start(arguments, format);
@@ -153,3 +170,15 @@ __attribute__((noinline)) int printf(const char *restrict format, ...) {
 /* The compiler turns some calls of printf into these. */
 int puts(const char *text) { return printf("%s\n", text); }
 int putchar(int letter) { return printf("%c", letter) | (uint8_t)letter; }
+
+/* It is a function of its own, since lanes that are bound for a trap do not wait for the others. */
+__attribute__((noinline)) static void muon_print_assertion(const char *text, const char *file, int line) {
+    uint32_t lanes = muon_active_lanes();
+    if ((lanes & -lanes) >> muon_lane_id() == 1)
+        printf("%s:%d: assertion failed: %s\n", file, line, text);
+}
+
+void muon_fail_assertion(const char *text, const char *file, int line) {
+    muon_print_assertion(text, file, line);
+    __builtin_trap();
+}

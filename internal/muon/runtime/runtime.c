@@ -1,6 +1,7 @@
 /* What the linker adds to every program, as one object. Unused functions are dropped. */
 
-#include "muon.h"
+#include <assert.h>
+#include <muon.h>
 
 /* Each function that is written in assembly gets a section, as the compiler's do. */
 #define ASSEMBLY(name, body)                                                         \
@@ -10,35 +11,25 @@
 
 #define SET_LANES(mask) ".insn r 0x0b, 0, 0, zero, " #mask ", zero\n"
 
-/* Begins the definition of a routine that the compiler calls.
- *
- * The body branches on its arguments, which the lanes of a warp cannot do. So the routine itself is
- * a loop that runs the body for one lane at a time; the others keep their registers meanwhile. */
-#define HELPER(result, name, parameters)  \
-    ASSEMBLY(name,                        \
-             "csrr t0, 0xcc4\n"           \
-             "addi t1, t0, -1\n"          \
-             "and t1, t1, t0\n"           \
-             "bnez t1, 1f\n"              \
-             "tail " #name "_one_lane\n"  \
-             "1: addi sp, sp, -16\n"      \
-             "sw ra, 0(sp)\n"             \
-             "sw s0, 4(sp)\n"             \
-             "sw t0, 8(sp)\n"             \
-             "mv s0, t0\n"                \
-             "2: neg t0, s0\n"            \
-             "and t0, t0, s0\n"           \
-             "xor s0, s0, t0\n"           \
-             SET_LANES(t0)                \
-             "call " #name "_one_lane\n"  \
-             "lw t0, 8(sp)\n"             \
-             SET_LANES(t0)                \
-             "bnez s0, 2b\n"              \
-             "lw ra, 0(sp)\n"             \
-             "lw s0, 4(sp)\n"             \
-             "addi sp, sp, 16\n"          \
-             "ret");                      \
-    __attribute__((used)) static result name##_one_lane parameters
+/* Begins the definition of a routine that the compiler calls. The other name lets it take the bits
+ * of a number in place of the type that the compiler expects. */
+#define HELPER(result, name, parameters)          \
+    result name##_body parameters __asm__(#name); \
+    result name##_body parameters
+
+/* Words at a plain address in shared memory. */
+MUON_INLINE_ uint32_t load_shared(uint32_t address) {
+    uint32_t word;
+    __asm__ volatile(".insn i 0x2b, 2, %0, 0(%1)" : "=r"(word) : "r"(address));
+    return word;
+}
+
+MUON_INLINE_ void store_shared(uint32_t address, uint32_t word) {
+    __asm__ volatile(".insn s 0x7b, 2, %0, 0(%1)" : : "r"(word), "r"(address));
+}
+
+/* A C pointer to shared memory is such an address plus this. */
+#define SHARED_WINDOW 0x80000000u
 
 #include "float.c"
 #include "integer.c"
@@ -48,6 +39,7 @@
 
 #include "mmt4d.c"
 #include "print.c"
+#include "program.c"
 
 /* Lets a test tell whether the object was built from these files. */
 const uint32_t muon_source_digest = SOURCE_DIGEST;

@@ -1,4 +1,4 @@
-/* Start-up code: from "warp 0 of every core starts here" to `main`, or to a grid of workgroups. */
+/* Start-up code: from "warp 0 of every core starts here" to a grid of workgroups. */
 
 /* These two mirror launch.rs. */
 struct plan {
@@ -24,6 +24,7 @@ struct launch {
 #define WARP MUON_CSR_(0xcc1)
 #define CORE MUON_CSR_(0xcc2)
 #define CLUSTER MUON_CSR_(0xcd0)
+#define WARPS MUON_CSR_(0xfc1)
 #define CORES MUON_CSR_(0xfc2)
 
 /* The chip ends a warp without waiting for its stores, so every way out has a fence. */
@@ -31,39 +32,21 @@ static void report(int verdict) {
     __asm__ volatile("fence\n.insn r 0x5b, 0, 0, zero, %0, zero" : : "r"(verdict) : "memory");
 }
 
-/* Sets the two registers through which muon.h finds the workgroup. The linker puts shared variables
- * behind the bytes that are reserved for this code, so the first workgroup's are at an offset of 0. */
-static void enter(const struct muon_group_ *group, uint32_t shared_memory) {
-    __asm__ volatile("mv tp, %0\nmv gp, %1" : : "r"(group), "r"(shared_memory) : "memory");
+/* The linker's side stack grows from the bottom of a lane's stack, and `sp` must stay above it. */
+static void enter(const struct muon_group_ *group, uint32_t stack_bottom) {
+    __asm__ volatile("mv tp, %0\nmv gp, %1" : : "r"(group), "r"(stack_bottom) : "memory");
+}
+
+/* Keeps the compiler from turning a short body into a choice, which would always run it. */
+MUON_INLINE_ bool anchor(void) {
+    __asm__ volatile("");
+    return true;
 }
 
 void abort(void) { __builtin_trap(); }
 
 /* A fault names the function that it is in. */
 __attribute__((noinline)) static void muon_grid_is_too_large(void) { __builtin_trap(); }
-
-/* Programs. */
-
-int main(int count, char **arguments);
-
-__attribute__((used)) static void muon_run_main(void) {
-    static const struct muon_group_ alone = {.count = {1, 1, 1}, .warps = 1};
-    static char *no_arguments[] = {NULL};
-    enter(&alone, 0);
-    report(main(0, no_arguments));
-}
-
-/* One lane of the first core goes on, with all of Radiance's stack area. */
-ASSEMBLY(muon_start_main,
-         "csrr t0, 0xcd0\n"
-         "csrr t1, 0xcc2\n"
-         "or t0, t0, t1\n"
-         "seqz t0, t0\n"
-         SET_LANES(t0)
-         "li sp, 0x7f000000\n"
-         "tail muon_run_main");
-
-/* Kernels. */
 
 /* What IREE's functions take, in version 6 of its executable library. */
 struct iree_environment {
@@ -146,7 +129,7 @@ static void spawn_warps(const struct launch *launch, uint32_t total) {
     groups = groups < plan->groups_per_cluster ? groups : plan->groups_per_cluster;
     uint32_t warps = (groups * plan->group_warps + CORES - 1 - CORE) / CORES;
     if (warps > 1) {
-        muon_store_(4 * CORE, 4, (uintptr_t)launch);
+        store_shared(4 * CORE, (uintptr_t)launch);
         muon_fence_shared_();
         __asm__ volatile(".insn r 0x0b, 1, 0, zero, %0, %1" : : "r"(warps), "r"(muon_start_warp));
     }
@@ -176,15 +159,15 @@ MUON_INLINE_ void await_workgroup(uint32_t place, uint32_t warps) { muon_barrier
 /* Warps see a patch at different times, so the first decides for all. Its notice names the workgroup,
  * since it may write the next one before a slow warp has read this one. */
 __attribute__((noinline)) static void muon_change_workgroup(uint32_t index) {
-    uint32_t place = MUON_GROUP_->barrier, notice = PAUSE_NOTICES + 8 * place;
+    uint32_t place = MUON_GROUP_(barrier), notice = PAUSE_NOTICES + 8 * place;
     if (muon_warp_id() == 0) {
         pause_function *pause = muon_pause_routine();
-        muon_store_(notice, 4, pause ? index : UINT32_MAX);
-        muon_store_(notice + 4, 4, (uintptr_t)pause);
+        store_shared(notice, pause ? index : UINT32_MAX);
+        store_shared(notice + 4, (uintptr_t)pause);
     }
     await_workgroup(place, muon_warp_count());
-    if (muon_load_(notice, 4) == index)
-        ((pause_function *)muon_load_(notice + 4, 4))();
+    if (load_shared(notice) == index)
+        ((pause_function *)load_shared(notice + 4))();
 }
 
 /* With no atomics there is no work queue: each slot of warps takes every n-th workgroup. */
@@ -193,8 +176,11 @@ __attribute__((noinline)) static void muon_run_groups(const struct launch *launc
     const struct plan *plan = launch->plan;
     uint32_t width = grid[0], height = grid[1], depth = grid[2], total = width * height * depth;
     uint32_t warp = WARP * CORES + CORE - place * plan->group_warps;
-    struct muon_group_ group = {{0}, {width, height, depth}, warp, plan->group_warps, place};
-    enter(&group, place * plan->shared_bytes);
+    struct muon_group_ group = {
+        {0}, {width, height, depth}, warp, plan->group_warps, place,
+        SHARED_WINDOW + place * plan->shared_bytes, plan->lane_mask,
+    };
+    enter(&group, stack_top - plan->lane_stack_bytes + plan->local_bytes);
 
     for (uint32_t index = slot; index < total; index += plan->groups_per_cluster * plan->clusters) {
         uint32_t row = whole_times(index, group.count[0]);
@@ -205,7 +191,7 @@ __attribute__((noinline)) static void muon_run_groups(const struct launch *launc
             call_iree(launch, &group, slot, stack_top);
         else
             muon_call(plan->function, launch->arguments, plan->bindings + plan->constants);
-        if (plan->group_warps > 1 && muon_anchor_()) {
+        if (plan->group_warps > 1 && anchor()) {
             if (total - index > plan->groups_per_cluster * plan->clusters)
                 muon_change_workgroup(index);
             else
@@ -228,7 +214,7 @@ __attribute__((used)) static void muon_find_slot(const struct launch *launch, ui
         spawn_warps(launch, total);
 
     uint32_t place = WARP * CORES + CORE;
-    if (plan->group_warps > 1 && muon_anchor_())
+    if (plan->group_warps > 1 && anchor())
         place = whole_times(place, plan->group_warps);
     uint32_t slot = place * plan->clusters + CLUSTER;
     if (place < plan->groups_per_cluster && slot < total)

@@ -51,6 +51,15 @@ pub fn assemble(source: &str) -> Result<Image, AssemblyError> {
     Ok(Assembler::run(source, Some(&placed.labels))?.finish())
 }
 
+/// One instruction that names no label.
+#[cfg(all(test, feature = "link"))]
+pub(crate) fn instruction(text: &str) -> Result<Instruction, String> {
+    let (name, operands) = split_statement(text);
+    let labels = HashMap::new();
+    let assembler = Assembler::run("", Some(&labels)).map_err(|error| error.problem)?;
+    Instruction::decode(assembler.instruction(name, &operands)?).ok_or(format!("`{text}` is none"))
+}
+
 struct Assembler<'a> {
     /// From the first pass; during it, every label counts as zero.
     known_labels: Option<&'a HashMap<&'a str, u32>>,

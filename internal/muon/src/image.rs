@@ -129,16 +129,17 @@ impl Symbols {
         &self.0[start..self.0.partition_point(|symbol| symbol.address <= address)]
     }
 
+    /// The one to which `address` belongs.
+    pub fn containing(&self, address: u32) -> Option<&Symbol> {
+        let before = self.0.partition_point(|symbol| symbol.address <= address);
+        self.0[..before].last().filter(|it| it.size == 0 || address - it.address < it.size)
+    }
+
     /// Names `address` as `symbol` or `symbol+0x18`.
     pub fn describe(&self, address: u32) -> Option<String> {
-        let before = self.0.partition_point(|symbol| symbol.address <= address);
-        let symbol = self.0[..before].last()?;
-        match address - symbol.address {
-            0 => Some(symbol.name.clone()),
-            offset if symbol.size == 0 || offset < symbol.size => {
-                Some(format!("{}+{offset:#x}", symbol.name))
-            }
-            _ => None,
-        }
+        self.containing(address).map(|symbol| match address - symbol.address {
+            0 => symbol.name.clone(),
+            offset => format!("{}+{offset:#x}", symbol.name),
+        })
     }
 }

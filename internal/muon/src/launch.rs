@@ -17,6 +17,8 @@ pub const MAX_WORKGROUPS: u32 = i32::MAX as u32;
 pub const MAX_GRID_DEPTH: u32 = u16::MAX as u32;
 /// The start of shared memory is the start-up code's own.
 pub const RESERVED_SHARED_BYTES: u32 = 256;
+/// A C pointer to shared memory is its address there plus this, which no device address reaches.
+pub const SHARED_WINDOW: u32 = 1 << 31;
 /// A stack's size and address are multiples of this, so that no cache line holds two cores' stacks.
 pub const STACK_ALIGN: u32 = 64;
 /// For each lane.

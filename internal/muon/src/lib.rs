@@ -21,11 +21,12 @@ mod note;
 pub mod pause;
 pub mod print;
 mod text;
+pub mod unwind;
 
 #[cfg(feature = "write")]
 pub use assembler::{AssemblyError, assemble};
 pub use elf::{ElfError, MAX_FILE_SIZE, file_size};
 pub use image::{Image, ImageKind, Segment, Symbol, SymbolKind, Symbols, rebase};
 pub use instruction::*;
-pub use lines::Lines;
-pub use note::{Convention, Export, FORMAT, Note, Parameter, isa_name};
+pub use lines::{Lines, SourceFrame};
+pub use note::{Convention, Export, FORMAT, Note, Number, Parameter, TrapCause, isa_name};

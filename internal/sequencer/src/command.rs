@@ -121,14 +121,15 @@ impl<M: Memory + Cores> Decoder<'_, M> {
     }
 
     fn dispatch(&mut self, packet: DispatchPacket) -> Result<Command, Fault> {
-        self.zero(&packet.reserved)?;
-        self.require(packet.flags & !DISPATCH_RACE_FREE == 0)?;
+        self.require(packet.reserved == 0 && packet.flags & !DISPATCH_RACE_FREE == 0)?;
+        self.require(packet.extents == 0 || packet.findings != 0)?;
         self.require(packet.findings == 0 || M::CAN_CHECK)?;
         let launch = Launch {
             entry: self.resolve_narrow(packet.entry)?,
             argument: self.resolve_narrow(packet.argument)?,
             race_free: packet.flags & DISPATCH_RACE_FREE != 0,
             findings: self.resolve_optional(packet.findings)?,
+            extents: self.resolve_optional(packet.extents)?,
             resumes: false,
         };
         let pause_plan = self.resolve_optional(packet.pause_plan)?;

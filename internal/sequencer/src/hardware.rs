@@ -58,6 +58,8 @@ pub struct Launch {
     pub race_free: bool,
     /// Where the checker's findings go, if it is to be checked.
     pub findings: Option<u64>,
+    /// Where the checker finds the sizes of the buffers among the arguments.
+    pub extents: Option<u64>,
     /// It is a later turn of the context's last dispatch.
     pub resumes: bool,
 }
@@ -111,12 +113,17 @@ pub struct Position {
     pub core: u16,
     /// Index within the core.
     pub warp: u16,
+    /// Index within the warp.
+    pub lane: u16,
+    /// As in [`Fault::registers`].
+    pub registers: [u32; 4],
 }
 
 impl Position {
     /// A fault of this warp.
     pub fn fault(self, kind: u32, value: u64) -> Fault {
-        init!(Fault { kind, value, pc: self.pc.into(), core: self.core, warp: self.warp })
+        let Self { pc, core, warp, lane, registers } = self;
+        init!(Fault { kind, value, pc: pc.into(), core, warp, lane, registers })
     }
 }
 

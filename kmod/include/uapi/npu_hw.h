@@ -142,6 +142,8 @@
 #define NPU_FAULT_BRANCH		20
 #define NPU_FAULT_UNJOINED		21
 #define NPU_FAULT_RACE			22
+#define NPU_FAULT_COLLISION		23
+#define NPU_FAULT_BOUNDS		24
 
 /* In npu_fault.core: the fault did not come from a core. */
 #define NPU_FAULT_NO_CORE		0xffff
@@ -158,6 +160,7 @@
  * @core: index among the cores of all clusters, or NPU_FAULT_NO_CORE
  * @warp: index within the core
  * @lane: index within the warp
+ * @registers: that lane's x1, x2, x3 and x8, which lead to its callers, or zeroes
  * @reserved: zero
  */
 struct npu_fault {
@@ -170,7 +173,8 @@ struct npu_fault {
 	__le16 core;
 	__le16 warp;
 	__le16 lane;
-	__le64 reserved[3];
+	__le32 registers[4];
+	__le64 reserved;
 };
 
 /**
@@ -383,6 +387,8 @@ struct npu_packet_write_addresses {
 #define NPU_DISPATCH_RACE_FREE		0x1
 
 #define NPU_MAX_FINDINGS		64
+#define NPU_MAX_EXTENTS			256
+#define NPU_NO_EXTENT			0xffffffff
 
 /*
  * NPU_OP_DISPATCH: a timeout_ms other than 0 shortens the watchdog. With
@@ -390,6 +396,10 @@ struct npu_packet_write_addresses {
  * struct npu_fault, and the dispatch is then checked. With NPU_FEATURE_PAUSES,
  * pause_plan may be the address of a struct npu_pause_plan. The watchdog then
  * times each turn of the dispatch, and timeout_ms all of them together.
+ *
+ * For a checked dispatch, extents may be the address of 32-bit words: where the
+ * arguments are, how many there are, and for each the size of the buffer whose
+ * address it is, or NPU_NO_EXTENT.
  */
 struct npu_packet_dispatch {
 	struct npu_packet_header header;
@@ -399,7 +409,8 @@ struct npu_packet_dispatch {
 	__le32 timeout_ms;
 	__le64 findings;
 	__le64 pause_plan;
-	__le64 reserved[2];
+	__le64 extents;
+	__le64 reserved;
 };
 
 #define NPU_MAX_PATCHES			16384

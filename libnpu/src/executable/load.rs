@@ -71,13 +71,13 @@ impl Device {
         Ok(Program {
             kind,
             symbols,
-            lines: note.lines,
             shift: 0,
             race_free: note.race_free,
             print_memory: None,
             kernels: Vec::new(),
             memory,
-            _stacks: stacks,
+            stacks,
+            note,
         })
     }
 
@@ -148,13 +148,13 @@ impl Device {
         Ok(Program {
             kind,
             symbols,
-            lines: note.lines,
             shift: base,
             race_free: note.race_free,
             print_memory: None,
             kernels,
             memory,
-            _stacks: stacks,
+            stacks,
+            note,
         })
     }
 

@@ -1,5 +1,6 @@
 //! Programs in device memory.
 
+mod explain;
 mod format;
 mod kernel;
 mod load;
@@ -10,7 +11,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use muon::chip::RESET_PC;
-use muon::{ImageKind, Lines, Symbols};
+use muon::{ImageKind, Note, Symbols};
 
 pub use self::format::{
     EXECUTABLE_FORMAT, ExecutableFile, KernelInfo, Parameter, ParameterKind, common_isa,
@@ -31,7 +32,8 @@ pub struct Executable {
 pub struct Program {
     kind: ImageKind,
     symbols: Symbols,
-    lines: Lines,
+    /// Empty for a file from Radiance's toolchain.
+    note: Note,
     /// From an address in the file to one on the device.
     shift: u32,
     pub race_free: bool,
@@ -40,19 +42,10 @@ pub struct Program {
     kernels: Vec<kernel::Loaded>,
     /// The image with its gaps; for a program, behind Radiance's argument area.
     memory: Buffer,
-    _stacks: Buffer,
+    stacks: Buffer,
 }
 
 impl Program {
-    /// The symbol and the source of an address within it.
-    pub fn describe(&self, address: u64) -> Option<(Option<String>, Option<String>)> {
-        address
-            .checked_sub(self.memory.address())
-            .filter(|&offset| offset < self.memory.size() as u64)?;
-        let in_file = u32::try_from(address).ok()? - self.shift;
-        Some((self.symbols.describe(in_file), self.lines.describe(in_file)))
-    }
-
     pub fn context(&self) -> &Context {
         &self.memory.context
     }

@@ -14,6 +14,11 @@ impl Image {
     ///
     /// A fused file gets no host program and, like Radiance's, no device symbols.
     pub fn to_elf(&self) -> Result<Vec<u8>, ElfError> {
+        self.to_elf_with(&[])
+    }
+
+    /// The same with more sections, which are not loaded. Each has a name and its contents.
+    pub fn to_elf_with(&self, extras: &[(&str, Vec<u8>)]) -> Result<Vec<u8>, ElfError> {
         let fused = self.kind == ImageKind::Fused;
         let mut builder = Builder::new(Endianness::Little, fused);
         builder.header.e_type =
@@ -43,11 +48,14 @@ impl Image {
         if let Some(note) = &self.note {
             add_note(&mut builder, &note.encode(&self.segments), offset);
         }
-        for (name, kind, data) in [
+        let extras = extras.iter().map(|(name, bytes)| {
+            (*name, elf::SHT_PROGBITS, SectionData::Data(bytes.as_slice().into()))
+        });
+        for (name, kind, data) in extras.chain([
             (".symtab", elf::SHT_SYMTAB, SectionData::Symbol),
             (".strtab", elf::SHT_STRTAB, SectionData::String),
             (".shstrtab", elf::SHT_STRTAB, SectionData::SectionString),
-        ] {
+        ]) {
             let section = builder.sections.add();
             (section.name, section.sh_type, section.data) = (name.into(), kind, data);
         }

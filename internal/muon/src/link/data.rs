@@ -3,7 +3,7 @@
 use object::elf;
 
 use super::input::{Inputs, Kind, Relocation, SectionId};
-use super::layout::{Layout, Target};
+use super::layout::{Layout, Value};
 use super::{LinkError, Result};
 use crate::image::Segment;
 
@@ -45,6 +45,14 @@ pub fn bad_relocation(inputs: &Inputs, section: SectionId, relocation: &Relocati
     inputs.error(section, relocation.offset, problem)
 }
 
+/// The part of its addend that says what a relocation points to. In a table of relative pointers,
+/// the addend to a named symbol is instead the field's place in that table.
+pub fn addend(inputs: &Inputs, relocation: &Relocation) -> u32 {
+    let is_relative = matches!(relocation.kind, elf::R_RISCV_32_PCREL | elf::R_RISCV_PLT32);
+    let is_named = inputs.symbols[relocation.symbol].kind != elf::STT_SECTION;
+    if is_relative && is_named { 0 } else { relocation.addend }
+}
+
 fn width(relocation: &Relocation) -> Option<usize> {
     Some(match relocation.kind {
         elf::R_RISCV_ADD8 | elf::R_RISCV_SUB8 | elf::R_RISCV_SET8 => 1,
@@ -63,27 +71,25 @@ fn apply(
     address: u32,
     contents: &mut [u8],
 ) -> Option<i32> {
-    let Relocation { offset, kind, symbol, addend } = *relocation;
+    let (&Relocation { offset, kind, symbol, .. }, addend) =
+        (relocation, addend(inputs, relocation));
     let field = contents.get_mut(offset as usize..)?.get_mut(..width(relocation)?)?;
     let old = field.iter().rev().fold(0, |value, &byte| value << 8 | u32::from(byte));
-    let mut target = layout.target(symbol, addend);
-    let moves = i32::from(matches!(target, Target::Image(_)));
+    let target = layout.symbol(symbol, addend);
+    let moves = i32::from(matches!(target, Value::Image(_)));
 
     let (value, moves) = match kind {
         elf::R_RISCV_ADD8 | elf::R_RISCV_ADD16 | elf::R_RISCV_ADD32 => {
-            (old.wrapping_add(target.value()), moves)
+            (old.wrapping_add(target.get()), moves)
         }
         elf::R_RISCV_SUB8 | elf::R_RISCV_SUB16 | elf::R_RISCV_SUB32 => {
-            (old.wrapping_sub(target.value()), -moves)
+            (old.wrapping_sub(target.get()), -moves)
         }
         elf::R_RISCV_32_PCREL | elf::R_RISCV_PLT32 => {
-            // Here the addend to a function is the field's place in its table, not a place in code.
-            if inputs.symbols[symbol].kind != elf::STT_SECTION {
-                target = Target::Fixed(layout.target(symbol, 0).value().wrapping_add(addend));
-            }
-            (target.value().wrapping_sub(address + offset), moves - 1)
+            let bias = relocation.addend.wrapping_sub(addend);
+            (target.get().wrapping_add(bias).wrapping_sub(address + offset), moves - 1)
         }
-        _ => (target.value(), moves),
+        _ => (target.get(), moves),
     };
     let size = field.len();
     field.copy_from_slice(&value.to_le_bytes()[..size]);

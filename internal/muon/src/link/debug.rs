@@ -25,15 +25,26 @@ pub fn sections(
     })
 }
 
-/// Only for the kinds that names and line tables have.
+/// Only for the kinds that names, ranges and line tables have.
 fn apply(bytes: &mut [u8], relocation: &Relocation, value: u32) -> Option<()> {
     let rest = bytes.get_mut(relocation.offset as usize..)?;
-    let step = match relocation.kind {
-        elf::R_RISCV_32 => return rest.first_chunk_mut().map(|word| *word = value.to_le_bytes()),
-        elf::R_RISCV_ADD16 => value,
-        elf::R_RISCV_SUB16 => value.wrapping_neg(),
+    let leb_length = || rest.iter().take(5).position(|byte| byte & 0x80 == 0).map(|last| last + 1);
+    let (length, bits, keeps, step) = match relocation.kind {
+        elf::R_RISCV_32 => (4, 8, false, value),
+        elf::R_RISCV_ADD32 => (4, 8, true, value),
+        elf::R_RISCV_SUB32 => (4, 8, true, value.wrapping_neg()),
+        elf::R_RISCV_ADD16 => (2, 8, true, value),
+        elf::R_RISCV_SUB16 => (2, 8, true, value.wrapping_neg()),
+        elf::R_RISCV_SET_ULEB128 => (leb_length()?, 7, false, value),
+        elf::R_RISCV_SUB_ULEB128 => (leb_length()?, 7, true, value.wrapping_neg()),
         _ => return None,
     };
-    rest.first_chunk_mut()
-        .map(|half| *half = u16::from_le_bytes(*half).wrapping_add(step as u16).to_le_bytes())
+    let (field, mask) = (rest.get_mut(..length)?, u8::MAX >> (8 - bits));
+    let old = field.iter().rev().fold(0, |old: u32, byte| old << bits | u32::from(byte & mask));
+    let mut new = if keeps { old.wrapping_add(step) } else { step };
+    for byte in field {
+        *byte = *byte & !mask | new as u8 & mask;
+        new >>= bits;
+    }
+    Some(())
 }

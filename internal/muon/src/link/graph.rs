@@ -7,6 +7,10 @@ use object::elf;
 use super::Result;
 use super::input::{Inputs, Kind, Place, SectionId};
 
+/// How their names start. The last two are C++'s `new`.
+const ALLOCATORS: [&[u8]; 6] =
+    [b"malloc", b"calloc", b"realloc", b"aligned_alloc", b"_Znw", b"_Zna"];
+
 pub struct Graph {
     /// Each live section, with those that it names.
     references: BTreeMap<SectionId, BTreeSet<SectionId>>,
@@ -46,7 +50,7 @@ fn named_by(inputs: &Inputs, section: SectionId) -> Result<BTreeSet<SectionId>> 
         let problem = match symbol.place {
             Place::In(target) => match inputs.sections[target].kind {
                 Kind::ThreadLocal => "is thread-local; use a local variable, which each lane has",
-                Kind::Other => "is in a section that is not loaded",
+                Kind::Other | Kind::Constructors => "is in a section that is not loaded",
                 _ => {
                     named.insert(target);
                     continue;
@@ -63,12 +67,16 @@ fn named_by(inputs: &Inputs, section: SectionId) -> Result<BTreeSet<SectionId>> 
 
 fn undefined(name: &[u8]) -> &'static str {
     if name.starts_with(b"__atomic_") || name.starts_with(b"__sync_") {
-        "is not defined, since Muon has no atomics"
+        "is not defined, since Muon has no atomics; give each lane a count of its own"
     } else if name.starts_with(b"__") && name.windows(2).any(|pair| pair == b"tf") {
         "is not defined, since `long double` is not supported"
     } else if name.starts_with(b"__") && name.ends_with(b"c3") {
         "is not defined, since complex products and quotients are not supported"
+    } else if ALLOCATORS.iter().any(|start| name.starts_with(start)) {
+        "is not defined, since the device has no heap; use a buffer or the stack"
+    } else if name.starts_with(b"__cxa_") && name.ends_with(b"exception") {
+        "is not defined, since the device has no exceptions"
     } else {
-        "is not defined; the device has no C library beyond what muon.h declares"
+        "is not defined; the device's C library has only what its headers declare"
     }
 }

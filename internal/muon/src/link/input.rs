@@ -6,7 +6,8 @@ use object::elf::{self, FileHeader32, RelocationType, SectionHeader32};
 use object::read::elf::{FileHeader, SectionHeader, Sym};
 use object::{Endianness, FileKind};
 
-use super::{LinkError, Object, Result, refuse};
+use super::ir::Origin;
+use super::{LinkError, Object, Result, refuse, sources};
 use crate::elf::{MAX_FILE_SIZE, machine_name, printable};
 use crate::launch::IMAGE_ALIGN;
 
@@ -25,6 +26,8 @@ pub enum Kind {
     Zeroes,
     Shared,
     ThreadLocal,
+    /// The addresses of constructors.
+    Constructors,
     /// It takes no memory on the device.
     Other,
 }
@@ -68,8 +71,9 @@ pub struct Symbol<'a> {
 
 #[derive(Default)]
 pub struct Inputs<'a> {
-    /// The runtime is the last.
     pub objects: Vec<&'a str>,
+    /// The objects from this one on are the runtime's.
+    first_runtime: usize,
     pub sections: Vec<Section<'a>>,
     pub symbols: Vec<Symbol<'a>>,
     globals: HashMap<&'a [u8], SymbolId>,
@@ -100,21 +104,31 @@ impl From<object::Error> for LinkError {
 
 impl<'a> Inputs<'a> {
     pub fn read(objects: &[Object<'a>], runtime: Object<'a>) -> Result<Self> {
-        let mut inputs = Self::default();
-        for (index, object) in objects.iter().chain([&runtime]).enumerate() {
-            inputs.objects.push(object.name);
-            let added = inputs.add(object.bytes, index == objects.len());
+        let mut inputs = Self { first_runtime: objects.len(), ..Self::default() };
+        inputs.extend(&[objects, &[runtime]].concat())?;
+        Ok(inputs)
+    }
+
+    /// After the first call, these are more of the runtime.
+    pub fn extend(&mut self, objects: &[Object<'a>]) -> Result<()> {
+        for object in objects {
+            self.objects.push(object.name);
+            let added = self.add(object.bytes, self.objects.len() > self.first_runtime);
             added.map_err(|error| LinkError(format!("{}: {error}", object.name)))?;
         }
-        inputs.resolve(|symbol| symbol.binding != elf::STB_LOCAL, |_| true);
-        Ok(inputs)
+        self.resolve(|symbol| symbol.binding != elf::STB_LOCAL, |_| true);
+        Ok(())
+    }
+
+    pub fn is_runtime(&self, section: SectionId) -> bool {
+        self.sections[section].object >= self.first_runtime
     }
 
     /// IREE brings private copies of some helper routines, which flush subnormal numbers to zero.
     /// Its `exp` and `log` for doubles are there in name only.
     pub fn prefer_runtime(&mut self) {
-        let runtime = self.objects.len() - 1;
-        self.resolve(|symbol| symbol.kind == elf::STT_FUNC, |section| section.object != runtime);
+        let runtime = self.first_runtime;
+        self.resolve(|symbol| symbol.kind == elf::STT_FUNC, |section| section.object < runtime);
         for symbol in
             self.symbols.iter_mut().filter(|symbol| matches!(symbol.name, b"exp" | b"log"))
         {
@@ -216,10 +230,9 @@ impl<'a> Inputs<'a> {
         let (flags, data) = (header.sh_flags(LITTLE), header.data(LITTLE, bytes)?);
         let kind = match header.sh_type(LITTLE) {
             elf::SHT_RISCV_ATTRIBUTES => check_extensions(data).map(|()| Kind::Other)?,
-            elf::SHT_INIT_ARRAY | elf::SHT_PREINIT_ARRAY | elf::SHT_FINI_ARRAY => {
-                refuse!(
-                    "it has constructors or destructors, which nothing would run; call them yourself"
-                )
+            elf::SHT_INIT_ARRAY => Kind::Constructors,
+            elf::SHT_PREINIT_ARRAY | elf::SHT_FINI_ARRAY => {
+                refuse!("it has destructors, which nothing would run; call them yourself")
             }
             _ if !flags.contains(elf::SHF_ALLOC) => Kind::Other,
             _ if flags.contains(elf::SHF_TLS) => Kind::ThreadLocal,
@@ -250,8 +263,13 @@ impl<'a> Inputs<'a> {
 
     fn define(&mut self, symbol: Symbol<'a>) -> Result<()> {
         let id = self.symbols.len();
-        if let (Place::In(section), elf::STT_FUNC | elf::STT_OBJECT) = (symbol.place, symbol.kind) {
-            self.sections[section].symbols.push(id);
+        if let Place::In(section) = symbol.place {
+            let section = &mut self.sections[section];
+            // Assembly code may give a function no type.
+            let is_entry = section.kind == Kind::Code && symbol.binding != elf::STB_LOCAL;
+            if is_entry || matches!(symbol.kind, elf::STT_FUNC | elf::STT_OBJECT) {
+                section.symbols.push(id);
+            }
         }
         if symbol.binding != elf::STB_LOCAL && symbol.place != Place::Undefined {
             let holder = self.globals.entry(symbol.name).or_insert(id);
@@ -271,7 +289,7 @@ impl<'a> Inputs<'a> {
     }
 
     pub fn name(&self, symbol: SymbolId) -> String {
-        printable(self.symbols[symbol].name)
+        sources::demangle(self.symbols[symbol].name)
     }
 
     pub fn section_of(&self, symbol: SymbolId) -> Option<SectionId> {
@@ -281,19 +299,26 @@ impl<'a> Inputs<'a> {
         }
     }
 
-    /// The section of a symbol that must be a function.
-    pub fn code_section(&self, symbol: SymbolId) -> Result<SectionId> {
+    /// Where a symbol is that must be a function.
+    pub fn function(&self, symbol: SymbolId) -> Result<Origin> {
         let offset = self.symbols[symbol].value;
         let holds_it = |section: &Section| section.kind == Kind::Code && offset <= section.size;
         let section = self.section_of(symbol).filter(|&section| holds_it(&self.sections[section]));
-        section.ok_or_else(|| LinkError(format!("`{}` is not a function", self.name(symbol))))
+        let origin = section.map(|section| Origin { section, offset });
+        origin.ok_or_else(|| LinkError(format!("`{}` is not a function", self.name(symbol))))
+    }
+
+    /// The last function or variable that starts at a place, or before it.
+    pub fn symbol_before(&self, section: SectionId, offset: u32) -> Option<SymbolId> {
+        let symbols = &self.sections[section].symbols;
+        let after = symbols.partition_point(|&symbol| self.symbols[symbol].value <= offset);
+        symbols[..after].last().copied()
     }
 
     /// The name of the function or variable at a place, or else of its section.
     pub fn owner(&self, section: SectionId, offset: u32) -> String {
-        let Section { symbols, name, .. } = &self.sections[section];
-        let after = symbols.partition_point(|&symbol| self.symbols[symbol].value <= offset);
-        symbols[..after].last().map_or_else(|| printable(name), |&symbol| self.name(symbol))
+        let symbol = self.symbol_before(section, offset);
+        symbol.map_or_else(|| printable(self.sections[section].name), |symbol| self.name(symbol))
     }
 
     /// An error about a place.
@@ -303,8 +328,9 @@ impl<'a> Inputs<'a> {
         offset: u32,
         problem: impl std::fmt::Display,
     ) -> LinkError {
-        let object = self.objects[self.sections[section].object];
-        LinkError(format!("{object}: in `{}`: {problem}", self.owner(section, offset)))
+        let line = sources::table(self, [(0, Origin { section, offset })]).describe(0);
+        let place = line.unwrap_or_else(|| self.objects[self.sections[section].object].to_owned());
+        LinkError(format!("{place}: in `{}`: {problem}", self.owner(section, offset)))
     }
 }
 

@@ -115,8 +115,9 @@ fn root(table: Cursor, ordinal: u32) -> Option<Root> {
         attributes.plus(16).word()?,
         attributes.plus(20).word()? & 0xffff,
     ];
-    let parameters =
-        |count, is_binding| (0..count).map(move |_| Parameter { name: String::new(), is_binding });
+    let parameters = |count, is_binding| {
+        (0..count).map(move |_| Parameter { name: String::new(), is_binding, number: None })
+    };
     let export = Export {
         workgroup_size: size.map(|size| size.max(1)),
         local_bytes: u32::from(u16::from_le_bytes([pages_low, pages_high])) * LOCAL_MEMORY_PAGE,

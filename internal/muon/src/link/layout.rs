@@ -1,29 +1,28 @@
-//! Gives every live section its address.
+//! Gives every function and every live section of data its address.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use object::elf;
-
-use super::code::{Code, TRAP_BYTES, widen};
 use super::graph::Graph;
 use super::input::{Inputs, Kind, Place, SectionId, SymbolId};
+use super::ir::{FunctionId, Origin, Target};
+use super::lift::Starts;
 use super::{Result, refuse};
 use crate::chip::{IMAGE, INSTRUCTION_BYTES, shared};
-use crate::image::{Symbol, SymbolKind, Symbols};
-use crate::launch::{IMAGE_ALIGN, RESERVED_SHARED_BYTES};
+use crate::image::{Symbol, SymbolKind};
+use crate::launch::{IMAGE_ALIGN, RESERVED_SHARED_BYTES, SHARED_WINDOW};
 
 /// What a symbol stands for.
 #[derive(Clone, Copy)]
-pub enum Target {
+pub enum Value {
     /// An address that moves with the image.
     Image(u32),
-    /// A number, or an offset in a workgroup's shared memory.
+    /// A number, or a shared variable's address as seen from the first workgroup.
     Fixed(u32),
 }
 
-impl Target {
-    pub fn value(self) -> u32 {
+impl Value {
+    pub fn get(self) -> u32 {
         let (Self::Image(value) | Self::Fixed(value)) = self;
         value
     }
@@ -31,6 +30,9 @@ impl Target {
 
 pub struct Layout<'a> {
     inputs: &'a Inputs<'a>,
+    starts: &'a Starts,
+    functions: Vec<u32>,
+    /// Of the sections that are not code.
     addresses: BTreeMap<SectionId, u32>,
     /// For the section of each export.
     shared_bytes: BTreeMap<SectionId, u32>,
@@ -40,28 +42,28 @@ pub struct Layout<'a> {
 }
 
 impl<'a> Layout<'a> {
+    /// The function `first` goes to `base`, and the others follow in order. `sizes` are theirs.
     pub fn new(
         inputs: &'a Inputs<'a>,
+        starts: &'a Starts,
         graph: &Graph,
-        code: &BTreeMap<SectionId, Code>,
-        base: u32,
-        start: SectionId,
-        exports: &[SectionId],
+        (first, base): (FunctionId, u32),
+        sizes: &[u64],
+        roots: &[SectionId],
     ) -> Result<Self> {
         let (mut addresses, mut end) = (BTreeMap::new(), u64::from(base));
+        let mut functions = vec![0; sizes.len()];
+        for id in [first].into_iter().chain((0..sizes.len()).filter(|&id| id != first)) {
+            functions[id] = end as u32;
+            end += sizes[id].next_multiple_of(INSTRUCTION_BYTES.into());
+        }
+        let text_end = end;
         let mut place = |section, align: u32, size: u64| {
             let address = end.next_multiple_of(align.into());
             addresses.insert(section, address as u32);
             end = address + size;
             end
         };
-        let (first, others): (Vec<_>, Vec<_>) =
-            code.iter().partition(|(section, _)| **section == start);
-        let placed = first
-            .into_iter()
-            .chain(others)
-            .map(|(&id, code)| place(id, INSTRUCTION_BYTES, code.bytes()));
-        let text_end = placed.fold(0, u64::max);
 
         // Variables start on a page of their own, so that no store lands next to code.
         let data_start = text_end.next_multiple_of(IMAGE_ALIGN.into());
@@ -82,11 +84,9 @@ impl<'a> Layout<'a> {
         }
 
         let (text, data) = (base..text_end as u32, data_start as u32..data_end as u32);
-        let mut layout = Self { inputs, addresses, shared_bytes: BTreeMap::new(), text, data };
-        layout.place_shared(
-            graph,
-            if exports.is_empty() { std::slice::from_ref(&start) } else { exports },
-        )?;
+        let shared_bytes = BTreeMap::new();
+        let mut layout = Self { inputs, starts, functions, addresses, shared_bytes, text, data };
+        layout.place_shared(graph, roots)?;
         Ok(layout)
     }
 
@@ -115,7 +115,6 @@ impl<'a> Layout<'a> {
                 );
                 return Err(inputs.error(id, 0, problem));
             }
-            // So none is at address 0, which C would take for a null pointer.
             self.addresses.insert(id, RESERVED_SHARED_BYTES + offset);
             self.shared_bytes.extend(users.map(|root| (root, end as u32)));
         }
@@ -129,7 +128,7 @@ impl<'a> Layout<'a> {
             .map_or(0, |bytes| bytes.next_multiple_of(RESERVED_SHARED_BYTES))
     }
 
-    pub fn address(&self, section: SectionId) -> u32 {
+    fn address(&self, section: SectionId) -> u32 {
         self.addresses.get(&section).copied().unwrap_or(0)
     }
 
@@ -139,47 +138,40 @@ impl<'a> Layout<'a> {
         all.filter(move |&(section, _)| self.inputs.sections[section].kind == kind)
     }
 
-    pub fn target(&self, symbol: SymbolId, addend: u32) -> Target {
-        let symbol = &self.inputs.symbols[symbol];
-        let offset = symbol.value.wrapping_add(addend);
-        let Place::In(section) = symbol.place else { return Target::Fixed(offset) };
-        let address = self.address(section);
-        match self.inputs.sections[section].kind {
-            Kind::Code => Target::Image(address.wrapping_add(widen(offset))),
-            Kind::Shared => Target::Fixed(address.wrapping_add(offset)),
-            _ => Target::Image(address.wrapping_add(offset)),
+    /// Its address in the image, or its offset in a workgroup's shared memory.
+    pub fn locate(&self, target: Target) -> u32 {
+        match target {
+            Target::Image => self.text.start,
+            Target::SharedMemory => 0,
+            Target::Code(function, offset) => self.functions[function].wrapping_add(offset),
+            Target::Data(section, offset) | Target::Shared(section, offset) => {
+                self.address(section).wrapping_add(offset)
+            }
         }
     }
 
-    pub fn symbols(&self, code: &BTreeMap<SectionId, Code>) -> Symbols {
-        let (inputs, mut symbols) = (self.inputs, Vec::new());
-        for (id, address) in
-            [Kind::Code, Kind::Data, Kind::Zeroes].into_iter().flat_map(|kind| self.sections(kind))
-        {
-            let section = &inputs.sections[id];
-            for &symbol in &section.symbols {
-                let (size, kind) = match inputs.symbols[symbol].kind {
-                    elf::STT_FUNC => (widen(inputs.symbols[symbol].size), SymbolKind::Code),
-                    _ => (inputs.symbols[symbol].size, SymbolKind::Data),
-                };
-                symbols.push(Symbol {
-                    name: inputs.name(symbol),
-                    address: self.target(symbol, 0).value(),
-                    size,
-                    kind,
-                });
+    pub fn symbol(&self, symbol: SymbolId, addend: u32) -> Value {
+        let symbol = &self.inputs.symbols[symbol];
+        let offset = symbol.value.wrapping_add(addend);
+        let Place::In(section) = symbol.place else { return Value::Fixed(offset) };
+        let address = self.address(section).wrapping_add(offset);
+        match self.inputs.sections[section].kind {
+            Kind::Code => {
+                let (function, offset) = self.starts.locate(Origin { section, offset });
+                Value::Image(self.locate(Target::Code(function, offset)))
             }
-            if code.get(&id).is_some_and(|code| code.has_trap) {
-                let (name, offset) = (format!("{}.trap", inputs.owner(id, 0)), widen(section.size));
-                let size = TRAP_BYTES;
-                symbols.push(Symbol {
-                    name,
-                    address: address + offset,
-                    size,
-                    kind: SymbolKind::Code,
-                });
-            }
+            Kind::Shared => Value::Fixed(address.wrapping_add(SHARED_WINDOW)),
+            _ => Value::Image(address),
         }
-        Symbols::new(symbols)
+    }
+
+    pub fn variables(&self) -> impl Iterator<Item = Symbol> {
+        let sections = [Kind::Data, Kind::Zeroes].into_iter().flat_map(|kind| self.sections(kind));
+        sections.flat_map(|(id, _)| &self.inputs.sections[id].symbols).map(|&symbol| Symbol {
+            name: self.inputs.name(symbol),
+            address: self.symbol(symbol, 0).get(),
+            size: self.inputs.symbols[symbol].size,
+            kind: SymbolKind::Data,
+        })
     }
 }

@@ -1,32 +1,48 @@
 //! The linker: `rv32im_zfinx` objects from a stock compiler in, a Muon program out.
 //!
-//! Each 4-byte instruction becomes one 8-byte word, so every offset into code doubles. Sections that
-//! nothing reaches are dropped before they are looked at.
+//! Sections that nothing reaches are dropped before they are looked at. The code of the others is
+//! [lifted](lift) into an [IR](ir), which [`passes`] make right for a warp.
 
-mod code;
+mod constructors;
 mod data;
 mod debug;
+mod dwarf;
+mod emit;
 mod graph;
 mod input;
+mod ir;
 mod iree;
 mod kernel;
 mod layout;
-mod lines;
+mod lift;
 mod parameters;
+mod passes;
 mod rv32;
+mod sources;
 mod usage;
 
+pub use self::dwarf::debug_sections;
+use self::emit::Text;
 use self::graph::Graph;
-use self::input::{Inputs, Kind, SectionId, SymbolId};
+use self::input::{Inputs, Kind, SymbolId};
+use self::ir::{Module, Origin, Refusal, Role, Target};
 use self::layout::Layout;
+use self::passes::Failure;
 use self::usage::Usage;
 use crate::chip::RESET_PC;
-use crate::image::{Image, ImageKind};
+use crate::image::{Image, ImageKind, Symbols};
 use crate::launch::STACK_ALIGN;
 use crate::note::{Convention, Export, Note, isa_name};
 
-/// The text of `muon.h`.
-pub const HEADER: &str = include_str!("../../runtime/muon.h");
+macro_rules! headers {
+    ($($name:literal)*) => { &[$(($name, include_str!(concat!("../../runtime/include/", $name)))),*] };
+}
+
+/// The name and the text of each header of the device's library.
+pub const HEADERS: &[(&str, &str)] = headers! {
+    "muon.h" "assert.h" "math.h" "stdio.h" "stdlib.h" "string.h"
+    "cassert" "cfloat" "climits" "cmath" "cstdarg" "cstddef" "cstdint" "cstdio" "cstdlib" "cstring" "new"
+};
 /// The failing verdict of a trap or `abort`, which is a shell's status for `SIGABRT`.
 pub const TRAP_VERDICT: u32 = 134;
 
@@ -34,6 +50,9 @@ pub const TRAP_VERDICT: u32 = 134;
 /// needs no C compiler.
 const RUNTIME: Object =
     Object { name: "the runtime", bytes: include_bytes!("../../runtime/runtime.o") };
+/// The rest of `math.h`, of which IREE brings its own.
+const MATH: Object =
+    Object { name: "the math library", bytes: include_bytes!("../../runtime/libm/libm.o") };
 
 /// An object file.
 #[derive(Clone, Copy, Debug)]
@@ -99,49 +118,85 @@ pub fn is_rv32(bytes: &[u8]) -> bool {
     input::header(bytes).is_ok()
 }
 
+/// What a link starts from.
+struct Entries {
+    kind: ImageKind,
+    roots: Vec<Root>,
+    /// Words that the loader must be given.
+    constants: u32,
+    start_up: Origin,
+    /// The functions that the start-up code calls, each with its lanes.
+    called: Vec<(Origin, u32)>,
+}
+
+impl Entries {
+    fn find(inputs: &mut Inputs) -> Result<Self> {
+        let (roots, constants) = match iree::library(inputs)? {
+            Some(library) => {
+                inputs.prefer_runtime();
+                library
+            }
+            None => {
+                inputs.extend(&[MATH])?;
+                (kernel::roots(inputs)?, 0)
+            }
+        };
+        let main = inputs.global("main").map(|main| inputs.function(main)).transpose()?;
+        let (kind, start) = match (roots.is_empty(), main.is_some()) {
+            (true, true) => (ImageKind::GpuOnly, "muon_start_main"),
+            (false, false) => (ImageKind::Kernels, "muon_start_kernel"),
+            (true, false) => {
+                refuse!("nothing to run; define `int main(void)` or mark a MUON_KERNEL")
+            }
+            (false, true) => {
+                refuse!("there are both kernels and a `main`; put them in separate files")
+            }
+        };
+        let start = inputs.global(start).ok_or(LinkError(format!("`{start}` is missing")))?;
+        let exports = roots.iter().map(|it| Ok((inputs.function(it.function)?, it.export.lanes)));
+        let called = exports.chain(main.map(|main| Ok((main, 1)))).collect::<Result<_>>()?;
+        Ok(Self { kind, roots, constants, start_up: inputs.function(start)?, called })
+    }
+}
+
 /// Links IREE's executable library, or C kernels, or else a program with `main`.
 pub fn link(objects: &[Object], options: Options) -> Result<Image> {
     let mut inputs = Inputs::read(objects, RUNTIME)?;
-    let (roots, constants) = match iree::library(&inputs)? {
-        Some(library) => {
-            inputs.prefer_runtime();
-            library
-        }
-        None => (kernel::roots(&inputs)?, 0),
-    };
-    let main = inputs.global("main").map(|main| inputs.code_section(main)).transpose()?;
-    let (kind, start, base) = match (roots.is_empty(), main.is_some()) {
-        (true, true) => (ImageKind::GpuOnly, "muon_start_main", RESET_PC),
-        (false, false) => (ImageKind::Kernels, "muon_start_kernel", 0),
-        (true, false) => refuse!("nothing to run; define `int main(void)` or mark a MUON_KERNEL"),
-        (false, true) => refuse!("there are both kernels and a `main`; put them in separate files"),
-    };
-    let start = inputs.global(start).ok_or(LinkError(format!("`{start}` is missing")))?;
-    let start = inputs.code_section(start)?;
-    let functions = roots.iter().map(|root| inputs.code_section(root.function));
-    let functions: Vec<SectionId> = functions.collect::<Result<_>>()?;
+    let Entries { kind, roots, constants, start_up, called } = Entries::find(&mut inputs)?;
+    let mut users = Vec::from_iter(called.iter().map(|(origin, _)| origin.section));
+    users.extend(constructors::collect(&mut inputs, kind)?);
+    let graph = Graph::new(&inputs, &[&[start_up.section], &users[..]].concat())?;
+    constructors::check_guards(&inputs, &graph, kind)?;
 
-    let graph = Graph::new(&inputs, &[&[start], &functions[..]].concat())?;
-    let code = code::decode_all(&inputs, &graph)?;
-    let layout = Layout::new(&inputs, &graph, &code, base, start, &functions)?;
-    let usage = Usage::new(&inputs, &graph, &code, &functions);
+    let (mut module, starts) = lift::module(&inputs, &graph, &graph.reached_from(&users))?;
+    let function_at = |origin| starts.locate(origin).0;
+    for &(origin, lanes) in &called {
+        module.functions[function_at(origin)].role = Role::Root(lanes);
+    }
+    transform(&inputs, &mut module)?;
 
-    let finish = |(Root { function, export }, section): (Root, SectionId)| {
-        let frames = usage.stack(section, options.stack_reserve) + usage.own_stack(start);
-        let stack = (frames + u64::from(export.local_bytes)).next_multiple_of(STACK_ALIGN.into());
+    let text = Text::new(&module);
+    let (first, sharers) = match kind {
+        ImageKind::Kernels => ((function_at(start_up), 0), &users[..]),
+        _ => ((function_at(start_up), RESET_PC), &[start_up.section][..]),
+    };
+    let layout = Layout::new(&inputs, &starts, &graph, first, &text.sizes(), sharers)?;
+    let usage = Usage::new(&module, &text, function_at(start_up));
+    let finish = |(Root { export, .. }, &(origin, _)): (Root, &(Origin, u32))| {
+        let function = function_at(origin);
+        let stack = usage.stack(function, options.stack_reserve) + u64::from(export.local_bytes);
         let export = Export {
-            address: layout.target(function, 0).value(),
-            registers: usage.registers(&[start, section]),
-            stack_bytes: stack.try_into().unwrap_or(STACK_ALIGN.wrapping_neg()),
-            shared_bytes: layout.shared_bytes(section),
+            address: layout.locate(Target::Code(function, 0)),
+            registers: usage.registers(function),
+            stack_bytes: stack_size(stack),
+            shared_bytes: layout.shared_bytes(origin.section),
             ..export
         };
         export.check().map(|()| export).map_err(LinkError)
     };
-    let exports =
-        roots.into_iter().zip(functions.iter().copied()).map(finish).collect::<Result<_>>()?;
+    let exports = roots.into_iter().zip(&called).map(finish).collect::<Result<_>>()?;
 
-    let text = code::emit(&inputs, &code, &layout)?;
+    let code = text.encode(&layout).map_err(|refusal| explain(&inputs, refusal))?;
     let (data, mut pointers) = data::emit(&inputs, &layout)?;
     if kind == ImageKind::GpuOnly {
         pointers.clear();
@@ -156,9 +211,27 @@ pub fn link(objects: &[Object], options: Options) -> Result<Image> {
         constants,
         pointers,
         exports,
-        print_pointer: print_pointer.map(|pointer| layout.target(pointer, 0).value()),
-        lines: lines::collect(&inputs, &layout),
+        print_pointer: print_pointer.map(|pointer| layout.symbol(pointer, 0).get()),
+        lines: sources::table(&inputs, text.origins(&layout)),
+        rules: text.rules(&layout),
+        traps: text.traps(&layout),
     };
-    let segments = [text, data].into_iter().filter(|segment| segment.memory_size > 0).collect();
-    Ok(Image { kind, segments, symbols: layout.symbols(&code), note: Some(note) })
+    let segments = [code, data].into_iter().filter(|segment| segment.memory_size > 0).collect();
+    let symbols = Symbols::new(text.symbols(&layout).chain(layout.variables()).collect());
+    Ok(Image { kind, segments, symbols, note: Some(note) })
+}
+
+fn transform(inputs: &Inputs, module: &mut Module) -> Result<()> {
+    passes::run(module).map_err(|failure| match failure {
+        Failure::Refused(refusal) => explain(inputs, refusal),
+        Failure::Broken(rule) => LinkError(format!("the linker has a bug: {rule}")),
+    })
+}
+
+fn explain(inputs: &Inputs, Refusal(Origin { section, offset }, problem): Refusal) -> LinkError {
+    inputs.error(section, offset, problem)
+}
+
+fn stack_size(bytes: u64) -> u32 {
+    bytes.next_multiple_of(STACK_ALIGN.into()).try_into().unwrap_or(STACK_ALIGN.wrapping_neg())
 }

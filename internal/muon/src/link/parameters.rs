@@ -7,7 +7,7 @@ use gimli::{AttributeValue, DebuggingInformationEntry, EndianSlice, LittleEndian
 use super::debug;
 use super::input::Inputs;
 use crate::elf::printable;
-use crate::note::Parameter;
+use crate::note::{Number, Parameter};
 
 type Reader<'a> = EndianSlice<'a, LittleEndian>;
 type Entry<'a, 'unit> = DebuggingInformationEntry<'unit, 'unit, Reader<'a>>;
@@ -44,16 +44,17 @@ fn read(
     let (mut signatures, mut headers) = (HashMap::new(), dwarf.units());
     while let Some(header) = headers.next()? {
         let unit = dwarf.unit(header)?;
-        let (unit, mut tree) = (unit.unit_ref(&dwarf), unit.entries_tree(None)?);
-        let mut children = tree.root()?.children();
-        while let Some(child) = children.next()? {
-            let entry = child.entry();
-            // A file with only line tables names functions too, but marks none as external.
+        let (unit, mut entries) = (unit.unit_ref(&dwarf), unit.entries());
+        while let Some((_, entry)) = entries.next_dfs()? {
+            // A file with only line tables names functions too, but marks none as external. A
+            // kernel has C's linkage, so it has no other name.
             if entry.tag() == gimli::DW_TAG_subprogram
                 && entry.attr(gimli::DW_AT_external)?.is_some()
                 && entry.attr(gimli::DW_AT_declaration)?.is_none()
+                && entry.attr(gimli::DW_AT_linkage_name)?.is_none()
             {
-                signatures.insert(name(unit, entry)?, signature(unit, child)?);
+                let mut tree = unit.entries_tree(Some(entry.offset()))?;
+                signatures.insert(name(unit, entry)?, signature(unit, tree.root()?)?);
             }
         }
     }
@@ -78,14 +79,18 @@ fn signature<'a>(
         let entry = child.entry();
         match entry.tag() {
             gimli::DW_TAG_formal_parameter => {
-                match (name(unit, entry)?, is_pointer(unit, entry)?) {
-                    (name, Some(is_binding)) => parameters.push(Parameter { name, is_binding }),
-                    (name, None) => {
-                        return Ok(Err(format!(
-                            "parameter `{name}` must be a pointer or a 32-bit number"
-                        )));
-                    }
+                let (name, own) = (name(unit, entry)?, type_of(unit, entry)?);
+                let pointer = own.as_ref().filter(|it| it.tag() == gimli::DW_TAG_pointer_type);
+                let number = match pointer {
+                    Some(pointer) => number(type_of(unit, pointer)?)?,
+                    None => number(own.clone())?,
+                };
+                if pointer.is_none() && number.is_none_or(|number| number.bytes != 4) {
+                    let problem =
+                        format!("parameter `{name}` must be a pointer or a 32-bit number");
+                    return Ok(Err(problem));
                 }
+                parameters.push(Parameter { name, is_binding: pointer.is_some(), number });
             }
             gimli::DW_TAG_unspecified_parameters => {
                 return Ok(Err("a kernel cannot be variadic".to_owned()));
@@ -96,29 +101,41 @@ fn signature<'a>(
     Ok(Ok(parameters))
 }
 
-/// `None` for a type that is no 32-bit number either.
-fn is_pointer<'a>(
-    unit: UnitRef<Reader<'a>>,
-    parameter: &Entry<'a, '_>,
-) -> gimli::Result<Option<bool>> {
-    let mut link = parameter.attr_value(gimli::DW_AT_type)?;
+/// Without its qualifiers and typedefs, and for an array that of the elements.
+fn type_of<'a, 'unit>(
+    unit: UnitRef<'unit, Reader<'a>>,
+    owner: &Entry<'a, '_>,
+) -> gimli::Result<Option<Entry<'a, 'unit>>> {
+    let mut link = owner.attr_value(gimli::DW_AT_type)?;
     for _ in 0..MAX_ALIASES {
         let Some(AttributeValue::UnitRef(offset)) = link else { break };
-        let entry = unit.entry(offset)?;
+        let entry = unit.unit.entry(offset)?;
+        let is_vector = entry.attr(gimli::DW_AT_GNU_vector)?.is_some();
         match entry.tag() {
-            gimli::DW_TAG_pointer_type => return Ok(Some(true)),
-            gimli::DW_TAG_base_type | gimli::DW_TAG_enumeration_type => {
-                let size = entry.attr(gimli::DW_AT_byte_size)?.and_then(|size| size.udata_value());
-                return Ok((size == Some(4)).then_some(false));
-            }
             gimli::DW_TAG_typedef
             | gimli::DW_TAG_const_type
             | gimli::DW_TAG_volatile_type
-            | gimli::DW_TAG_restrict_type => {
+            | gimli::DW_TAG_restrict_type
+            | gimli::DW_TAG_array_type
+                if !is_vector =>
+            {
                 link = entry.attr_value(gimli::DW_AT_type)?;
             }
-            _ => break,
+            _ => return Ok(Some(entry)),
         }
     }
     Ok(None)
+}
+
+fn number(kind: Option<Entry>) -> gimli::Result<Option<Number>> {
+    let is_number = |kind: &Entry| {
+        matches!(kind.tag(), gimli::DW_TAG_base_type | gimli::DW_TAG_enumeration_type)
+    };
+    let Some(kind) = kind.filter(is_number) else { return Ok(None) };
+    let bytes = kind.attr(gimli::DW_AT_byte_size)?.and_then(|size| size.u8_value());
+    let is_float = match kind.attr_value(gimli::DW_AT_encoding)? {
+        Some(AttributeValue::Encoding(gimli::DW_ATE_complex_float)) => return Ok(None),
+        encoding => encoding == Some(AttributeValue::Encoding(gimli::DW_ATE_float)),
+    };
+    Ok(bytes.filter(|&bytes| bytes != 0).map(|bytes| Number { is_float, bytes }))
 }

@@ -23,26 +23,20 @@ pub fn is_trap(word: u32) -> bool {
     matches!(word, 0 | EBREAK | UNIMP)
 }
 
-/// Zicond's `czero.eqz` or `czero.nez`, as two instructions that need a `spare` register.
+/// Zicond's `czero.eqz` or `czero.nez`, as three instructions that need a `spare` register.
 ///
-/// Muon lacks them, but with them the compiler makes no branch of its own for a choice between
-/// integers, on which the lanes of a warp could disagree.
-pub fn conditional_zero(word: u32, spare: u8) -> Option<[Instruction; 2]> {
+/// Muon lacks them, but with them the compiler makes no branch for a choice between integers.
+pub fn conditional_zero(word: u32, spare: u8) -> Option<[Instruction; 3]> {
+    use IntegerOp::{Add, And, Sltu};
     let [rd, value, condition] = [7, 15, 20].map(|low| (word >> low & 31) as u8);
-    let keeps = match word & 0xfe00_707f {
-        0x0e00_5033 => {
-            Instruction { rs2: condition, ..Instruction::new(Op::Integer(IntegerOp::Sltu)) }
-        }
-        0x0e00_7033 => Instruction {
-            rs1: condition,
-            imm: 1,
-            ..Instruction::new(Op::IntegerImmediate(IntegerOp::Sltu))
-        },
+    let spared = |op| Instruction { rd: spare, ..Instruction::new(op) };
+    let drops = match word & 0xfe00_707f {
+        0x0e00_5033 => Instruction { rs1: condition, imm: 1, ..spared(Op::IntegerImmediate(Sltu)) },
+        0x0e00_7033 => Instruction { rs2: condition, ..spared(Op::Integer(Sltu)) },
         _ => return None,
     };
-    let product =
-        Instruction { rd, rs1: value, rs2: spare, ..Instruction::new(Op::Integer(IntegerOp::Mul)) };
-    Some([Instruction { rd: spare, ..keeps }, product])
+    let mask = Instruction { rs1: spare, imm: u32::MAX, ..spared(Op::IntegerImmediate(Add)) };
+    Some([drops, mask, Instruction { rd, rs1: value, rs2: spare, ..spared(Op::Integer(And)) }])
 }
 
 /// An offset in the result is still in RV32's bytes. The error says what Muon lacks.

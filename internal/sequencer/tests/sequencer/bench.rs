@@ -131,7 +131,7 @@ impl Cores for Scripted {
 
     fn abort_dispatch(&mut self) -> Position {
         assert_ne!(std::mem::take(&mut self.polls_left), 0, "the cores are idle");
-        Position { pc: 0x1234, core: 1, warp: 2 }
+        Position { pc: 0x1234, core: 1, warp: 2, ..Position::default() }
     }
 }
 

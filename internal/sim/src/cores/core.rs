@@ -8,10 +8,12 @@ use sequencer::{DispatchStats, Launch, Position, Traffic};
 
 use super::cluster::Cluster;
 use super::csr::Csrs;
-use super::warp::{Mask, Warp};
+use super::warp::{Mask, Warp, lanes};
 
 /// `a0`.
 const ARGUMENT_REGISTER: u8 = 10;
+/// Those of a fault's record.
+const CALLER_REGISTERS: [u8; 4] = [1, 2, 3, 8];
 /// How many turns in a row a warp gets in a race-free dispatch, for the sake of the host's caches.
 const TURNS_IN_A_ROW: u32 = 16;
 
@@ -152,6 +154,14 @@ impl Core {
         }
     }
 
+    /// Of a lane, or else of the warp's leader.
+    #[cold]
+    pub fn position(&self, warp: usize, pc: u32, lane: Option<usize>) -> Position {
+        let lane = lane.or(lanes(self.warps[warp].mask).next()).unwrap_or(0);
+        let registers = CALLER_REGISTERS.map(|register| self.warps[warp].get(register, lane));
+        Position { pc, core: self.id(), warp: warp as u16, lane: lane as u16, registers }
+    }
+
     /// Where each live warp stands, and whether it waits at a barrier.
     pub fn live_warps(&self) -> impl Iterator<Item = (Position, bool)> {
         (0..WARPS).filter(|warp| self.live & (1 << warp) != 0).map(|warp| {
@@ -159,7 +169,7 @@ impl Core {
             // A waiting warp has already moved past its barrier.
             let back = if is_waiting { INSTRUCTION_BYTES } else { 0 };
             let pc = self.warps[warp].pc.wrapping_sub(back);
-            (Position { pc, core: self.id(), warp: warp as u16 }, is_waiting)
+            (self.position(warp, pc, None), is_waiting)
         })
     }
 }

@@ -2,7 +2,7 @@
 
 use muon::chip::INSTRUCTION_BYTES;
 use muon::{CsrOp, FloatOp, Format, Instruction, Op, Rounding, Space, Width};
-use sequencer::{AccessError, Position};
+use sequencer::AccessError;
 use uapi::hw::{FAULT_DIVERGENCE, FAULT_INSTRUCTION, FAULT_MISALIGNED, FAULT_VERDICT, Fault};
 
 use super::core::{Core, traffic_of};
@@ -15,19 +15,20 @@ use crate::region::Span;
 /// A fault that does not yet know its warp.
 struct Trap {
     kind: u32,
-    lane: u16,
+    /// Unless it is the whole warp's.
+    lane: Option<usize>,
     address: u64,
     value: u64,
 }
 
 impl Trap {
     fn new(kind: u32, value: u64) -> Self {
-        Self { kind, lane: 0, address: 0, value }
+        Self { kind, lane: None, address: 0, value }
     }
 
-    fn at(self, position: Position) -> Fault {
-        let mut fault = position.fault(self.kind, self.value);
-        (fault.lane, fault.address) = (self.lane, self.address);
+    fn at(self, core: &Core, warp: usize, pc: u32) -> Fault {
+        let mut fault = core.position(warp, pc, self.lane).fault(self.kind, self.value);
+        fault.address = self.address;
         fault
     }
 }
@@ -51,7 +52,7 @@ pub fn step(
     let outcome = fetch(decoder, space, pc).and_then(|(word, instruction)| {
         Execution { core, warp, space, cycle, word, instruction }.run().map(|()| instruction)
     });
-    outcome.map_err(|trap| trap.at(Position { pc, core: core.id(), warp: warp as u16 }))
+    outcome.map_err(|trap| trap.at(core, warp, pc))
 }
 
 /// The instruction that [`step`] would run at `pc`, if any.
@@ -190,7 +191,7 @@ impl Execution<'_> {
             } else {
                 Err(AccessError { kind: FAULT_MISALIGNED, address: address.into() })
             };
-            outcome.map_err(|error| Trap { lane: lane as u16, value: self.word, ..error.into() })
+            outcome.map_err(|error| Trap { lane: Some(lane), value: self.word, ..error.into() })
         })
     }
 

@@ -137,7 +137,8 @@ impl Gpu {
         }
         self.workspaces[context].iter_mut().flatten().for_each(|used| used.set_patched(false));
         let paused = self.paused_checkers[context].take().filter(|_| launch.resumes);
-        let checker = paused.or_else(|| launch.findings.map(|list| Box::new(Checker::new(list))));
+        let fresh = || launch.findings.map(|list| Box::new(Checker::new(list, launch.extents)));
+        let checker = paused.or_else(fresh);
         let is_race_free = launch.race_free && checker.is_none();
         self.dispatch = Dispatch { context, is_race_free, checker, ..Dispatch::default() };
     }

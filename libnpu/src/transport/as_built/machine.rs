@@ -12,7 +12,8 @@ use super::memory::{Access, Memory};
 use crate::memory::View;
 
 /// As-built cores do not tell where they stand.
-const UNKNOWN_POSITION: Position = Position { pc: 0, core: FAULT_NO_CORE, warp: 0 };
+const UNKNOWN_POSITION: Position =
+    Position { pc: 0, core: FAULT_NO_CORE, warp: 0, lane: 0, registers: [0; 4] };
 
 pub struct Machine {
     pub memory: Memory,

@@ -1,16 +1,21 @@
 //! Watches a dispatch in lockstep for what the chip would silently get wrong.
 
+mod bounds;
+mod collisions;
 mod order;
 mod shadow;
 
 use muon::chip::{PHYSICAL_REGISTERS, WARPS};
 use muon::{Instruction, Op, Space, Width};
+use rustc_hash::FxHashMap;
 use sequencer::Position;
 use uapi::hw::*;
 use uapi::init;
 use uapi::packet::MAX_FINDINGS;
 use zerocopy::IntoBytes;
 
+use self::bounds::{Bounds, Stray};
+use self::collisions::Collisions;
 use self::order::{CORES, Order};
 use self::shadow::{LaneAccess, Shadow};
 use super::core::Core;
@@ -33,12 +38,18 @@ pub struct Checker {
     registers: [[u128; WARPS]; CORES],
     order: Order,
     shadow: Shadow,
+    /// The table from which `bounds` is still to be read.
+    extents: Option<u64>,
+    bounds: Bounds,
+    /// By the warp's index in the device.
+    collisions: FxHashMap<usize, Box<Collisions>>,
 }
 
 impl Checker {
-    pub fn new(list: u64) -> Self {
-        let (registers, order, shadow) = Default::default();
-        Self { list, findings: Vec::new(), published: None, registers, order, shadow }
+    pub fn new(list: u64, extents: Option<u64>) -> Self {
+        let (findings, published, registers, order, shadow, bounds, collisions) =
+            Default::default();
+        Self { list, findings, published, registers, order, shadow, extents, bounds, collisions }
     }
 
     /// It will find no race with an earlier access.
@@ -67,7 +78,10 @@ impl Checker {
         space: &mut AddressSpace,
         cycle: u64,
     ) -> Result<(), Fault> {
-        let at = Position { pc: core.warps[warp].pc, core: core.id(), warp: warp as u16 };
+        if let Some(table) = self.extents.take() {
+            self.bounds = Bounds::read(table, space)?;
+        }
+        let at = core.position(warp, core.warps[warp].pc, None);
         if let Some(instruction) = execute::peek(decoder, space, at.pc) {
             self.inspect(core, at, instruction);
         }
@@ -87,6 +101,7 @@ impl Checker {
         let Instruction { op, rd, rs1, rs2, .. } = instruction;
         let warp = &core.warps[usize::from(at.warp)];
         self.take_register(at, rd);
+        self.follow_values(at, warp, instruction);
         match op {
             Op::Branch(condition) => self.compare_lanes(at, warp, |lane| {
                 integer::holds(condition, warp.get(rs1, lane), warp.get(rs2, lane)).into()
@@ -111,6 +126,20 @@ impl Checker {
         }
     }
 
+    fn follow_values(&mut self, at: Position, warp: &Warp, instruction: Instruction) {
+        let index = usize::from(at.core) * WARPS + usize::from(at.warp);
+        if let Some(Stray { lane, address, argument, size }) =
+            self.bounds.follow(index, warp, instruction)
+        {
+            let value = u64::from(argument) << 32 | u64::from(size);
+            self.report_access(at.fault(FAULT_BOUNDS, value), lane, address);
+        }
+        let collisions = self.collisions.entry(index).or_default();
+        if let Some(([first, second], address)) = collisions.follow(warp, instruction) {
+            self.report_access(at.fault(FAULT_COLLISION, first as u64), second, address);
+        }
+    }
+
     fn take_register(&mut self, at: Position, register: u8) {
         let (warps, bit) = (&mut self.registers[usize::from(at.core)], 1 << register);
         if register != 0 && warps[usize::from(at.warp)] & bit == 0 {
@@ -125,9 +154,7 @@ impl Checker {
     fn compare_lanes(&mut self, at: Position, warp: &Warp, way: impl Fn(usize) -> u32) {
         let leaders = lanes(warp.mask).next().map(&way);
         if let Some(lane) = lanes(warp.mask).find(|&lane| Some(way(lane)) != leaders) {
-            let mut finding = at.fault(FAULT_BRANCH, 0);
-            finding.lane = lane as u16;
-            self.report(finding);
+            self.report_access(at.fault(FAULT_BRANCH, 0), lane, 0);
         }
     }
 
@@ -141,18 +168,23 @@ impl Checker {
     ) {
         for (lane, address) in addresses(warp, instruction) {
             let access = LaneAccess { at, address, width, is_write };
-            if let Some(Position { pc, core, warp }) =
+            if let Some(Position { pc, core, warp, .. }) =
                 self.shadow.record_access(access, &self.order)
             {
                 let earlier = u64::from(pc) | u64::from(core) << 32 | u64::from(warp) << 48;
-                let mut finding = at.fault(FAULT_RACE, earlier);
-                (finding.lane, finding.address) = (lane as u16, address.into());
-                self.report(finding);
+                self.report_access(at.fault(FAULT_RACE, earlier), lane, address);
             }
         }
     }
 
-    fn report(&mut self, finding: Fault) {
+    fn report_access(&mut self, mut finding: Fault, lane: usize, address: u32) {
+        (finding.lane, finding.address) = (lane as u16, address.into());
+        self.report(finding);
+    }
+
+    fn report(&mut self, mut finding: Fault) {
+        // The stack will have changed by the time that anyone reads this.
+        finding.registers[1..].fill(0);
         let is_same = |known: &Fault| (known.kind, known.pc) == (finding.kind, finding.pc);
         if self.findings.len() < MAX_FINDINGS && !self.findings.iter().any(is_same) {
             self.findings.push(finding);

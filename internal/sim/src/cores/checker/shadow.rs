@@ -109,6 +109,7 @@ impl Shadow {
             pc,
             core: core.into(),
             warp: warp.into(),
+            ..Position::default()
         })
     }
 }

@@ -1,0 +1,1 @@
+#include <muon.h>
