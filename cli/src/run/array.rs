@@ -1,7 +1,10 @@
-//! A variable's bytes, from and to raw and `.npy` files.
+//! An array's bytes, from and to raw and `.npy` files.
 
-use anyhow::{Context, Result, anyhow, ensure};
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use half::{bf16, f16};
+use muon::Number;
 use npyz::{DType, Endianness, NpyHeader, Order, TypeChar, WriterBuilder};
 
 use super::variable::Variable;
@@ -41,8 +44,46 @@ const ELEMENTS: [Element; 12] = [
 impl Element {
     pub fn named(name: &str) -> Result<Self> {
         let known = || ELEMENTS.map(|element| element.0).join(", ");
-        let element = ELEMENTS.into_iter().find(|element| element.0 == name);
+        // IREE also writes signed and unsigned integers as si8 and ui8.
+        let short = name.replacen("si", "i", 1).replacen("ui", "u", 1);
+        let element = ELEMENTS.into_iter().find(|element| element.0 == short);
         element.ok_or_else(|| anyhow!("unknown type {name:?}; use one of {}", known()))
+    }
+
+    pub fn of_number(Number { is_float, bytes }: Number) -> Option<Self> {
+        let letter = if is_float { 'f' } else { 'i' };
+        ELEMENTS.into_iter().find(|element| (element.1, element.2) == (letter, bytes.into()))
+    }
+
+    pub fn name(self) -> &'static str {
+        self.0
+    }
+
+    pub fn is_float(self) -> bool {
+        self.1 == 'f'
+    }
+
+    pub fn bytes(self) -> usize {
+        self.2
+    }
+
+    /// The bytes of a number. As in IREE, an `i8` may also be written without its sign, up to 255.
+    pub fn encode(self, text: &str) -> Result<Vec<u8>> {
+        let float = || text.parse::<f64>().ok();
+        let bytes = match self {
+            F16 => float().map(|value| f16::from_f64(value).to_le_bytes().into()),
+            BF16 => float().map(|value| bf16::from_f64(value).to_le_bytes().into()),
+            F32 => text.parse::<f32>().ok().map(|value| value.to_le_bytes().into()),
+            F64 => float().map(|value| value.to_le_bytes().into()),
+            Element(_, letter, width) => {
+                let end = 1_i128 << (8 * width);
+                let range = if letter == 'u' { 0 } else { -end / 2 }..end;
+                let hexadecimal = text.strip_prefix("0x").map(|it| i128::from_str_radix(it, 16));
+                let value = hexadecimal.unwrap_or_else(|| text.parse()).ok();
+                value.filter(|it| range.contains(it)).map(|it| it.to_le_bytes()[..width].into())
+            }
+        };
+        bytes.ok_or_else(|| anyhow!("{text:?} is not a value of type {}", self.0))
     }
 
     /// The type of a file's elements, and whether they are big-endian.
@@ -73,11 +114,7 @@ pub fn read(variable: &Variable, size: usize) -> Result<(Vec<u8>, Option<Layout>
     let mismatch = |has: String, remedy: &str| {
         anyhow!("{path:?} has {has}, but {place} has {size} bytes; {remedy}")
     };
-    ensure!(
-        path.extension().is_none_or(|extension| extension != "npz"),
-        "{path:?} is an archive of arrays; save one of them with numpy.save"
-    );
-    let file = match input::read(path, (MAX_SHRINKAGE * size + MAX_HEADER + 16) as u64)? {
+    let file = match read_file(path, size)? {
         Contents::Whole(file) => file,
         Contents::TooLong(length) => {
             let has =
@@ -86,7 +123,6 @@ pub fn read(variable: &Variable, size: usize) -> Result<(Vec<u8>, Option<Layout>
         }
     };
     if !file.starts_with(NPY_MAGIC) {
-        ensure!(!variable.is_named_npy(), "{path:?} is not a NumPy array; save it with numpy.save");
         ensure!(file.len() == size, mismatch(format!("{} bytes", file.len()), "make them match"));
         return Ok((file, None));
     }
@@ -112,6 +148,53 @@ pub fn read(variable: &Variable, size: usize) -> Result<(Vec<u8>, Option<Layout>
         ));
     }
     Ok((bytes, Some(layout)))
+}
+
+/// A kernel's argument of at most `limit` bytes, which must have the `stated` layout.
+pub fn read_argument(
+    path: &Path,
+    stated: Option<Layout>,
+    limit: usize,
+) -> Result<(Vec<u8>, Layout)> {
+    let needed = stated.as_ref().map(|layout| layout.bytes().unwrap_or(usize::MAX));
+    let file = match read_file(path, needed.unwrap_or(limit / MAX_SHRINKAGE).min(limit))? {
+        Contents::Whole(file) => file,
+        Contents::TooLong(_) if needed.is_some() => bail!("{path:?} is larger than that shape"),
+        Contents::TooLong(_) => bail!("{path:?} is larger than the limit of {} GiB", limit >> 30),
+    };
+    if !file.starts_with(NPY_MAGIC) {
+        let (layout, needed) = stated.zip(needed).with_context(|| {
+            format!("{path:?} is not a NumPy array; give its shape first, as in 16xf32=@FILE")
+        })?;
+        ensure!(file.len() == needed, "it has {} bytes, and that shape has {needed}", file.len());
+        return Ok((file, layout));
+    }
+    let (bytes, layout) = from_npy(&file, stated.as_ref().map(|it| it.element))?;
+    ensure!(
+        stated.is_none_or(|it| it.shape == layout.shape),
+        "it has the shape {:?}",
+        layout.shape
+    );
+    Ok((bytes, layout))
+}
+
+/// A file that gives `size` bytes on the device, unless it is far too long for that.
+fn read_file(path: &Path, size: usize) -> Result<Contents> {
+    ensure!(
+        path.extension().is_none_or(|extension| extension != "npz"),
+        "{path:?} is an archive of arrays; save one of them with numpy.save"
+    );
+    let contents = input::read(path, (MAX_SHRINKAGE * size + MAX_HEADER + 16) as u64)?;
+    let is_raw = matches!(&contents, Contents::Whole(file) if !file.starts_with(NPY_MAGIC));
+    ensure!(
+        !is_raw || !is_named_npy(path),
+        "{path:?} is not a NumPy array; save it with numpy.save"
+    );
+    Ok(contents)
+}
+
+fn is_named_npy(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("npy"))
 }
 
 /// The dictionary at the start of a file, if it is whole and of a sane length.
@@ -207,6 +290,28 @@ fn to_c_order(data: &[u8], header: &NpyHeader, width: usize) -> Vec<u8> {
 }
 
 impl Layout {
+    /// Reads `4x64xf32`, or `f32` for a single number.
+    pub fn parse(text: &str) -> Result<Self> {
+        let mut parts = text.split('x').map(str::trim);
+        let element = Element::named(parts.next_back().unwrap_or_default())?;
+        let shape = parts.map(|size| size.parse().ok()).collect::<Option<_>>();
+        Ok(Self { element, shape: shape.context("write a shape and a type as in 4x64xf32")? })
+    }
+
+    pub fn element(&self) -> Element {
+        self.element
+    }
+
+    pub fn is_scalar(&self) -> bool {
+        self.shape.is_empty()
+    }
+
+    pub fn bytes(&self) -> Option<usize> {
+        self.shape
+            .iter()
+            .try_fold(self.element.2, |bytes, &size| bytes.checked_mul(size.try_into().ok()?))
+    }
+
     /// `None` for a raw file. An array has the layout with which its variable was set, unless it
     /// names another type; failing both, it is flat bytes.
     pub fn for_output(
@@ -214,7 +319,7 @@ impl Layout {
         size: usize,
         as_set: Option<&Self>,
     ) -> Result<Option<Self>> {
-        if !variable.is_named_npy() {
+        if !is_named_npy(&variable.path) {
             return Ok(None);
         }
         if let Some(layout) =

@@ -1,6 +1,8 @@
 //! `npu run`.
 
+mod argument;
 mod array;
+mod kernel;
 mod report;
 mod variable;
 
@@ -11,12 +13,11 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use libnpu::{Buffer, Command, Counters, Device, Dispatch, ErrorKind, Executable};
-use muon::ImageKind;
+use libnpu::{Buffer, Command, Counters, Device, Dispatch, ErrorKind};
 
 use self::array::Layout;
 use self::report::Outcome;
-use self::variable::Variable;
+use self::variable::{Place, Variable};
 use crate::{Common, input};
 
 /// What `--timeout` allows a server for one request.
@@ -28,10 +29,13 @@ SYMBOL is a variable's name, or ADDRESS+BYTES for a file without symbols. After 
 one of u8, i8, u16, i16, u32, i32, u64, i64, f16, bf16, f32 and f64. FILE is raw bytes or .npy.
 NumPy has no bfloat16, so :bf16 converts from and to float32.
 
+For a kernel, --get also takes an argument's position, from 0:
+  npu run k.elf --kernel scale --grid 64 --arg @x.npy --arg 1024xf32=0 --arg i32=1024 --get 1=y.npy
+
 Exit status: 0 for a pass or a finish with no verdict, 1 for a failing verdict, a fault, a
 timeout or a finding, 2 for bad input.")]
 pub struct Arguments {
-    /// An ELF file from `npu cc`, with a `main`, or from Radiance's toolchain
+    /// An ELF file from `npu cc` or from Radiance's toolchain
     file: PathBuf,
     /// Fill a variable from a file before the run
     #[arg(long, value_name = "SYMBOL=FILE")]
@@ -45,9 +49,11 @@ pub struct Arguments {
     /// Stop the program after this long [default: the device's watchdog]
     #[arg(long, value_name = "SECONDS", allow_negative_numbers = true)]
     timeout: Option<String>,
-    /// Report what the chip would get wrong in silence, such as a race or a divergent branch
+    /// Report what the chip would get wrong in silence, such as a race or an overrun
     #[arg(long)]
     check: bool,
+    #[command(flatten)]
+    launch: kernel::Options,
 }
 
 pub fn main(common: &Common, arguments: &Arguments) -> Result<ExitCode> {
@@ -56,18 +62,16 @@ pub fn main(common: &Common, arguments: &Arguments) -> Result<ExitCode> {
     let inputs = Variable::parse_all("--set", &arguments.set)?;
     let outputs = Variable::parse_all("--get", &arguments.get)?;
     let (file, image) = input::read_program(&arguments.file)?;
-    ensure!(
-        image.kind != ImageKind::Kernels,
-        "{:?} has kernels and no `main`; launch them through libnpu{}",
-        arguments.file,
-        if arguments.check { ", with NPU_DEVICE='radiance://direct?check=1'" } else { "" }
-    );
+    let request =
+        arguments.launch.request(image.note.as_ref().map_or(&[], |note| &note.exports))?;
 
     let is_served = common.uri().is_some_and(|uri| uri.starts_with("radiance://rpc"));
     let patience = timeout.filter(|_| is_served).map(|it| it.max(ANSWER_TIME));
-    let device = allow_for(answered_within(patience, || open(common, arguments.check))?, timeout)?;
+    let device = answered_within(patience, || open(common, arguments.check))?;
+    let device = allow_for(device, timeout, request.is_some())?;
     let printed = report::Printed::capture(common, &device)?;
     let program = device.load(&file)?;
+    let launch = request.map(|request| request.place(&device, &program)).transpose()?;
     let extras = arguments
         .map
         .iter()
@@ -82,14 +86,24 @@ pub fn main(common: &Common, arguments: &Arguments) -> Result<ExitCode> {
     }
     let mut saves = Vec::new();
     for output in &outputs {
-        let memory = output.find(&program, &extras)?;
-        let as_set =
-            layouts.iter().find(|(place, _)| **place == output.place).map(|(_, layout)| layout);
+        let (memory, as_set) = match (&output.place, &launch) {
+            (&Place::Argument(position), Some(launch)) => launch.array(position)?,
+            _ => {
+                let set = layouts.iter().find(|(place, _)| **place == output.place);
+                (output.find(&program, &extras)?, set.map(|(_, layout)| layout))
+            }
+        };
         saves.push((output, Layout::for_output(output, memory.size(), as_set)?, memory));
     }
     check_writable(&outputs, &arguments.file)?;
 
-    let outcome = execute(&device, &program, timeout, patience)?;
+    let values = launch.as_ref().map(kernel::Launch::arguments).unwrap_or_default();
+    let dispatch = match &launch {
+        Some(launch) => Dispatch::kernel(&launch.kernel, launch.grid).arguments(&values),
+        None => Dispatch::new(&program),
+    };
+    let dispatch = timeout.map_or(dispatch, |timeout| dispatch.timeout(timeout));
+    let outcome = execute(&device, dispatch, patience)?;
     let status = report::print(common, &device, &outcome, &printed, image.note.is_none())?;
     for (output, layout, memory) in saves {
         save(output, layout.as_ref(), &memory)?;
@@ -109,8 +123,9 @@ fn open(common: &Common, is_checked: bool) -> libnpu::Result<Device> {
     Device::open(&with_parameter(&uri, "check=1"))
 }
 
-/// The same device, or one like it, with a watchdog that allows for `timeout`.
-fn allow_for(device: Device, timeout: Option<Duration>) -> Result<Device> {
+/// The same device, or one like it, with a watchdog that allows for `timeout`. A kernel runs in
+/// turns, so it can do without.
+fn allow_for(device: Device, timeout: Option<Duration>, is_kernel: bool) -> Result<Device> {
     let Some((timeout, watchdog)) =
         timeout.zip(device.capabilities().watchdog).filter(|(t, w)| t > w)
     else {
@@ -133,6 +148,9 @@ fn allow_for(device: Device, timeout: Option<Duration>) -> Result<Device> {
             return Ok(Device::open(&with_parameter(uri, &format!("watchdog_ms={milliseconds}")))?);
         }
     };
+    if is_kernel && device.capabilities().pauses {
+        return Ok(device);
+    }
     bail!("a timeout of {timeout:?} is longer than the device's watchdog of {watchdog:?}; {remedy}")
 }
 
@@ -175,15 +193,8 @@ fn answered_within<T>(limit: Option<Duration>, ask: impl FnOnce() -> T) -> T {
 }
 
 /// After each `patience`, it makes sure that the server still runs.
-fn execute(
-    device: &Device,
-    program: &Executable,
-    timeout: Option<Duration>,
-    patience: Option<Duration>,
-) -> Result<Outcome> {
+fn execute(device: &Device, dispatch: Dispatch, patience: Option<Duration>) -> Result<Outcome> {
     let (queue, sample) = (device.create_queue()?, device.allocate(Counters::SIZE)?);
-    let dispatch = Dispatch::new(program);
-    let dispatch = timeout.map_or(dispatch, |timeout| dispatch.timeout(timeout));
     queue.submit(&[], &[Command::dispatch(dispatch), Command::sample(&sample)], &[])?;
     // The device times the program, so waiting behind another client does not count.
     loop {

@@ -5,7 +5,7 @@ use std::fmt;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use libnpu::{Buffer, BufferOptions, Device, Executable};
 
 use super::array::Element;
@@ -13,7 +13,12 @@ use super::array::Element;
 #[derive(PartialEq, Eq)]
 pub enum Place {
     Symbol(String),
-    Range { address: u64, size: usize },
+    Range {
+        address: u64,
+        size: usize,
+    },
+    /// A kernel's, by its position.
+    Argument(usize),
 }
 
 impl fmt::Display for Place {
@@ -21,6 +26,7 @@ impl fmt::Display for Place {
         match self {
             Self::Symbol(name) => write!(f, "{name:?}"),
             Self::Range { address, .. } => write!(f, "the range at {address:#x}"),
+            Self::Argument(position) => write!(f, "argument {position}"),
         }
     }
 }
@@ -52,7 +58,9 @@ impl Variable {
             None => (&*name, None),
         };
 
-        let place = if name.starts_with(|first: char| first.is_ascii_digit()) {
+        let place = if let Ok(position) = name.parse() {
+            Place::Argument(position)
+        } else if name.starts_with(|first: char| first.is_ascii_digit()) {
             range(name).map(|(address, size)| Place::Range { address, size })?
         } else {
             Place::Symbol(name.to_owned())
@@ -61,21 +69,22 @@ impl Variable {
     }
 
     /// Its memory, in the program or in one of the `extras` from [`map`].
-    pub fn find(&self, program: &Executable, extras: &[Buffer]) -> libnpu::Result<Buffer> {
-        match self.place {
-            Place::Symbol(ref name) => program.symbol(name),
+    pub fn find(&self, program: &Executable, extras: &[Buffer]) -> Result<Buffer> {
+        Ok(match self.place {
+            Place::Argument(_) => {
+                bail!(
+                    "a position names an argument of a kernel for --get; write a range as ADDRESS+BYTES"
+                )
+            }
+            Place::Symbol(ref name) => program.symbol(name)?,
             Place::Range { address, size } => {
                 let in_extra = extras.iter().find_map(|extra| {
                     let offset = address.checked_sub(extra.address())? as usize;
                     extra.slice(offset..offset.checked_add(size)?).ok()
                 });
-                in_extra.map_or_else(|| program.memory(address, size), Ok)
+                in_extra.map_or_else(|| program.memory(address, size), Ok)?
             }
-        }
-    }
-
-    pub fn is_named_npy(&self) -> bool {
-        self.path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("npy"))
+        })
     }
 }
 

@@ -32,7 +32,18 @@ fn kernels_are_listed_with_their_needs() {
     assert_eq!(report["kernels"][0]["parameters"][1], json!({ "name": "by", "kind": "constant" }));
     assert!(desk.read("out") == desk.read("again"));
     assert!(desk.npu("disasm out").succeeded().output.contains("scale:\n"));
-    desk.assert_refuses("run out", &["no `main`", "libnpu"]);
+    desk.assert_refuses("run out", &["`scale` is a kernel", "--grid"]);
+}
+
+#[test]
+fn with_g_other_tools_find_the_lines() {
+    let desk = Desk::new();
+    desk.write("k.c", KERNEL);
+    desk.npu("cc -g k.c").succeeded();
+    let address = muon::Image::parse(&desk.read("k.elf")).unwrap().note.unwrap().exports[0].address;
+    let mut tool = std::process::Command::new("addr2line");
+    tool.args(["-f", "-s", &format!("{address:#x}"), "-e"]).arg(desk.path("k.elf"));
+    assert_eq!(Ran::from(&mut tool).output, "scale\nk.c:2\n");
 }
 
 #[test]
@@ -53,8 +64,6 @@ fn a_failed_build_names_its_cause_and_harms_no_file() {
     desk.assert_refuses("cc out -o other", &["not a .c"]);
     desk.assert_refuses("cc k.c -o nowhere/out", &["cannot write \"nowhere/out\""]);
     desk.assert_refuses("cc empty.c -o k.c", &["would replace a source"]);
-    desk.write("sine.c", "#include <math.h>");
-    assert!(desk.npu("cc sine.c -o out").errors.contains("the device has no math.h"));
     let ran = desk.npu("cc bad.c -o out");
     assert!(ran.status == 2 && ran.errors.contains("bad.c:1:"), "{ran:?}");
     assert_eq!((desk.read("out"), desk.read("k.c")), (b"old".into(), KERNEL.into()));

@@ -7,6 +7,7 @@ mod compile;
 mod data;
 mod dump;
 mod import;
+mod kernel;
 mod manual;
 mod profile;
 mod released;
