@@ -111,6 +111,10 @@ fn an_access_outside_its_argument_even_if_it_lands_in_another() {
         ("if (i == 0) memcpy(x, y, 65 + *y);", Some(1)),
         ("uint32_t *volatile either = x[0] ? x : y; x[i] = either[16];", Some(1)),
         ("(i % 2 ? x : y)[i] = 1;", None),
+        (
+            "MUON_SHARED char *kept; static char table[16]; kept = (char *)x; muon_barrier(); y[i] = ((volatile char *)table)[(char *)x + i - kept];",
+            None,
+        ),
         ("uint32_t own[16]; (x[i] ? x : own)[i] = 1; y[i] = own[i];", None),
         ("volatile uintptr_t gap = y - x; x[gap + i] = 1;", None),
     ] {

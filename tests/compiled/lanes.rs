@@ -85,6 +85,47 @@ fn lanes_meet_at_a_barrier_whatever_came_before() {
 }
 
 #[test]
+fn some_lanes_may_call_a_function_whose_barrier_it_skips() {
+    let definitions = "__attribute__((noinline)) void wait(void) { muon_barrier(); }
+        __attribute__((noinline)) uint32_t step(bool waits) { if (waits) muon_barrier(); return 1; }";
+    for barrier in ["muon_barrier()", "wait()"] {
+        let body = format!(
+            "for (uint32_t round = 0; round < three; round++) {{ {barrier}; if (me < 3) result += step(!three); }}"
+        );
+        check(definitions, &body, |it| if it % 32 < 3 { 3 } else { 0 });
+    }
+}
+
+#[test]
+fn a_static_function_takes_shared_pointers_among_many_arguments() {
+    let names = Vec::from_iter((0..14).map(|index| format!("p{index}")));
+    let definitions = format!(
+        "MUON_SHARED uint32_t tiles[2][32];
+        __attribute__((noinline)) static uint32_t total(uint32_t *{}) {{ return *{}; }}",
+        names.join(", uint32_t *"),
+        names.join(" + *")
+    );
+    for count in [9, 12, 14] {
+        let call = |tile| {
+            let pointer = |index| {
+                if index == count - 1 {
+                    format!("&tiles[{tile}][me]")
+                } else {
+                    format!("&own[{tile}]")
+                }
+            };
+            format!("total({})", Vec::from_iter((0..14).map(pointer)).join(", "))
+        };
+        let body = format!(
+            "uint32_t own[] = {{three, 1}}; tiles[0][me] = me, tiles[1][me] = 100; result = {} + {};",
+            call(0),
+            call(1)
+        );
+        check(&definitions, &body, |it| it % 32 + 100 + 13 * 4);
+    }
+}
+
+#[test]
 fn shared_memory_is_like_any_other() {
     let definitions = "struct pair { double wide; uint8_t narrow[3]; };
         MUON_SHARED struct pair pairs[32];

@@ -23,10 +23,11 @@ pub const TARGET_FLAGS: &[&str] = &[
     // Zicond spares choices a branch, and clang 17 counts it as an experiment.
     "-march=rv32im_zfinx_zicond1p0",
     "-menable-experimental-extensions",
-    // The linker uses three registers of its own, and 31 are all that fit eight warps.
-    "-ffixed-x29",
-    "-ffixed-x30",
-    "-ffixed-x31",
+    // The linker uses three registers of its own, and 31 are all that fit eight warps. Clang
+    // passes a static function's arguments in the temporaries, so it must keep those.
+    "-ffixed-x25",
+    "-ffixed-x26",
+    "-ffixed-x27",
     "-mabi=ilp32",
     "-mno-relax",
     "-nostdlibinc",

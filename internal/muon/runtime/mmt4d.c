@@ -150,14 +150,13 @@ MUON_SHARED struct exchange {
 #define IN_ROW(row, text) ".if " #row " < %[rows]\n" text ".endif\n"
 #define EACH_ROW(DO) \
     DO(0, x12, x13) DO(1, x14, x15) DO(2, x16, x17) DO(3, x18, x19) \
-    DO(4, x20, x21) DO(5, x22, x23) DO(6, x24, x25) DO(7, x26, x27)
+    DO(4, x20, x21) DO(5, x22, x23) DO(6, x24, x31) DO(7, x8, x9)
 #define CLEAR_ROW(row, left, right) IN_ROW(row, "li " #left ", 0\nli " #right ", 0\n")
 #define ADVANCE_ROW(row, left, right) \
     IN_ROW(row, LOAD_ELEMENT(t3, "4 * " #row, a0) MULTIPLY_ADD(left, t3, t1) MULTIPLY_ADD(right, t3, t2))
 #define PUBLISH_ROW(row, left, right) \
     IN_ROW(row, STORE_SHARED(left, "64 + 128 * " #row, a0) STORE_SHARED(right, "128 + 128 * " #row, a0))
 
-/* It also changes t4 and t5, which the compiler does not use. */
 MUON_INLINE_ void multiply_on_all_lanes(const int rows, const int bytes, const bool is_float) {
     __asm__ volatile(
         "li t0, 0xffff\n" SET_LANES(t0)
@@ -188,8 +187,8 @@ MUON_INLINE_ void multiply_on_all_lanes(const int rows, const int bytes, const b
         "li t0, 1\n" SET_LANES(t0)
         :
         : [rows] "i"(rows), [bytes] "i"(bytes), [is_float] "i"((int)is_float)
-        : "t0", "t1", "t2", "t3", "a0", "a1", "x12", "x13", "x14", "x15", "x16", "x17", "x18",
-          "x19", "x20", "x21", "x22", "x23", "x24", "x25", "x26", "x27", "memory");
+        : "t0", "t1", "t2", "t3", "t4", "t5", "a0", "a1", "x12", "x13", "x14", "x15", "x16", "x17", "x18",
+          "x19", "x20", "x21", "x22", "x23", "x24", "x31", "x8", "x9", "memory");
 }
 
 /* Says whether there is code for that many rows. */

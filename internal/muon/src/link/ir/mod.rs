@@ -27,7 +27,6 @@ pub const SIDE: u8 = 3;
 pub const GROUP: u8 = 4;
 pub const FP: u8 = 8;
 pub const ARGUMENTS: std::ops::Range<u8> = 10..18;
-pub const RESULTS: std::ops::Range<u8> = 10..12;
 /// RV32 code cannot name these three. This one holds a condition for a few instructions.
 pub const TEST: u8 = 32;
 /// The lanes that have entered the function.

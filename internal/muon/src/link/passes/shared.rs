@@ -9,9 +9,12 @@ use crate::instruction::{Condition, Instruction, IntegerOp, Op, Space, Width};
 use crate::launch::SHARED_WINDOW;
 use crate::link::ir::flow::{self, Knowledge};
 use crate::link::ir::{
-    ARGUMENTS, Action, Callee, Exit, Function, FunctionId, GROUP, GROUP_SHARED, Label, Module,
-    REGISTERS, RESULTS, Refusal, Role, Step, TEST, Target, Test,
+    Action, Callee, Exit, Function, FunctionId, GROUP, GROUP_SHARED, Label, Module, REGISTERS,
+    Refusal, Role, Step, TEST, Target, Test,
 };
+
+/// What may hold an argument or a result. For a static function, clang also uses the temporaries.
+const PASSED: [usize; 13] = [7, 10, 11, 12, 13, 14, 15, 16, 17, 28, 29, 30, 31];
 
 /// What a value has to do with shared memory.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -62,7 +65,7 @@ pub fn place_accesses(module: &mut Module) -> Result<(), Refusal> {
         has_escaped: is_relative,
         has_changed: true,
     };
-    let plain = Sources(vec![Plain; ARGUMENTS.len()]);
+    let plain = Sources(vec![Plain; PASSED.len()]);
     for (id, function) in module.functions.iter().enumerate() {
         let is_entered = matches!(function.role, Role::Root(_)) || function.is_pointed_to;
         analysis.arguments[id] = is_entered.then(|| plain.clone());
@@ -97,8 +100,7 @@ impl Analysis {
     fn visit(&mut self, id: FunctionId, function: &Function) -> Vec<Access> {
         let Some(arguments) = &self.arguments[id] else { return Vec::new() };
         let mut entry = Sources(vec![Plain; REGISTERS + function.frame.slots]);
-        entry.0[usize::from(ARGUMENTS.start)..usize::from(ARGUMENTS.end)]
-            .copy_from_slice(&arguments.0);
+        receive(&mut entry, arguments);
         // A slot that is only written is an argument of a call.
         let is_load = |step: &&Step| step.action.written().next().is_some();
         let loaded = BTreeSet::from_iter(function.steps().filter(is_load).filter_map(|it| it.slot));
@@ -116,7 +118,7 @@ impl Analysis {
                 self.call(callee, state);
             }
             if matches!(block.exit, Exit::Tail(_) | Exit::Return) {
-                self.has_changed |= pass_on(&mut self.results[id], state, RESULTS);
+                self.has_changed |= pass_on(&mut self.results[id], state);
             }
         });
         accesses.concat()
@@ -162,21 +164,23 @@ impl Analysis {
         };
         let mut results: Option<Sources> = None;
         for &id in callees {
-            self.has_changed |= pass_on(&mut self.arguments[id], state, ARGUMENTS);
+            self.has_changed |= pass_on(&mut self.arguments[id], state);
             if let Some(known) = &self.results[id] {
                 results.get_or_insert_with(|| known.clone()).merge(known);
             }
         }
         Action::Call(0, callee).written().for_each(|it| state.0[usize::from(it)] = Plain);
-        for (register, source) in RESULTS.zip(results.into_iter().flat_map(|it| it.0)) {
-            state.0[usize::from(register)] = source;
-        }
+        results.iter().for_each(|results| receive(state, results));
     }
 }
 
-/// Adds what some registers hold to what is `known` of them, and says whether that is a change.
-fn pass_on(known: &mut Option<Sources>, state: &Sources, registers: std::ops::Range<u8>) -> bool {
-    let given = Sources(registers.map(|register| state.0[usize::from(register)]).collect());
+fn receive(state: &mut Sources, passed: &Sources) {
+    PASSED.iter().zip(&passed.0).for_each(|(&register, &source)| state.0[register] = source);
+}
+
+/// Adds what the registers of a call hold to what is `known` of them, and says whether that is a change.
+fn pass_on(known: &mut Option<Sources>, state: &Sources) -> bool {
+    let given = Sources(PASSED.map(|register| state.0[register]).into());
     match known {
         Some(known) => known.merge(&given),
         None => known.replace(given).is_none(),

@@ -4,6 +4,7 @@
 //! even where it lands in another buffer.
 
 use muon::chip::{LANES, REGISTERS};
+use muon::launch::SHARED_WINDOW;
 use muon::{Instruction, IntegerOp, Op, Space, Width};
 use rustc_hash::FxHashMap;
 use uapi::hw::Fault;
@@ -49,7 +50,7 @@ pub struct Bounds {
     extents: Vec<Extent>,
     /// By the warp's index in the device.
     registers: FxHashMap<usize, Box<[[Tag; LANES]; REGISTERS]>>,
-    /// The words of global memory that are not plain.
+    /// The words that are not plain, by [`word`].
     memory: FxHashMap<u32, Tag>,
 }
 
@@ -93,15 +94,15 @@ impl Bounds {
             let result = match op {
                 Op::Integer(op) => combine(op, left, right),
                 Op::IntegerImmediate(op) => combine(op, left, (Plain, imm)),
-                Op::Load(Space::Global, Width::Word, _) => {
-                    self.memory.get(&address).copied().unwrap_or_default()
+                Op::Load(space, Width::Word, _) => {
+                    self.memory.get(&word(space, address)).copied().unwrap_or_default()
                 }
-                Op::Store(Space::Global, width) => {
+                Op::Store(space, width) => {
                     match right.0 {
                         tag @ (Argument(_) | Mixed) if width == Width::Word => {
-                            self.memory.insert(address, tag)
+                            self.memory.insert(word(space, address), tag)
                         }
-                        _ => self.memory.remove(&(address & !3)),
+                        _ => self.memory.remove(&word(space, address)),
                     };
                     Plain
                 }
@@ -113,6 +114,11 @@ impl Bounds {
         }
         stray
     }
+}
+
+/// As a C pointer names it.
+fn word(space: Space, address: u32) -> u32 {
+    address & !3 | if space == Space::Shared { SHARED_WINDOW } else { 0 }
 }
 
 fn combine(op: IntegerOp, (left, a): (Tag, u32), (right, b): (Tag, u32)) -> Tag {

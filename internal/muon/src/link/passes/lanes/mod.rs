@@ -32,6 +32,8 @@ const MAX_ROUNDS: usize = 8;
 struct Surroundings {
     /// The functions that may lead to a barrier.
     have_barriers: FixedBitSet,
+    /// Those that cannot return without one.
+    need_barriers: FixedBitSet,
     pointers_lead_to_barriers: bool,
     /// Its caller may have turned lanes off, and keeps its own `MASK`.
     is_called: bool,
@@ -50,6 +52,7 @@ pub fn convert(module: &mut Module) -> Result<(), Refusal> {
     let have_barriers = flow::reach(count, with_barriers, |id| callers[id].clone());
     let mut around = Surroundings {
         pointers_lead_to_barriers: module.pointed_to().iter().any(|&id| have_barriers[id]),
+        need_barriers: always_reach_barriers(module),
         have_barriers,
         is_called: true,
         dispatcher: Callee::Function(count),
@@ -74,6 +77,29 @@ fn is_barrier(action: Action) -> bool {
     action.instruction().is_some_and(|it| it.op == Op::Barrier)
 }
 
+fn always_reach_barriers(module: &Module) -> FixedBitSet {
+    let mut found = FixedBitSet::with_capacity(module.functions.len());
+    for id in flow::components(&module.call_graph()).concat().into_iter().rev() {
+        let function = &module.functions[id];
+        let leads_there = |callee| matches!(callee, Callee::Function(id) if found[id]);
+        let waits = |label: Label| {
+            let block = &function.blocks[label];
+            matches!(block.exit, Exit::Tail(callee) if leads_there(callee))
+                || block.steps.iter().any(|step| match step.action {
+                    Action::Call(_, callee) => leads_there(callee),
+                    other => is_barrier(other),
+                })
+        };
+        let onward = |label| function.successors(label).filter(|_| !waits(label)).collect();
+        let leaves =
+            |label: Label| matches!(function.blocks[label].exit, Exit::Return | Exit::Tail(_));
+        let reached = flow::reach(function.blocks.len(), [0], onward);
+        let always = reached.ones().any(waits) && reached.ones().all(|it| waits(it) || !leaves(it));
+        found.set(id, always);
+    }
+    found
+}
+
 fn convert_function(function: &mut Function, around: &Surroundings) -> Result<(), Refusal> {
     let is_uniform_at_entry = matches!(function.role, Role::Root(_)) && !around.is_called;
     let together = Waiting::nowhere(function);
@@ -87,6 +113,9 @@ fn convert_function(function: &mut Function, around: &Surroundings) -> Result<()
 
     let has_tails = add_entry_and_exit(function)?;
     let (layout, meetings) = order::number(function, |action| match action {
+        Action::Call(_, Callee::Function(id)) if around.need_barriers[id] => {
+            Some(Meeting::CallToBarrier)
+        }
         Action::Call(_, Callee::Function(id)) => around.have_barriers[id].then_some(Meeting::Call),
         Action::Call(..) => around.pointers_lead_to_barriers.then_some(Meeting::Call),
         _ => is_barrier(action).then_some(Meeting::Barrier),

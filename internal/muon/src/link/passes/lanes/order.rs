@@ -10,12 +10,15 @@ use std::collections::{BTreeMap, HashMap};
 
 use crate::link::ir::{Action, Exit, Function, Label, flow};
 
-/// A block with only an instruction that all lanes should run together.
-#[derive(Clone, Copy, PartialEq, Eq)]
+/// A block with only an instruction that all lanes should run together. Those that some lanes can
+/// do without come first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Meeting {
-    Barrier,
     /// It may lead to a barrier, or it may not.
     Call,
+    /// It always does.
+    CallToBarrier,
+    Barrier,
 }
 
 /// Arranges the blocks by number. It gives the order in which they should lie, and the meetings.
@@ -41,7 +44,9 @@ pub fn number(
 
     let mut sorter = Sorter::new(function);
     let mut order = sorter.sort(function, others.collect());
-    order.extend(meetings.keys().copied().chain(exit));
+    let mut last = Vec::from_iter(meetings.keys().copied());
+    last.sort_by_key(|label| meetings[label]);
+    order.extend(last.into_iter().chain(exit));
     let renamed = function.arrange(&order);
 
     // A latch lies behind the last block that leads to it.
