@@ -4,6 +4,7 @@ import subprocess
 import tempfile
 import unittest
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -51,7 +52,7 @@ class GivenMlir(unittest.TestCase):
         result = self._start(*words)
         self.assertEqual(result.returncode, 0, result.stderr)
 
-    def _expect(self, inputs: list, expected: list, *flags: str) -> None:
+    def _expect(self, inputs: list[Any], expected: list[Any], *flags: str) -> None:
         extra = (f"--iree-compile-arg={flag}" for flag in flags)
         self._do("npu", "compile", "given.mlir", "--output-dir=.", "--no-cache", *extra)
         words = ["radiance-run-module", "--device=radiance", "--module=given.vmfb"]
@@ -77,7 +78,7 @@ class GivenMlir(unittest.TestCase):
 
     def test_two_updates_of_one_tensor_stay_apart(self) -> None:
         self.file.write_text(SHARED_START)
-        run = list(np.float32([[1, 2], [3, 4]])), [[1, 2, 3, 4], [1, 2, 6, 8]]
+        run = list(np.array([[1, 2], [3, 4]], np.float32)), [[1, 2, 3, 4], [1, 2, 6, 8]]
         self._expect(*run)
         self._expect(*run, "--mlir-print-op-generic")
         self._do("npu", "compile", "given.mlir", "--output-dir=.", "--compile-to=flow")

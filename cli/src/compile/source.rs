@@ -93,7 +93,8 @@ impl Source {
     }
 
     fn of_file(path: &Path, forced: Option<String>) -> Result<Self> {
-        let format = match path.extension().and_then(|extension| extension.to_str()) {
+        let extension = path.extension().map(|extension| extension.to_ascii_lowercase());
+        let format = match extension.as_ref().and_then(|extension| extension.to_str()) {
             Some("onnx") => Format::Onnx,
             Some("mlir") => Format::Mlir,
             _ => bail!("{path:?} is not an .onnx or .mlir file"),
@@ -106,7 +107,7 @@ impl Source {
         let marked = file_name.split('.').skip_while(|part| *part != "q").nth(1);
         Ok(Self {
             name: last_name(&folder),
-            base: file_name.replace(".mlir", "").replace(".onnx", ""),
+            base: last_name(&file.with_extension("")).replace(".mlir", "").replace(".onnx", ""),
             quantization: marked.map(str::to_lowercase).or(forced),
             file,
             format,

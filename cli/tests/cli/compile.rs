@@ -66,6 +66,16 @@ fn old_onnx_is_imported_and_its_signature_is_reported() {
 }
 
 #[test]
+fn a_name_in_capitals_and_old_line_ends_change_nothing() {
+    let desk = desk();
+    desk.write("M.MLIR", format!("// A comment.\n{DOUBLE}").replace('\n', "\r"));
+    assert!(
+        compiled(&desk, "M.MLIR --target t.yaml --output-dir out").output.contains("function ")
+    );
+    assert!(desk.path("out/M.vmfb").exists());
+}
+
+#[test]
 fn the_built_in_target_links_muon_code_from_any_folder() {
     // The product is evaluated while compiling, which needs the host's linker too.
     const FOLDS: &str = "

@@ -16,7 +16,7 @@ const NONE: &str = "!torch.none";
 /// Whether MLIR, as text or as bytecode, is in that dialect.
 pub fn is_onnx_dialect(mlir: &[u8]) -> bool {
     memmem::find_iter(mlir, b"torch.onnx_meta.opset_version").any(|at| {
-        let line = mlir[..at].rsplit(|&it| it == b'\n').next().unwrap_or_default();
+        let line = mlir[..at].rsplit(|&it| matches!(it, b'\n' | b'\r')).next().unwrap_or_default();
         // Every second part of a line is a string. That and a comment may have any text.
         let parts = Vec::from_iter(line.split(|&it| it == b'"'));
         let is_comment = parts.iter().step_by(2).any(|part| memmem::find(part, b"//").is_some());

@@ -19,7 +19,7 @@ impl<'t> Cursor<'t> {
     fn skip_space(&mut self) {
         self.rest = self.rest.trim_start();
         while self.rest.starts_with("//") {
-            self.rest = self.rest.split_once('\n').unwrap_or_default().1.trim_start();
+            self.rest = self.rest.split_once(['\n', '\r']).unwrap_or_default().1.trim_start();
         }
     }
 

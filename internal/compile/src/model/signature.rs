@@ -48,7 +48,7 @@ pub fn functions(mlir: &[u8]) -> Vec<Function> {
 fn token<'a>(rest: &mut &'a str) -> Option<&'a str> {
     let mut text = rest.trim_start();
     while text.starts_with("//") {
-        text = text.split_once('\n')?.1.trim_start();
+        text = text.split_once(['\n', '\r'])?.1.trim_start();
     }
     let is_word = |c: char| c.is_alphanumeric() || "_.$?%@!#".contains(c);
     let length = match text.chars().next()? {
