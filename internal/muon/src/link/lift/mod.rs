@@ -38,10 +38,14 @@ pub fn module(
         data_points_to_shared |= kind(to.section) == Kind::Shared && kind(from) != Kind::Code;
         if is_instruction(inputs, to) {
             match starts.locate(to) {
-                (function, 0) => uses[function].is_pointed_to |= users.contains(&from),
+                (function, 0) => {
+                    uses[function].is_pointed_to |= users.contains(&from);
+                    // In a function with no prologue, that may also be a label's address.
+                    uses[function].bases.extend((from == to.section).then_some(0));
+                }
                 (function, offset) => {
                     uses[function].labels.insert(offset);
-                    uses[function].computes_with_labels |= kind(from) == Kind::Code;
+                    uses[function].bases.extend((kind(from) == Kind::Code).then_some(offset));
                 }
             }
         }
@@ -67,8 +71,8 @@ pub fn module(
 struct Uses {
     is_pointed_to: bool,
     labels: BTreeSet<u32>,
-    /// Code has a label's address, and may add to it a difference that has left no relocation.
-    computes_with_labels: bool,
+    /// Those whose address code has. It may add a difference that has left no relocation.
+    bases: BTreeSet<u32>,
 }
 
 struct Lifter<'a> {
@@ -88,9 +92,8 @@ impl Lifter<'_> {
         let is_computed = |item| matches!(item, Item::Indirect(0, to) if to != Pointer(RA, 0));
         if !self.items.iter().copied().any(is_computed) {
             uses.labels.clear();
-        } else if uses.computes_with_labels {
-            let others = items().filter(|(_, item)| !matches!(item, Item::Trap));
-            uses.labels.extend(others.map(|(offset, _)| offset).filter(|&offset| offset != 0));
+        } else {
+            uses.labels.extend(self.hidden_labels(&uses.bases));
         }
         // A table can lead to the first instruction too, but then as a label only if others are.
         if uses.is_pointed_to && !uses.labels.is_empty() {
@@ -157,6 +160,27 @@ impl Lifter<'_> {
         function.blocks.extend(stubs);
         function.drop_unreached();
         function
+    }
+
+    /// A difference of labels is a plain number in the function's own tables. So whatever is one of
+    /// those numbers away from one of the `bases` may be one too. A jump to any other place traps.
+    fn hidden_labels(&self, bases: &BTreeSet<u32>) -> BTreeSet<u32> {
+        if bases.is_empty() {
+            return BTreeSet::new();
+        }
+        let tables = self.items.iter().filter_map(|item| Some(item.referent()?.section));
+        let tables = BTreeSet::from_iter(tables).into_iter().map(|it| &self.inputs.sections[it]);
+        let span = self.items.len() as u32 * BYTES;
+        let mut differences = BTreeSet::new();
+        for bytes in tables.filter(|it| it.kind == Kind::Data).map(|it| it.data) {
+            let words = bytes.as_chunks().0.iter().map(|&it| i32::from_le_bytes(it));
+            let halves = bytes.as_chunks().0.iter().map(|&it| i16::from_le_bytes(it).into());
+            let fits =
+                |it: &i32| it.unsigned_abs() < span && it.unsigned_abs().is_multiple_of(BYTES);
+            differences.extend(words.chain(halves).filter(fits));
+        }
+        let away = |label: u32| differences.iter().map(move |&it| label.wrapping_add_signed(it));
+        bases.iter().copied().flat_map(away).filter(|offset| (1..span).contains(offset)).collect()
     }
 
     fn own_offset(&self, place: Origin) -> Option<u32> {
