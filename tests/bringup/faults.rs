@@ -68,7 +68,7 @@ fn a_fault_names_its_core_warp_and_lane() {
     let at = fault.location.as_ref().unwrap();
     assert_eq!((u64::from(at.core), at.warp, at.lane), (culprit / 128, 6, 12));
     let expected = format!(
-        "read of unmapped address 0x0, at pc 0x10000038 <all+0x20> on core {}, warp 6",
+        "read of unmapped address 0x0, at pc 0x10000038 <all+0x20> on core {}, warp 6, lane 12",
         at.core
     );
     assert_eq!(fault.to_string(), expected);

@@ -14,25 +14,25 @@ fn each_ending_has_its_words_and_its_status() {
             "tohost a1",
             1,
             "fail",
-            "failing verdict 7, at pc 0x10000008 <main> on core 0, warp 0 (case or error count 3)",
+            "failing verdict 7, at pc 0x10000008 <main> on core 0, warp 0, lane 0 (case or error count 3)",
         ),
         (
             "sw a1, 64(zero)",
             1,
             "fault",
-            "write to unmapped address 0x40, at pc 0x10000008 <main> on core 0, warp 0",
+            "write to unmapped address 0x40, at pc 0x10000008 <main> on core 0, warp 0, lane 0",
         ),
         (
             ".quad 0x2f",
             1,
             "fault",
-            "illegal instruction 0x000000000000002f, at pc 0x10000008 <main> on core 0, warp 0",
+            "illegal instruction 0x000000000000002f, at pc 0x10000008 <main> on core 0, warp 0, lane 0",
         ),
         (
             "j main",
             1,
             "timeout",
-            "still running after 500ms, at pc 0x10000008 <main> on core 0, warp 0",
+            "still running after 500ms, at pc 0x10000008 <main> on core 0, warp 0, lane 0",
         ),
     ] {
         let desk = Desk::with_program(&format!("li a1, 7; main: {code}"));
@@ -56,7 +56,8 @@ fn a_finding_fails_only_a_checked_run() {
     let desk = Desk::with_program("csrr t0, lane; main: bnez t0, .end; .end: tohost zero");
     desk.npu("run program").succeeded();
     let ran = desk.npu("run program --check");
-    let finding = "lanes disagree on a plain branch, at pc 0x10000008 <main> on core 0, warp 0";
+    let finding =
+        "lanes disagree on a plain branch, at pc 0x10000008 <main> on core 0, warp 0, lane 1";
     let summary = "findings on radiance://direct?check=1 (emulated): the checker has a finding";
     assert_eq!((ran.status, ran.output), (1, format!("{summary}\n  {finding}\n")));
     let findings = &desk.npu("run program --check --json").json()["findings"];

@@ -139,7 +139,8 @@ fn the_built_in_target_has_every_geometry_and_links_with_npu() {
     let words = command(&desk, "net/m.mlir");
     assert_eq!(words[0], "NPU_HOST_LINKER=build/host-vanilla-release/tools/iree-lld");
     assert_eq!(words[4], "build/compiled_models/net/radiance_1x2_m/m.vmfb");
-    let linker = words.last().unwrap().strip_prefix("--iree-llvmcpu-embedded-linker-path=");
+    let linker =
+        words.iter().find_map(|it| it.strip_prefix("--iree-llvmcpu-embedded-linker-path="));
     let npu = std::fs::canonicalize(env!("CARGO_BIN_EXE_npu")).unwrap();
     assert_eq!(shlex::split(linker.unwrap()).unwrap(), [npu.to_str().unwrap()]);
 }

@@ -58,6 +58,7 @@ impl Image {
         ]) {
             let section = builder.sections.add();
             (section.name, section.sh_type, section.data) = (name.into(), kind, data);
+            section.sh_addralign = if kind == elf::SHT_SYMTAB { 8 } else { 1 };
         }
 
         let mut file = Vec::new();
