@@ -135,10 +135,11 @@ fn histogram() {
 
 #[test]
 fn the_first_releases_file_still_runs_and_plain_c_costs_at_most_a_tenth_more() {
-    let released = Examples::from(concat!(env!("CARGO_MANIFEST_DIR"), "/released/1/kernels.elf"));
-    let [old, new] = [released, Examples::open()].map(|it| {
+    let count = |it: Examples| {
         [it.vector_add(16), it.vector_add(1000), it.matmul([37, 50, 21]), it.matmul([32; 3])]
-    });
+    };
+    let old = count(Examples::from(concat!(env!("CARGO_MANIFEST_DIR"), "/released/1/kernels.elf")));
+    let new = count(Examples::open());
     println!("warp instructions: {old:?} then, {new:?} now");
     // Radiance as built counts none.
     assert!(old.iter().zip(new).all(|(old, new)| new <= old.map(|old| old * 11 / 10)));
