@@ -225,7 +225,7 @@ more_arm64() {
 more_riscv64() {
     in_guest "--arch riscv64 --bus pci" bringup + sharing
     in_guest "--arch riscv64 --bus platform --devices 2" bringup + sharing + platform
-    as_built_guest "" as_built
+    with_examples as_built_guest "" as_built
     for bus in platform as-built; do
         scripts/models --arch riscv64 --bus $bus small
     done
@@ -259,7 +259,7 @@ long_cores() {
 
 real_models() {
     scripts/models --vm
-    scripts/models "radiance://direct?check=1" small
+    scripts/models "radiance://direct?check=1&clusters=2" small resnet18 minilm
 }
 
 large_models() {

@@ -4,6 +4,7 @@ use std::fs::File;
 
 use libnpu::{BufferOptions, Command, Counters, Device, Dispatch, ErrorKind::*};
 use memmap2::{MmapOptions, MmapRaw};
+use muon::launch::{Grid, Plan, Teams};
 use nix::errno::Errno;
 use nix::unistd::{Uid, seteuid};
 use npu_tests::guest::*;
@@ -15,6 +16,12 @@ use uapi::request::*;
 
 const STORE_FOR_EVER: &str = "lw t0, 0(a0); li t1, 7; sw t1, 0(t0); .spin: j .spin";
 
+const FIRST_RELEASE: &[u8] = include_bytes!("released/1/kernels.elf");
+
+fn examples() -> Vec<u8> {
+    std::fs::read(std::env::var("NPU_EXAMPLES").expect("NPU_EXAMPLES")).unwrap()
+}
+
 fn clusters() -> u32 {
     open().capabilities().geometry.clusters
 }
@@ -23,7 +30,8 @@ fn clusters() -> u32 {
 fn what_is_missing_is_said_and_callers_fall_back() {
     let rig = open();
     let has = rig.capabilities();
-    let features = [has.isolation, has.fault_reports, has.verdicts, has.interrupts, has.pinning];
+    let features =
+        [has.isolation, has.fault_reports, has.coherent_cores, has.interrupts, has.pinning];
     assert_eq!((features, has.dma_buf, has.emulated), ([false; 5], false, true));
 
     let memory = libnpu::HostMemory::new(100).unwrap();
@@ -32,12 +40,12 @@ fn what_is_missing_is_said_and_callers_fall_back() {
     rig.import(refused.memory, BufferOptions::new()).unwrap();
     assert_refused(rig.read_register(BARE_REG_HOLD), Unsupported, "no register to read");
 
-    let (failing, sample) = (rig.program("li t0, 3; tohost t0"), rig.allocate(256).unwrap());
-    rig.run(&[Command::dispatch(&failing), Command::sample(&sample)]).unwrap();
+    let (passing, sample) = (rig.program("tohost zero"), rig.allocate(256).unwrap());
+    rig.run(&[Command::dispatch(&passing), Command::sample(&sample)]).unwrap();
     let counters = Counters::read(&sample).unwrap();
     assert_eq!(
         (counters.dispatches(), counters.passes(), counters.warp_instructions()),
-        (Some(1), None, None)
+        (Some(1), Some((has.geometry.clusters * has.geometry.cores).into()), None)
     );
 }
 
@@ -51,7 +59,7 @@ fn the_tools_work_and_say_what_they_cannot_know() {
         ("regs", "0x014  CORE1_FINISHED"),
         ("bench --time-ms 1 --json", "idle_share_of_a_core"),
         ("selftest", "dispatch   ok"),
-        (&run, "cannot tell a pass from a failure"),
+        (&run, "pass on"),
     ] {
         let output = npu(arguments);
         assert!(output.contains(part), "{arguments}: {output}");
@@ -156,7 +164,7 @@ fn a_grid_outlasts_the_watchdog() {
     const WATCHDOG_MS: u64 = 2000;
     let _watchdog = set("/sys/module/npu_as_built/parameters/watchdog_ms", WATCHDOG_MS);
     let rig = open();
-    let executable = rig.load(include_bytes!("released/1/kernels.elf")).unwrap();
+    let executable = rig.load(&examples()).unwrap();
     let (kernel, sample) =
         (executable.kernel("vector_add").unwrap(), rig.allocate(Counters::SIZE).unwrap());
     let mut before = 0;
@@ -237,4 +245,75 @@ fn after_an_unbind_work_fails_and_results_can_still_be_read() {
     assert_refused(Device::open(URI), Exhausted, "one client at a time");
     drop((program, kept, watch, never, rig));
     open().check_works();
+}
+
+#[test]
+fn cores_that_share_a_line_lose_each_others_stores() {
+    let rig = open();
+    let program = rig.program(
+        "csrr t0, cluster; bnez t0, .end; csrr t0, core; slli t0, t0, 2; li t1, 1; sw t1, pair(t0)
+         li t1, 2; barrier zero, t1; fence; .end: tmc zero; .data; pair: .word 0, 0",
+    );
+    rig.dispatch(&program, &[]).unwrap();
+    assert_eq!(words(&program.symbol("pair").unwrap()).iter().sum::<u32>(), 1);
+}
+
+#[test]
+fn the_first_releases_start_up_code_hangs_the_cores_and_so_is_refused() {
+    let rig = open();
+    assert_refused(rig.load(FIRST_RELEASE), BadExecutable, "build it again");
+
+    // This does what the loader would have done.
+    let image = muon::Image::parse(FIRST_RELEASE).unwrap();
+    let note = image.note.as_ref().unwrap();
+    let export = note.exports.iter().find(|it| it.name == "vector_add").unwrap();
+    let [code, stacks, data] = [(); 3].map(|()| rig.allocate(1 << 20).unwrap());
+    code.write(0, &image.segments[0].data).unwrap();
+    let teams =
+        Teams { clusters: clusters(), cores: 2, per_cluster: 1, is_wide: true, places: 16, run: 1 };
+    let [image, stacks_at] = [&code, &stacks].map(|it| it.address() as u32);
+    let plan = Plan {
+        export,
+        image,
+        stacks: stacks_at,
+        constants: 0,
+        teams,
+        fallback: 0,
+        must_fence: true,
+    };
+    let plan = rig.buffer(&plan.to_bytes(note));
+    let enter = rig.program("lw t0, 0(a0); addi a0, a0, 4; jalr zero, 0(t0)");
+    let add = |groups: u32| {
+        let header =
+            muon::launch::header(note, plan.address() as u32, Grid::Direct([groups, 1, 1]));
+        let rest = [(&data).into(), (&data).into(), (&data).into(), (16 * groups).into()];
+        let arguments = [&[image.into()][..], &header, &rest].concat();
+        rig.run(&[Command::dispatch(
+            Dispatch::new(&enter).arguments(&arguments).timeout(50 * MOMENT),
+        )])
+    };
+    data.write(0, &1_f32.to_le_bytes()).unwrap();
+    add(1).unwrap();
+    assert_eq!(words(&data)[0], 2_f32.to_bits());
+    assert_blind_watchdog(&add(64).unwrap_err(), 50 * MOMENT);
+}
+
+#[test]
+fn a_failing_verdict_fails_the_command() {
+    let program = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&program, muon::assemble("li t0, 3; tohost t0").unwrap().to_elf().unwrap())
+        .unwrap();
+    let output = std::process::Command::new("npu").arg("run").arg(program.path()).output().unwrap();
+    assert_eq!(output.status.code(), Some(1));
+    assert!(String::from_utf8_lossy(&output.stdout).contains("failing verdict 3"));
+}
+
+#[test]
+fn the_divider_ignores_the_dynamic_rounding_mode() {
+    let third = |mode| {
+        open().lanes(&format!(
+            "csrrwi zero, frm, 1; li t0, 0x3f800000; li t1, 0x40400000; fdiv.s a0, t0, t1{mode}"
+        ))[0]
+    };
+    assert_eq!([third(""), third(", rtz")], [0x3eaa_aaab, 0x3eaa_aaaa]);
 }

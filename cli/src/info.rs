@@ -67,6 +67,8 @@ fn as_rows(device: &Device, power: &str) -> Vec<(&'static str, String)> {
         ("verdicts", yes_or_no(capabilities.verdicts)),
         ("interrupts", yes_or_no(capabilities.interrupts)),
         ("checker", yes_or_no(capabilities.checker)),
+        ("timing", yes_or_no(capabilities.timing)),
+        ("coherent cores", yes_or_no(capabilities.coherent_cores)),
         (
             "watchdog",
             capabilities.watchdog.map_or("off".into(), |limit| format!("{limit:?} a dispatch")),
@@ -145,6 +147,8 @@ fn as_json(device: &Device, power: &str) -> Value {
         "verdicts": capabilities.verdicts,
         "interrupts": capabilities.interrupts,
         "checker": capabilities.checker,
+        "timing": capabilities.timing,
+        "coherent_cores": capabilities.coherent_cores,
         "watchdog_ms": capabilities.watchdog.map(|limit| limit.as_millis() as u64),
         "limits": {
             "contexts": contexts,

@@ -68,6 +68,15 @@ impl Common {
     }
 }
 
+/// The same URI with a parameter such as `check=1`, which it may have already.
+fn with_parameter(uri: &str, parameter: &str) -> String {
+    match uri.split_once('?') {
+        Some((_, query)) if query.split('&').any(|it| it == parameter) => uri.to_owned(),
+        Some(_) => format!("{uri}&{parameter}"),
+        None => format!("{uri}?{parameter}"),
+    }
+}
+
 #[derive(Subcommand)]
 enum Command {
     /// Show what a device can do, and which others there are

@@ -32,6 +32,9 @@ const FEATURES: Meaning = Meaning::Bits(
         (FEATURE_POWER_METER, "power meter"),
         (FEATURE_CHECKER, "checker"),
         (FEATURE_PAUSES, "pauses"),
+        (FEATURE_COHERENT, "coherent"),
+        (FEATURE_TIMING, "timing"),
+        (FEATURE_ALWAYS_TIMED, "always timed"),
     ],
     "none",
 );

@@ -36,5 +36,13 @@ worker:
     lw.shared t1, 0x10000(zero)
     add     t1, t1, s1
     sw      t0, 0(t1)
+    # A core has room for one fence at a time, so its first warp does that for all.
+    csrr    t0, warps
+    csrr    t1, cores
+    mul     t0, t0, t1
+    barrier zero, t0
+    csrr    t0, warp
+    bnez    t0, .end
     fence
+.end:
     tohost  zero

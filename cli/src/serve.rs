@@ -35,6 +35,9 @@ pub struct Arguments {
     /// Interpret all code, and translate none for the host
     #[arg(long)]
     no_translate: bool,
+    /// Estimate the chip's cycles for every dispatch, as timing=1 does for one client
+    #[arg(long, conflicts_with = "as_built")]
+    timing: bool,
     /// Width of the PCI device's bus addresses, from 32 to 64
     #[arg(long, value_name = "N", default_value_t = Config::default().dma_bits, requires = "vfio_user")]
     dma_bits: u32,
@@ -61,10 +64,18 @@ pub fn main(common: &Common, arguments: &Arguments) -> Result<ExitCode> {
         common.device.is_none(),
         "`npu sim` is a device, and uses none; choose its socket with --socket"
     );
-    let &Arguments { clusters, cores, watchdog_ms, dma_bits, threads, no_translate, .. } =
-        arguments;
-    let config =
-        Config { clusters, cores, watchdog_ms, dma_bits, threads, translates: !no_translate };
+    let &Arguments {
+        clusters, cores, watchdog_ms, dma_bits, threads, no_translate, timing, ..
+    } = arguments;
+    let config = Config {
+        clusters,
+        cores,
+        watchdog_ms,
+        dma_bits,
+        threads,
+        translates: !no_translate,
+        times_all: timing,
+    };
     // Each watch of each client takes a descriptor here.
     let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
     setrlimit(Resource::RLIMIT_NOFILE, most, most)?;

@@ -158,6 +158,7 @@ mod tests {
             stack_bytes: 256,
             local_bytes: 0,
             shared_bytes: 0,
+            owning_run: None,
             parameters: Vec::new(),
         };
         let image = Image {

@@ -19,3 +19,6 @@ MUON_KERNEL(WARPS) void histogram(const uint32_t *x, uint32_t (*counts)[BINS], u
         counts[group][thread] = total;
     }
 }
+
+/* A row of `counts` is a whole cache line. */
+MUON_OWNS_LINES(histogram, 1);

@@ -15,3 +15,6 @@ void layer_norm(const float *x, const float *scale, const float *bias, float *y,
     for (uint32_t i = thread_id(); i < columns; i += THREADS)
         y[i] = (x[i] - mean) * factor * scale[i] + bias[i];
 }
+
+/* Sixteen rows are whole cache lines, however long a row is. */
+MUON_OWNS_LINES(layer_norm, 16);

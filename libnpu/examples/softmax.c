@@ -14,3 +14,6 @@ MUON_KERNEL(WARPS) void softmax(const float *x, float *y, uint32_t columns) {
     for (uint32_t i = thread_id(); i < columns; i += THREADS)
         y[i] /= total;
 }
+
+/* Sixteen rows are whole cache lines, however long a row is. */
+MUON_OWNS_LINES(softmax, 16);

@@ -10,3 +10,6 @@ MUON_KERNEL(WARPS) void sum(const float *x, float *totals, uint32_t count) {
     if (thread_id() == 0)
         totals[group] = total;
 }
+
+/* Sixteen totals are a whole cache line. */
+MUON_OWNS_LINES(sum, 16);

@@ -6,3 +6,6 @@ MUON_KERNEL(1) void vector_add(const float *a, const float *b, float *sum, uint3
     if (index < count)
         sum[index] = a[index] + b[index];
 }
+
+/* Its 16 results are a whole cache line. */
+MUON_OWNS_LINES(vector_add, 1);

@@ -41,12 +41,17 @@ pub struct Capabilities {
     pub isolation: bool,
     /// A program's fault is reported with its place. Otherwise it goes unseen, or ends in the watchdog.
     pub fault_reports: bool,
-    /// A program's verdict is seen. Otherwise one that fails looks like one that has finished.
+    /// A program's verdict is seen, which it is on every device so far.
     pub verdicts: bool,
     /// The device interrupts. Otherwise a thread of this process polls it while it works.
     pub interrupts: bool,
     /// It can be opened with `check=1`.
     pub checker: bool,
+    /// It can be opened with `timing=1`.
+    pub timing: bool,
+    /// Its cores see each other's stores at once. Otherwise a kernel runs on one core, unless its
+    /// workgroups are known to own whole cache lines.
+    pub coherent_cores: bool,
     /// A long dispatch of a kernel runs in turns, each of which has the watchdog's whole time.
     pub pauses: bool,
     /// Bytes in the context's address space.
@@ -146,9 +151,11 @@ impl Capabilities {
             dma_buf: info.capabilities & ioctl::CAP_DMA_BUF != 0,
             isolation: has_front_end,
             fault_reports: has_front_end,
-            verdicts: has_front_end,
+            verdicts: true,
             interrupts: has_front_end,
             checker: has(hw::FEATURE_CHECKER),
+            timing: has(hw::FEATURE_TIMING),
+            coherent_cores: has(hw::FEATURE_COHERENT),
             // With no front end, our own sequencer does it.
             pauses: has(hw::FEATURE_PAUSES) || !has_front_end,
             address_space: info.address_space,

@@ -38,7 +38,7 @@ pub struct Context {
 
 impl Context {
     pub fn open(choice: Choice) -> Result<Self> {
-        let (is_checked, link) = (choice.is_checked, Link::open(choice)?);
+        let link = Link::open(choice)?;
         let profile = Profile::from_environment(&link)?;
         let mut context = Self {
             link: Arc::new(link),
@@ -51,7 +51,7 @@ impl Context {
             programs: Mutex::default(),
             faults: Mutex::default(),
         };
-        if is_checked {
+        if context.link.instruments.is_checked {
             let size = size_of::<[hw::Fault; MAX_FINDINGS]>();
             context.findings = Some(context.allocate(size, BufferOptions::unshared())?);
         }

@@ -7,7 +7,7 @@ use zerocopy::IntoBytes;
 use crate::{Buffer, Result};
 
 /// Each with its name, and with how a device works it out if it does not count it.
-const COUNTERS: [(usize, &str, &str); 14] = [
+const COUNTERS: [(usize, &str, &str); 30] = [
     (COUNTER_DISPATCHES, "dispatches", UNSTATED),
     (COUNTER_WARP_INSTRUCTIONS, "warp_instructions", UNSTATED),
     (COUNTER_LANE_INSTRUCTIONS, "lane_instructions", UNSTATED),
@@ -22,8 +22,25 @@ const COUNTERS: [(usize, &str, &str); 14] = [
     (COUNTER_SHARED_WRITTEN, "shared_written_bytes", UNSTATED),
     (COUNTER_TLB_HITS, "tlb_hits", "the lanes' global accesses - tlb_misses"),
     (COUNTER_TLB_MISSES, "tlb_misses", UNSTATED),
+    (COUNTER_CYCLES, "estimated_cycles", MODELLED),
+    (COUNTER_STALL_FETCH, "estimated_fetch_stalls", MODELLED),
+    (COUNTER_STALL_CONTROL, "estimated_control_stalls", MODELLED),
+    (COUNTER_STALL_ARITHMETIC, "estimated_arithmetic_stalls", MODELLED),
+    (COUNTER_STALL_GLOBAL, "estimated_global_stalls", MODELLED),
+    (COUNTER_STALL_SHARED, "estimated_shared_stalls", MODELLED),
+    (COUNTER_STALL_SYNC, "estimated_sync_stalls", MODELLED),
+    (COUNTER_CODE_MISSES, "estimated_code_misses", MODELLED),
+    (COUNTER_L0_HITS, "estimated_l0_hits", MODELLED),
+    (COUNTER_L0_MISSES, "estimated_l0_misses", MODELLED),
+    (COUNTER_L1_HITS, "estimated_l1_hits", MODELLED),
+    (COUNTER_L1_MISSES, "estimated_l1_misses", MODELLED),
+    (COUNTER_L2_MISSES, "estimated_l2_misses", MODELLED),
+    (COUNTER_DRAM_BYTES, "estimated_dram_bytes", MODELLED),
+    (COUNTER_BANK_CONFLICTS, "estimated_bank_conflicts", MODELLED),
+    (COUNTER_FLOPS, "estimated_flops", MODELLED),
 ];
 const UNSTATED: &str = "a formula of the device's own";
+const MODELLED: &str = "a model of the chip's pipeline and caches";
 const OCCUPANCY: &str =
     "warp_instructions / (the device's warps x the instructions of the busiest)";
 
@@ -36,7 +53,7 @@ pub struct Counters(pub(crate) packet::Counters);
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Figure {
-    /// That of the method which gives it.
+    /// That of the method which gives it. The details behind [`Counters::estimated_cycles`] have none.
     pub name: &'static str,
     /// A count is exact up to 2^53.
     pub value: f64,
@@ -63,7 +80,9 @@ impl Counters {
     #[must_use]
     pub fn since(&self, earlier: &Self) -> Self {
         let mut span = self.0;
-        span.present &= earlier.0.present;
+        // A queue gains its estimates with its first timed dispatch, and they start from zero.
+        span.present &=
+            earlier.0.present | TIMING_COUNTERS.map(|counter| 1 << counter).sum::<u32>();
         for (value, earlier) in span.values.iter_mut().zip(earlier.0.values) {
             *value = value.wrapping_sub(earlier);
         }
@@ -161,6 +180,12 @@ impl Counters {
     /// Walks for the others.
     pub fn tlb_misses(&self) -> Option<u64> {
         self.get(COUNTER_TLB_MISSES)
+    }
+
+    /// An estimate of the cycles that the dispatches would take on the chip, with `timing=1`.
+    /// [`Self::figures`] also has why warps stalled, and what the caches did.
+    pub fn estimated_cycles(&self) -> Option<u64> {
+        self.get(COUNTER_CYCLES)
     }
 
     /// The share of a warp's lanes that were active, from 0 to 1. With no instruction there is none.

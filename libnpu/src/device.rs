@@ -45,7 +45,8 @@ impl Device {
     /// | `radiance://direct` | An emulator in this process; takes `clusters`, `cores`, `watchdog_ms`, `threads`, `translate` |
     ///
     /// Each also takes `check=1`, with which the emulator looks for what the chip silently
-    /// gets wrong. A dispatch then faults if there are [findings](Fault::findings).
+    /// gets wrong. A dispatch then faults if there are [findings](Fault::findings). And each takes
+    /// `timing=1`, with which it [estimates](crate::Counters::estimated_cycles) the chip's cycles.
     ///
     /// [`Self::uri`] says what `radiance://` chose. A device that exists but cannot be opened is an
     /// error, never a reason to use the emulator.

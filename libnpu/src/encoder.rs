@@ -314,16 +314,23 @@ impl Encoder {
             let header = Header::new(OP_TIMESTAMP, 0);
             self.push(transmute!(init!(ReportPacket { header, target })))?;
         }
+        let shares_lines = matches!(entry, Entry::Kernel(kernel, _) if kernel.shares_lines());
+        let flags = [
+            (program.is_race_free(), DISPATCH_RACE_FREE),
+            (context.link.instruments.is_timed, DISPATCH_TIMED),
+            (context.findings.is_some() && shares_lines, DISPATCH_SHARES_LINES),
+        ];
         let milliseconds = timeout.map(|timeout| timeout.as_nanos().div_ceil(1_000_000).max(1));
         self.push(transmute!(init!(DispatchPacket {
             header: Header::new(OP_DISPATCH, 0),
-            entry: program.entry(),
+            entry: program.entry,
             argument: if count == 0 { 0 } else { block },
-            flags: if program.race_free { DISPATCH_RACE_FREE } else { 0 },
+            flags: flags.into_iter().filter(|&(is_set, _)| is_set).map(|(_, flag)| flag).sum(),
             timeout_ms: milliseconds.and_then(|limit| limit.try_into().ok()).unwrap_or(0),
             findings: context.findings.as_ref().map_or(0, Storage::address),
             pause_plan: pause_plan.map_or(0, u64::from),
             extents,
+            cycle_table: program.cycle_table.as_ref().map_or(0, |table| table.address()),
         })))
     }
 

@@ -13,7 +13,7 @@ pub struct Fault {
     pub kind: FaultKind,
     /// The warp that did it, unless it was a copy or a packet.
     pub location: Option<Location>,
-    /// For a [`FaultKind::Race`], the other access.
+    /// For a finding that involves two instructions, the other one.
     pub earlier: Option<Location>,
     /// With `check=1`: what the checker had found in the dispatch until then. That is at most 64,
     /// and one of a kind for each instruction.
@@ -118,6 +118,15 @@ pub enum FaultKind {
         /// The buffer's size.
         size: u32,
     },
+    /// A finding: two cores write different bytes of the cache line with this address, so the chip
+    /// would lose those of one.
+    SharedLine(u64),
+    /// A finding: a core reads this address, whose line it may have cached before another wrote it.
+    StaleRead(u64),
+    /// A finding: nothing keeps the fences of two warps of a core apart, so the chip could hang.
+    OverlappingFences,
+    /// A finding: a division or a square root relies on `frm`, which the chip's divider ignores.
+    IgnoredRounding,
     /// A function's frame does not fit its lane's stack.
     StackOverrun,
     /// Only some of a warp's lanes have reached a barrier.
@@ -162,6 +171,10 @@ impl Fault {
                 argument: (value >> 32) as u32,
                 size: value as u32,
             },
+            hw::FAULT_SHARED_LINE => FaultKind::SharedLine(address),
+            hw::FAULT_STALE_READ => FaultKind::StaleRead(address),
+            hw::FAULT_FENCES => FaultKind::OverlappingFences,
+            hw::FAULT_ROUNDING => FaultKind::IgnoredRounding,
             other => FaultKind::Unknown(other),
         };
         let locate = |pc, place: [u16; 3]| {
@@ -173,7 +186,14 @@ impl Fault {
             kind,
             location: (record.core != hw::FAULT_NO_CORE)
                 .then(|| locate(pc, [record.core, record.warp, record.lane])),
-            earlier: (record.kind == hw::FAULT_RACE).then(|| {
+            earlier: [
+                hw::FAULT_RACE,
+                hw::FAULT_SHARED_LINE,
+                hw::FAULT_STALE_READ,
+                hw::FAULT_FENCES,
+            ]
+            .contains(&record.kind)
+            .then(|| {
                 locate((value as u32).into(), [(value >> 32) as u16, (value >> 48) as u16, 0])
             }),
             findings: Vec::new(),
@@ -221,6 +241,19 @@ impl fmt::Display for FaultKind {
             }
             Self::OutOfBounds { address, argument, size } => {
                 write!(f, "address {address:#x} is outside the {size} bytes of argument {argument}")
+            }
+            Self::SharedLine(address) => write!(
+                f,
+                "two cores write the cache line of address {address:#x}, so the stores of one are lost"
+            ),
+            Self::StaleRead(address) => {
+                write!(f, "stale read of address {address:#x}: the reading core needs a fence too")
+            }
+            Self::OverlappingFences => {
+                f.write_str("two warps of a core may fence at once, which hangs it")
+            }
+            Self::IgnoredRounding => {
+                f.write_str("the chip's divider ignores the rounding mode in frm")
             }
             Self::StackOverrun => {
                 f.write_str("stack overrun (for a kernel, raise --stack-reserve)")

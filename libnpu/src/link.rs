@@ -8,7 +8,7 @@ use memmap2::{MmapMut, MmapRaw};
 use crate::error::errno_of;
 use crate::spin::Spin;
 use crate::transport::{self, Transport};
-use crate::uri::{Choice, Uri};
+use crate::uri::{Choice, Instruments, Uri};
 use crate::{Capabilities, Error, ErrorKind, Result, lock};
 
 const PROBE_PERIOD: Duration = Duration::from_millis(100);
@@ -42,24 +42,33 @@ pub struct Link {
     pub spin: Spin,
     pub uri: String,
     pub capabilities: Capabilities,
+    /// What every dispatch gets, whether the URI or the device has asked for it.
+    pub instruments: Instruments,
 }
 
 impl Link {
-    pub fn open(Choice { uri, is_checked }: Choice) -> Result<Self> {
+    pub fn open(Choice { uri, instruments }: Choice) -> Result<Self> {
         let detector =
             ForkDetector::new().map_err(|error| Error::os("open a device", errno_of(error)))?;
-        let (uri, transport) = transport::open(uri, is_checked)?;
+        let (uri, transport) = transport::open(uri, instruments)?;
         let capabilities = Capabilities::from_info(&transport.info());
-        if is_checked && !capabilities.checker {
+        if instruments.is_checked && !capabilities.checker {
             let message = format!("{uri} has no checker; use radiance://direct?check=1");
             return Err(Error::new(ErrorKind::Unsupported, message));
         }
+        if instruments.is_timed && !capabilities.timing {
+            let message = format!("{uri} cannot estimate cycles; use radiance://direct?timing=1");
+            return Err(Error::new(ErrorKind::Unsupported, message));
+        }
+        let is_timed =
+            instruments.is_timed || transport.info().features & uapi::hw::FEATURE_ALWAYS_TIMED != 0;
         Ok(Self {
+            instruments: Instruments { is_timed, ..instruments },
             transport: Some(transport),
             detector,
             probed_at: Mutex::new(Instant::now()),
             spin: Spin::new(!matches!(uri, Uri::Kmod(_))),
-            uri: Choice { uri, is_checked }.to_string(),
+            uri: Choice { uri, instruments }.to_string(),
             capabilities,
         })
     }

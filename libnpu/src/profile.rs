@@ -8,12 +8,13 @@ use std::fmt::{self, Write as _};
 use std::fs::File;
 use std::io::Write;
 use std::path::Path;
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
 
 use nix::unistd::{Pid, gettid};
 
 use crate::error::errno_of;
+use crate::executable::CycleTable;
 use crate::link::Link;
 use crate::{Error, Event, EventKind, Result, clock, lock};
 
@@ -26,6 +27,7 @@ const BUFFER: usize = 64 << 10;
 pub struct Profile {
     queues: AtomicU64,
     log: Mutex<Log>,
+    cycle_tables: Mutex<Vec<Arc<CycleTable>>>,
 }
 
 struct Log {
@@ -54,13 +56,18 @@ impl Profile {
         };
         let mut log = Log { file: Some(file), text: String::new(), named_threads: HashSet::new() };
         log.line(format_args!(
-            r#""version":{VERSION},"pid":{pid},"process":{},"device":{},"emulated":{}"#,
+            r#""version":{VERSION},"pid":{pid},"process":{},"device":{},"emulated":{},"cores":{}"#,
             Quoted(&name_in("/proc/self")),
             Quoted(&link.uri),
-            link.capabilities.emulated
+            link.capabilities.emulated,
+            link.capabilities.geometry.clusters * link.capabilities.geometry.cores
         ));
         log.flush();
-        Ok(Some(Self { queues: AtomicU64::new(0), log: Mutex::new(log) }))
+        Ok(Some(Self {
+            queues: AtomicU64::new(0),
+            log: Mutex::new(log),
+            cycle_tables: Mutex::default(),
+        }))
     }
 
     /// Unlike the device's numbers, these are never given twice.
@@ -119,8 +126,23 @@ impl Profile {
         }
     }
 
+    pub fn add_cycle_table(&self, table: Arc<CycleTable>) {
+        lock(&self.cycle_tables).push(table);
+    }
+
     pub fn flush(&self) {
-        lock(&self.log).flush();
+        let mut log = lock(&self.log);
+        lock(&self.cycle_tables).retain(|table| {
+            let is_loaded = Arc::strong_count(table) > 1;
+            for ((function, source), cycles) in table.take() {
+                let (function, source) = (Quoted(&function), Quoted(&source));
+                log.line(format_args!(
+                    r#""kind":"line","name":{function},"source":{source},"cycles":{cycles}"#
+                ));
+            }
+            is_loaded
+        });
+        log.flush();
     }
 }
 

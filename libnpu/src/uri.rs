@@ -12,7 +12,8 @@ use crate::{Error, Result};
 const SCHEME: &str = "radiance://";
 const FORMS: &str = "use radiance://, radiance://kmod[/N], radiance://rpc[?socket=PATH] or \
                      radiance://direct";
-const CHECK: &str = "check";
+/// The parameters of every device, in the order of the fields of [`Instruments`].
+const INSTRUMENTS: [&str; 2] = ["check", "timing"];
 /// The bytes of a path that are printed as escapes.
 const ESCAPED: &AsciiSet =
     &NON_ALPHANUMERIC.remove(b'/').remove(b'-').remove(b'.').remove(b'_').remove(b'~');
@@ -31,11 +32,21 @@ pub enum Uri {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Choice {
     pub uri: Uri,
+    pub instruments: Instruments,
+}
+
+/// What an emulator can do to a dispatch besides running it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Instruments {
     pub is_checked: bool,
+    pub is_timed: bool,
 }
 
 impl Choice {
-    pub const DEFAULT: Self = Self { uri: Uri::Automatic, is_checked: false };
+    pub const DEFAULT: Self = Self {
+        uri: Uri::Automatic,
+        instruments: Instruments { is_checked: false, is_timed: false },
+    };
 
     pub fn parse(text: &str) -> Result<Self> {
         Self::parse_parts(text)
@@ -45,22 +56,30 @@ impl Choice {
     fn parse_parts(text: &str) -> Result<Self, String> {
         let rest = text.strip_prefix(SCHEME).ok_or(FORMS)?;
         let (path, query) = rest.split_once('?').unwrap_or((rest, ""));
-        let (common, own): (Vec<_>, Vec<_>) =
-            query.split('&').partition(|pair| pair.split('=').next() == Some(CHECK));
-        let is_checked = match parameters(&common.join("&"), [CHECK])? {
-            [None | Some("0")] => false,
-            [Some("1")] => true,
-            [Some(other)] => return Err(format!("{CHECK} must be 0 or 1, not {other:?}")),
+        let (common, own): (Vec<_>, Vec<_>) = query
+            .split('&')
+            .partition(|pair| pair.split('=').next().is_some_and(|it| INSTRUMENTS.contains(&it)));
+        let common = common.join("&");
+        let values = parameters(&common, INSTRUMENTS)?;
+        let is_on = |index: usize| match values[index] {
+            None | Some("0") => Ok(false),
+            Some("1") => Ok(true),
+            Some(other) => Err(format!("{} must be 0 or 1, not {other:?}", INSTRUMENTS[index])),
         };
-        Ok(Self { uri: Uri::parse(path, &own.join("&"))?, is_checked })
+        let instruments = Instruments { is_checked: is_on(0)?, is_timed: is_on(1)? };
+        Ok(Self { uri: Uri::parse(path, &own.join("&"))?, instruments })
     }
 }
 
 impl fmt::Display for Choice {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let uri = self.uri.to_string();
-        let separator = if uri.contains('?') { '&' } else { '?' };
-        if self.is_checked { write!(f, "{uri}{separator}{CHECK}=1") } else { f.write_str(&uri) }
+        let (mut uri, Instruments { is_checked, is_timed }) =
+            (self.uri.to_string(), self.instruments);
+        for (name, _) in INSTRUMENTS.iter().zip([is_checked, is_timed]).filter(|(_, is_on)| *is_on)
+        {
+            uri += &format!("{}{name}=1", if uri.contains('?') { '&' } else { '?' });
+        }
+        f.write_str(&uri)
     }
 }
 
@@ -99,7 +118,7 @@ fn parameters<'a, const N: usize>(
     for pair in query.split('&').filter(|pair| !pair.is_empty()) {
         let (name, value) = pair.split_once('=').unwrap_or((pair, ""));
         let Some(index) = names.iter().position(|known| *known == name) else {
-            let known = [&names[..], &[CHECK]].concat().join(", ");
+            let known = [&names[..], &INSTRUMENTS].concat().join(", ");
             return Err(format!("unknown parameter {name:?}; this device takes {known}"));
         };
         if value.is_empty() || values[index].replace(value).is_some() {
@@ -169,8 +188,11 @@ mod tests {
             ),
         ] {
             assert_eq!(uri.to_string(), text);
-            for is_checked in [false, true] {
-                let choice = Choice { uri: uri.clone(), is_checked };
+            for (is_checked, is_timed) in
+                [(false, false), (true, false), (false, true), (true, true)]
+            {
+                let choice =
+                    Choice { uri: uri.clone(), instruments: Instruments { is_checked, is_timed } };
                 assert_eq!(Choice::parse(&choice.to_string()).unwrap(), choice);
             }
         }
@@ -186,6 +208,7 @@ mod tests {
             ("radiance://kmod/one", "\"one\" is not a whole number"),
             ("radiance://kmod?socket=x", "unknown parameter \"socket\"; this device takes check"),
             ("radiance://?check=yes", "check must be 0 or 1, not \"yes\""),
+            ("radiance://?timing=2", "timing must be 0 or 1"),
             ("radiance://direct?check", "give check exactly one value"),
             ("radiance://rpc?path=x", "this device takes socket"),
             ("radiance://rpc?socket=", "give socket exactly one value"),

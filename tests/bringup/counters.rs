@@ -17,9 +17,9 @@ fn cores(rig: &Rig) -> u64 {
     u64::from(geometry.clusters * geometry.cores)
 }
 
-/// The chip as built counts no instruction and no access, just as it tells no verdict.
+/// The chip as built counts no instruction and no access.
 fn keeps_tally(rig: &Rig) -> bool {
-    rig.capabilities().verdicts
+    rig.capabilities().fault_reports
 }
 
 #[test]
@@ -45,7 +45,7 @@ fn a_counter_that_the_device_lacks_is_absent() {
     let counters = span(&rig, &[Command::dispatch(&rig.program("tmc zero"))]);
     assert!(counters.cores_ns() > Some(0) && counters.copy_ns() == Some(0));
     let has_tally = keeps_tally(&rig);
-    assert_eq!(counters.figures().count(), if has_tally { 16 } else { 4 });
+    assert_eq!(counters.figures().count(), if has_tally { 16 } else { 5 });
     assert_eq!([counters.tlb_misses().is_some(), counters.occupancy().is_some()], [has_tally; 2]);
     assert_eq!(span(&rig, &[]).lane_utilisation(), None);
 }
@@ -61,8 +61,9 @@ fn counters_are_exact_and_belong_to_their_queue() {
 
     let (counters, cores) = (Counters::read(&sample).unwrap(), cores(&rig));
     assert_eq!((counters.dispatches(), counters.transfer_bytes()), (Some(1), Some(1000)));
-    let tally = [counters.warp_instructions(), counters.passes(), counters.lane_instructions()];
-    let of_each_core = [4, 1, 16 + 16 + 2 + 2];
+    assert_eq!(counters.passes(), Some(cores));
+    let tally = [counters.warp_instructions(), counters.lane_instructions()];
+    let of_each_core = [4, 16 + 16 + 2 + 2];
     assert_eq!(tally, of_each_core.map(|each| keeps_tally(&rig).then_some(each * cores)));
 }
 

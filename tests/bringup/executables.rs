@@ -44,7 +44,7 @@ fn every_lane_has_the_stack_and_the_argument_area_that_radiances_runtime_assumes
         "csrr t0, warps; li t1, .all; wspawn t0, t1
          .all: csrr t0, mhartid; li t1, 8208; mul t0, t0, t1; li sp, 0x7f000000; sub sp, sp, t0
          sw sp, -4(sp); sw sp, -8208(sp); lw t0, 0x0fff0000(zero); sw t0, -8(sp)
-         lw t0, -8(sp); sw t0, seen(zero); fence; addi t0, t0, -7; tohost t0; .data; seen: .word 0",
+         lw t0, -8(sp); sw t0, seen(zero); addi t0, t0, -7; tohost t0; .data; seen: .word 0",
     );
     program.memory(0x0fff_0000, 4).unwrap().write(0, &[7]).unwrap();
     rig.dispatch(&program, &[]).unwrap();

@@ -28,7 +28,8 @@ fn each_fault_reports_its_cause_pc_and_symbol_and_the_next_job_works() {
     ];
     for (culprit, kind) in cases {
         // Cores that check nothing would carry the others out, and some would upset the chip.
-        let is_harmless = matches!(kind, Misaligned(_) | IllegalInstruction(_) | Divergence);
+        let is_harmless =
+            matches!(kind, Misaligned(_) | IllegalInstruction(_) | Divergence | Deadlock);
         if !(is_harmless || rig.capabilities().fault_reports) {
             continue;
         }

@@ -4,7 +4,8 @@ use half::bf16;
 use npu_tests::*;
 
 const COUNT: usize = 2048;
-/// Starts every warp of cluster 0, with its first byte offset in `s0` and the stride in `s1`.
+/// Starts every warp of cluster 0, with its first byte offset in `s0` and the stride in `s1`. A cache
+/// line has the results of two warps of one core.
 const START: &str = "csrr t0, cluster; bnez t0, .end; csrr t0, warps; li t1, .all; wspawn t0, t1
     .all: csrr s0, mhartid; slli s0, s0, 1; csrr s2, warps; csrr t0, cores; mul s2, s2, t0; slli s1, s2, 5
     li s3, 4096";

@@ -1,6 +1,6 @@
 //! Lanes, divergence, spawning and barriers.
 
-use libnpu::FaultKind;
+use libnpu::{Command, Dispatch, FaultKind};
 use npu_tests::*;
 
 fn by_lane(value: impl Fn(u32) -> u32) -> Vec<u32> {
@@ -153,14 +153,13 @@ fn barriers_hold_every_warp_of_a_cluster_and_can_be_reused() {
            lw.shared t0, 0(zero); sub t0, t0, s2; addi t0, t0, -1000; bnez t0, .end
            li t1, 15; barrier t1, s0
            addi s2, s2, 1; bne s2, s0, .round
-         sw s0, rounds(zero); fence; tohost zero
-         .end: sw t0, wrong(zero); fence; tohost t0; .data; rounds: .word 0; wrong: .word 0",
+         sw s0, rounds(zero)
+         .end: tohost t0; .data; rounds: .word 0",
     );
     rig.dispatch(&program, &[]).unwrap();
-    // Not every device tells of a failing verdict.
+
     let geometry = rig.capabilities().geometry;
-    let results = ["rounds", "wrong"].map(|name| words(&program.symbol(name).unwrap())[0]);
-    assert_eq!(results, [geometry.cores * geometry.warps, 0]);
+    assert_eq!(words(&program.symbol("rounds").unwrap()), [geometry.cores * geometry.warps]);
 }
 
 #[test]
@@ -171,10 +170,45 @@ fn a_failing_verdict_from_any_warp_fails_the_run() {
         "csrr t0, warps; li t1, .all; wspawn t0, t1
          .all: csrr t0, mhartid; srli t0, t0, 4; xori t0, t0, {last}; sltiu t0, t0, 1; tohost t0"
     );
-    if !rig.capabilities().verdicts {
-        // It looks like a finish.
-        return rig.dispatch(&rig.program(&source), &[]).unwrap();
-    }
+
     let fault = rig.fault_of(&source);
     assert_eq!((fault.kind, fault.location.unwrap().warp), (FaultKind::Verdict(1), 7));
+}
+
+#[test]
+fn a_failing_verdict_ends_the_warps_that_wait_for_it_at_a_barrier() {
+    let fault = Rig::open().fault_of(
+        "li t0, 2; li t1, guilty; wspawn t0, t1; li t0, 7; barrier zero, t0; tmc zero
+         guilty: li t0, 6; tmc t0; csrr t0, lane; tohost t0",
+    );
+    let at = fault.location.unwrap();
+    assert_eq!(
+        (fault.kind, at.symbol.as_deref(), at.lane),
+        (FaultKind::Verdict(1), Some("guilty+0x18"), 1)
+    );
+}
+
+#[test]
+fn a_stopped_program_leaves_no_barrier_half_counted() {
+    let rig = Rig::open();
+    let stuck = rig.program(
+        "csrr t0, core; bnez t0, .spin; li t0, 4; li t1, .all; wspawn t0, t1; .spin: j .spin
+         .all: csrr t0, warp; addi t1, t0, 4; barrier t0, t1",
+    );
+    rig.run(&[Command::dispatch(Dispatch::new(&stuck).timeout(5 * MOMENT))]).unwrap_err();
+    rig.restart().unwrap();
+    drop(stuck);
+    let alone = "li t1, 1; .next: barrier a0, t1; addi a0, a0, 1; sltiu t0, a0, 16; bnez t0, .next";
+    assert_eq!(rig.lanes(alone), [16; 16]);
+}
+
+#[test]
+fn a_program_with_radiances_runtime_gets_only_the_first_cluster() {
+    let rig = Rig::open();
+    let program = rig.program(
+        "li sp, 0x7f000000; csrr t0, mhartid; csrr t0, cluster; slli t0, t0, 6; li t1, 1; sw t1, ran(t0)
+         fence; tmc zero; .data; ran: .zero 256",
+    );
+    rig.dispatch(&program, &[]).unwrap();
+    assert_eq!(words(&program.symbol("ran").unwrap()), [&[1][..], &[0; 63]].concat());
 }

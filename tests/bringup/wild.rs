@@ -20,8 +20,8 @@ fn word(is_isolated: bool) -> impl Strategy<Value = u64> {
         "illegal",
         move |(opcode, bits, imm)| {
             let instruction = Instruction::decode(bits & 0x07e0_0030_303e_0600 | opcode)?;
-            // On the chip, these could repoint a cluster at the host, or leave a barrier half counted.
-            if !is_isolated && matches!(instruction.op, Op::Store(Space::Shared, _) | Op::Barrier) {
+            // On the chip, this could repoint a cluster at the host.
+            if !is_isolated && matches!(instruction.op, Op::Store(Space::Shared, _)) {
                 return None;
             }
             let imm = if matches!(instruction.op, Op::Jal | Op::Branch(_)) {

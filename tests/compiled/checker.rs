@@ -169,7 +169,9 @@ fn a_race_needs_the_same_bytes_and_a_missing_step() {
             "li t1, 2; csrr t0, core; bnez t0, .second; {first}; tmc zero
              .second: {second}; tmc zero; .data; x: .word 0"
         );
-        kinds(&source).iter().any(|kind| matches!(kind, FaultKind::Race(_)))
+        kinds(&source)
+            .iter()
+            .any(|kind| matches!(kind, FaultKind::Race(_) | FaultKind::StaleRead(_)))
     };
     let (store, load) = ("sw t1, x(zero)", "lw t2, x(zero)");
     for (first, second, is_race) in [
@@ -255,4 +257,74 @@ fn a_store_past_a_small_buffer_faults_and_spares_the_next_one() {
         "unmapped",
     );
     assert!(buffers.iter().all(|it| words(it) == [0; 64]));
+}
+
+#[test]
+fn cores_that_write_one_line_where_the_chip_would_let_them() {
+    let finding = example("shared_line", |kind| matches!(kind, FaultKind::SharedLine(_)));
+    assert_ne!(finding.location.unwrap().core, finding.earlier.unwrap().core);
+
+    // The chip runs these on one core: it has no declaration, or its buffer starts within a line.
+    let rig = checked();
+    let data = rig.allocate(4096).unwrap();
+    for (declaration, offset, is_found) in
+        [("", 0, false), ("16", 0, false), ("16", 4, false), ("8", 0, true)]
+    {
+        let declared = format!("MUON_OWNS_LINES(test, {declaration});");
+        let source = "MUON_SCALAR_KERNEL(1) void test(int *y) { y[muon_workgroup_id(0)] = 1; }";
+        let source = [source, if declaration.is_empty() { "" } else { &declared }].concat();
+        let (executable, y) =
+            (rig.load(&build(&source, "")).unwrap(), data.slice(offset..).unwrap());
+        let found = outcome(&rig, launch(&rig, &executable, "test", [37, 1, 1], &[(&y).into()]));
+        assert_eq!(found.is_some(), is_found, "{declaration} at {offset}: {found:?}");
+    }
+}
+
+#[test]
+fn a_read_of_a_line_that_was_cached_before_another_core_wrote_it() {
+    example("stale", |kind| matches!(kind, FaultKind::StaleRead(_)));
+}
+
+#[test]
+fn fences_of_one_core_that_nothing_keeps_apart() {
+    for (first, second, is_found) in [
+        ("fence", "fence", true),
+        ("fence.i", "nop; nop; nop; nop; fence.i", true),
+        ("fence", "fence.i", false),
+        ("barrier zero, t0; fence", "barrier zero, t0; fence", true),
+        ("fence; barrier zero, t0", "barrier zero, t0; fence", false),
+        ("fence", ".wait: csrr t1, warp_mask; bne t1, t0, .wait; fence", false),
+        (
+            "fence; sw.shared t0, 0(zero)",
+            ".wait: lw.shared t1, 0(zero); beqz t1, .wait; fence",
+            false,
+        ),
+    ] {
+        let source = format!(
+            "csrr t0, core; bnez t0, .end; li t0, 2; li t1, .second; wspawn t0, t1; {first}; tmc zero
+             .second: li t0, 2; {second}; .end: tmc zero"
+        );
+        let expected = Vec::from_iter(is_found.then_some(FaultKind::OverlappingFences));
+        assert_eq!(kinds(&source), expected, "{first} beside {second}");
+    }
+    assert_eq!(findings_of(r#"muon_fence(); __asm__ volatile("fence"); y[i] = x[i];"#), []);
+}
+
+#[test]
+fn the_first_releases_start_up_code_has_overlapping_fences() {
+    let rig = checked();
+    let (kernels, data) = (
+        rig.load(include_bytes!("../released/1/kernels.elf")).unwrap(),
+        rig.allocate(4096).unwrap(),
+    );
+    let arguments = [(&data).into(), (&data).into(), (&data).into(), 1024.into()];
+    let fault =
+        outcome(&rig, launch(&rig, &kernels, "vector_add", [64, 1, 1], &arguments)).unwrap();
+    assert_eq!(fault.findings[0].kind, FaultKind::OverlappingFences);
+}
+
+#[test]
+fn a_division_that_relies_on_the_rounding_mode() {
+    let divide = |rest| kinds(&format!("csrrwi zero, frm, 1; fdiv.s t0, t1, t2{rest}; tmc zero"));
+    assert_eq!((divide(""), divide(", rtz")), (vec![FaultKind::IgnoredRounding], vec![]));
 }

@@ -15,6 +15,7 @@ mod pauses;
 mod print;
 mod random;
 mod runtime;
+mod timing;
 
 use compile::cc::{Job, LinkOptions};
 use libnpu::{Argument, Buffer, Command, Dispatch, Executable, Grid};

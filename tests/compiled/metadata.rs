@@ -106,7 +106,8 @@ fn occupancy_follows_the_scarcest_resource_and_is_checked_before_submission() {
     let at_once = |file: &[u8], ordinal| {
         rig.load(file).unwrap().kernel_at(ordinal).unwrap().occupancy().unwrap().workgroups
     };
-    assert_eq!(at_once(&file, 0), clusters * 3.min(2 * cores));
+    // Three would fit a cluster's shared memory, but its cores get the same number.
+    assert_eq!(at_once(&file, 0), clusters * 2);
     assert_eq!(at_once(&file, 1), clusters * cores * 8);
     assert_eq!(at_once(&edited(&file, |export| export.registers = 63), 0), clusters * cores);
 

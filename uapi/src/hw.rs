@@ -78,7 +78,7 @@ constants! {
     /// Changes when an existing driver would stop working.
     HW_VERSION_MAJOR: u32 = 1;
     /// Changes when the contract grows.
-    HW_VERSION_MINOR: u32 = 0;
+    HW_VERSION_MINOR: u32 = 1;
 
     /// The cores compute in IEEE single precision.
     FEATURE_F32: u32 = 0x1;
@@ -96,6 +96,12 @@ constants! {
     FEATURE_CHECKER: u32 = 0x40;
     /// It can pause a dispatch that has a [`PausePlan`](crate::packet::PausePlan).
     FEATURE_PAUSES: u32 = 0x80;
+    /// Each core sees the others' stores at once, and any number of warps may fence together.
+    FEATURE_COHERENT: u32 = 0x100;
+    /// It can estimate the cycles that a dispatch would take on the chip.
+    FEATURE_TIMING: u32 = 0x200;
+    /// It does so for every dispatch.
+    FEATURE_ALWAYS_TIMED: u32 = 0x400;
 
     /// Resets the whole device.
     RESET_DEVICE: u32 = 0x1;
@@ -223,6 +229,15 @@ constants! {
     /// A finding: an access misses the buffer from which its address comes. The value has that
     /// buffer's size in bits 31:0, and its place among the arguments in 63:32.
     FAULT_BOUNDS: u32 = 24;
+    /// A finding: two cores write different bytes of one cache line. The value is as for a race.
+    FAULT_SHARED_LINE: u32 = 25;
+    /// A finding: a core reads a line that it may have cached before another core wrote it. The
+    /// value is as for a race.
+    FAULT_STALE_READ: u32 = 26;
+    /// A finding: nothing keeps the fences of two warps of a core apart. The value is as for a race.
+    FAULT_FENCES: u32 = 27;
+    /// A finding: a division or a square root relies on the rounding mode in `frm`.
+    FAULT_ROUNDING: u32 = 28;
     /// In [`Fault::core`]: the fault did not come from a core.
     FAULT_NO_CORE: u16 = 0xffff;
 

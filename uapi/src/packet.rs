@@ -40,6 +40,10 @@ constants! {
     SLOT_SHIFT: u32 = 48;
     /// The program's result does not depend on the order in which its warps run.
     DISPATCH_RACE_FREE: u32 = 0x1;
+    /// Its cycles are estimated.
+    DISPATCH_TIMED: u32 = 0x2;
+    /// A chip would run it on one core, so the checker lets its cores write to the same line.
+    DISPATCH_SHARES_LINES: u32 = 0x4;
     /// The most that a checked dispatch reports.
     MAX_FINDINGS: usize = 64;
     /// Arguments that it follows.
@@ -79,6 +83,38 @@ constants! {
     COUNTER_TLB_HITS: usize = 12;
     /// Walks for the others.
     COUNTER_TLB_MISSES: usize = 13;
+    /// Cycles on the chip. This and those below are estimates, which only timed dispatches have.
+    COUNTER_CYCLES: usize = 14;
+    /// Cycles, summed over the cores, in which the next warp waited for its instruction.
+    COUNTER_STALL_FETCH: usize = 15;
+    /// The same for a branch, a jump, a control register or a change of lanes.
+    COUNTER_STALL_CONTROL: usize = 16;
+    /// The same for a result, or for a busy unit.
+    COUNTER_STALL_ARITHMETIC: usize = 17;
+    /// The same for global memory.
+    COUNTER_STALL_GLOBAL: usize = 18;
+    /// The same for shared memory.
+    COUNTER_STALL_SHARED: usize = 19;
+    /// The same for a barrier or a fence.
+    COUNTER_STALL_SYNC: usize = 20;
+    /// Fetches that missed a core's instruction cache.
+    COUNTER_CODE_MISSES: usize = 21;
+    /// Requests, one for each line that lanes touch, that hit a core's data cache.
+    COUNTER_L0_HITS: usize = 22;
+    /// Those that missed it.
+    COUNTER_L0_MISSES: usize = 23;
+    /// Requests that hit a cluster's cache.
+    COUNTER_L1_HITS: usize = 24;
+    /// Those that missed it, and went to the L2 cache.
+    COUNTER_L1_MISSES: usize = 25;
+    /// Those that missed that too.
+    COUNTER_L2_MISSES: usize = 26;
+    /// Bytes read from DRAM and written to it.
+    COUNTER_DRAM_BYTES: usize = 27;
+    /// Extra passes of accesses to shared memory, for lanes that met in a bank.
+    COUNTER_BANK_CONFLICTS: usize = 28;
+    /// Floating-point operations of all lanes. A multiply-add is two.
+    COUNTER_FLOPS: usize = 29;
 }
 
 structs! {
@@ -156,7 +192,7 @@ structs! {
         entry: u64,
         /// An address or a 32-bit value, for register `a0`.
         argument: u64,
-        /// [`DISPATCH_RACE_FREE`].
+        /// `DISPATCH_*`.
         flags: u32,
         /// Limits the time of all its turns together, unless it is 0.
         timeout_ms: u32,
@@ -167,8 +203,19 @@ structs! {
         /// If it is checked, 0 or the address of 32-bit words: where the arguments are, how many
         /// there are, and for each the size of the buffer whose address it is, or [`NO_EXTENT`].
         extents: u64,
-        /// Zero.
-        reserved: u64,
+        /// If it is timed, 0 or the address of a [`CycleTable`].
+        cycle_table: u64,
+    }
+
+    /// Where timed dispatches have spent their cycles. For each instruction, 64 bits follow. The
+    /// device adds to them the cycles that a core spent on it, or waiting to issue it.
+    CycleTable = npu_cycle_table {
+        /// Address of the first instruction that it covers.
+        first: u32,
+        /// How many it covers.
+        count: u32,
+        /// The device raises it after each dispatch.
+        updates: u64,
     }
 
     /// How a dispatch gives up the cores before its end.
@@ -265,6 +312,9 @@ structs! {
         counters: Counters,
     }
 }
+
+/// The counters that a queue has once it has run a timed dispatch.
+pub const TIMING_COUNTERS: core::ops::Range<usize> = COUNTER_CYCLES..COUNTER_FLOPS + 1;
 
 impl Header {
     /// A header with no flag set.

@@ -9,6 +9,7 @@ use libnpu::Counters;
 use serde::Deserialize;
 use serde_json::Value;
 use uapi::init;
+use uapi::packet::TIMING_COUNTERS;
 
 const VERSION: u64 = 1;
 
@@ -19,6 +20,9 @@ pub struct Context {
     pub process: String,
     pub device: String,
     pub emulated: bool,
+    /// Of all clusters. Logs with no estimates may lack it.
+    #[serde(default)]
+    pub cores: u32,
 }
 
 impl Context {
@@ -39,6 +43,8 @@ pub enum Kind {
     Copy,
     Fill,
     Marker,
+    /// It gives a function's line more estimated cycles.
+    Line,
     /// From a later library.
     #[default]
     #[serde(other)]
@@ -57,6 +63,8 @@ pub struct Entry {
     pub start: u64,
     pub end: u64,
     pub finished: bool,
+    pub source: String,
+    pub cycles: u64,
     #[serde(flatten)]
     pub sample: Sample,
 }
@@ -70,13 +78,20 @@ pub struct Sample {
 }
 
 impl Sample {
-    /// A counter that either lacks is lacking in the sum.
+    /// A counter that either lacks is lacking in the sum. Estimates are zero until a queue has them.
     pub fn add(&mut self, other: &Self) {
-        self.present &= other.present;
+        let estimates: u32 = TIMING_COUNTERS.map(|counter| 1 << counter).sum();
+        self.present = self.present & other.present | (self.present | other.present) & estimates;
+        self.counters.resize(self.counters.len().max(other.counters.len()), 0);
         self.estimated |= other.estimated;
         for (sum, value) in self.counters.iter_mut().zip(&other.counters) {
             *sum = sum.saturating_add(*value);
         }
+    }
+
+    /// A `COUNTER_*`, or 0 if it is lacking.
+    pub fn get(&self, counter: usize) -> u64 {
+        self.counters.get(counter).copied().unwrap_or(0)
     }
 
     pub fn counters(&self) -> Counters {

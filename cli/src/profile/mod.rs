@@ -1,6 +1,8 @@
 //! `npu profile`.
 
+mod cycles;
 mod log;
+mod roofline;
 mod summary;
 mod trace;
 
@@ -16,9 +18,10 @@ use anyhow::{Context, Result, bail, ensure};
 use signal_hook::consts::{SIGINT, SIGQUIT};
 use tempfile::TempPath;
 
+use self::cycles::Cycles;
 use self::summary::Summary;
 use self::trace::Trace;
-use crate::{Common, output};
+use crate::{Common, output, with_parameter};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -30,7 +33,13 @@ pub struct Arguments {
     /// Where to write the trace, as Trace Event JSON
     #[arg(short, long, value_name = "FILE", default_value = "npu-trace.json")]
     output: PathBuf,
-    /// How many kernels and markers to list
+    /// Estimate the chip's cycles, as timing=1 in the device's URI does
+    #[arg(long)]
+    timing: bool,
+    /// Where to write the roofline plot of a timed run [default: the trace's name, with .svg]
+    #[arg(long, value_name = "FILE.svg")]
+    roofline: Option<PathBuf>,
+    /// How many kernels, lines and markers to list
     #[arg(long, value_name = "N", default_value_t = 10)]
     top: usize,
     /// A program and its arguments
@@ -46,11 +55,13 @@ pub fn main(common: &Common, arguments: &Arguments) -> Result<ExitCode> {
         .prefix("npu-profile-")
         .tempdir()
         .context("cannot make a temporary folder")?;
-    let status = run(common, &arguments.command, logs.path())?;
+    let status = run(common, arguments, logs.path())?;
 
-    let (mut summary, mut trace) = (Summary::default(), Trace::default());
+    let (mut summary, mut cycles, mut trace) =
+        (Summary::default(), Cycles::default(), Trace::default());
     let contexts = log::read_all(logs.path(), |context, entry| {
         summary.add(&entry);
+        cycles.add(&entry);
         trace.add(context, entry);
     })?;
     if contexts.is_empty() {
@@ -72,15 +83,32 @@ pub fn main(common: &Common, arguments: &Arguments) -> Result<ExitCode> {
         Ok(staged.map_or(Ok(()), |staged| staged.persist(path))?)
     };
     write().with_context(cannot_write)?;
+    let beside_trace =
+        || path.is_file().then(|| path.with_extension("svg")).filter(|it| it != path);
+    let plot = cycles.total().and_then(|_| arguments.roofline.clone().or_else(beside_trace));
+    if let Some(plot) = &plot {
+        let cores = contexts.iter().map(|context| context.cores).max().unwrap_or(0);
+        std::fs::write(plot, roofline::draw(&cycles, cores, arguments.top)?)
+            .with_context(|| format!("cannot write {plot:?}"))?;
+    }
     if common.json {
         let mut report = summary.as_json(&contexts);
         (report["trace"], report["status"]) = (path.to_string_lossy().into(), status.into());
+        cycles.add_to_json(&mut report);
+        report["roofline"] = plot.map(|plot| plot.to_string_lossy().into_owned()).into();
         output::json(&report)?;
     } else {
         let lines = summary.lines(&contexts, arguments.top).into_iter();
-        output::lines(lines.chain([format!("wrote {}", path.display())]))?;
+        let written = [path].into_iter().chain(&plot).map(|it| format!("wrote {}", it.display()));
+        output::lines(lines.chain(cycles.lines(arguments.top)).chain(written))?;
     }
     Ok(status.into())
+}
+
+/// Those of all dispatches in a folder of logs, if any was timed.
+pub fn estimated_cycles(logs: &Path) -> Result<Option<u64>> {
+    let mut cycles = Cycles::default();
+    log::read_all(logs, |_, entry| cycles.add(&entry)).map(|_| cycles.total())
 }
 
 /// Finds out before the run whether the trace can be written. A pipe or a device is written in place.
@@ -91,10 +119,14 @@ fn stage(path: &Path) -> Result<Option<TempPath>> {
 }
 
 /// Gives the status as a shell would.
-fn run(common: &Common, words: &[OsString], logs: &Path) -> Result<u8> {
+fn run(common: &Common, arguments: &Arguments, logs: &Path) -> Result<u8> {
+    let words = &arguments.command;
     let mut command = Command::new(&words[0]);
     command.args(&words[1..]).env("NPU_PROFILE", std::path::absolute(logs)?);
-    command.envs(common.device.iter().map(|uri| ("NPU_DEVICE", uri)));
+    let timed = || with_parameter(common.uri().as_deref().unwrap_or("radiance://"), "timing=1");
+    command.envs(
+        arguments.timing.then(timed).or(common.device.clone()).map(|uri| ("NPU_DEVICE", uri)),
+    );
     if common.json {
         command.stdout(std::io::stderr());
     }

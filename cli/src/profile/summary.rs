@@ -128,7 +128,7 @@ impl Summary {
                 })
             }))
         };
-        let context = |Context { pid, process, device, emulated }: &Context| json!({ "pid": pid, "process": process, "device": device, "emulated": emulated });
+        let context = |Context { pid, process, device, emulated, .. }: &Context| json!({ "pid": pid, "process": process, "device": device, "emulated": emulated });
         json!({
             "contexts": Value::from_iter(contexts.iter().map(context)),
             "submissions": self.sum(&[Kind::Submit]).0,

@@ -43,7 +43,7 @@ pub struct Trace {
 impl Trace {
     pub fn add(&mut self, context: usize, entry: Entry) {
         match entry.kind {
-            Kind::Unknown => {}
+            Kind::Line | Kind::Unknown => {}
             _ if self.entries.len() == MAX_SLICES => self.left_out += 1,
             _ => self.entries.push((context, entry)),
         }
@@ -106,7 +106,9 @@ impl Layout<'_> {
         let &Entry { kind, ref name, thread, queue, submission, start, end, finished, .. } = entry;
         let pid = self.contexts[context].pid;
         let (name, (pid, tid)) = match kind {
-            Kind::Thread | Kind::Unknown => return naming("thread_name", pid, thread, name),
+            Kind::Thread | Kind::Line | Kind::Unknown => {
+                return naming("thread_name", pid, thread, name);
+            }
             Kind::Submit => ("submit", (pid, thread)),
             Kind::Wait => ("wait", (pid, thread)),
             Kind::Submission => (&**name, self.place(context, Track::Queue(context, queue), entry)),

@@ -18,7 +18,7 @@ use libnpu::{Buffer, Command, Counters, Device, Dispatch, ErrorKind};
 use self::array::Layout;
 use self::report::Outcome;
 use self::variable::{Place, Variable};
-use crate::{Common, input};
+use crate::{Common, input, with_parameter};
 
 /// What `--timeout` allows a server for one request.
 const ANSWER_TIME: Duration = Duration::from_secs(2);
@@ -52,6 +52,9 @@ pub struct Arguments {
     /// Report what the chip would get wrong in silence, such as a race or an overrun
     #[arg(long)]
     check: bool,
+    /// Estimate the cycles that it would take on the chip
+    #[arg(long)]
+    timing: bool,
     #[command(flatten)]
     launch: kernel::Options,
 }
@@ -67,7 +70,7 @@ pub fn main(common: &Common, arguments: &Arguments) -> Result<ExitCode> {
 
     let is_served = common.uri().is_some_and(|uri| uri.starts_with("radiance://rpc"));
     let patience = timeout.filter(|_| is_served).map(|it| it.max(ANSWER_TIME));
-    let device = answered_within(patience, || open(common, arguments.check))?;
+    let device = answered_within(patience, || open(common, arguments))?;
     let device = allow_for(device, timeout, request.is_some())?;
     let printed = report::Printed::capture(common, &device)?;
     let program = device.load(&file)?;
@@ -111,16 +114,16 @@ pub fn main(common: &Common, arguments: &Arguments) -> Result<ExitCode> {
     Ok(status)
 }
 
-fn with_parameter(uri: &str, parameter: &str) -> String {
-    format!("{uri}{}{parameter}", if uri.contains('?') { '&' } else { '?' })
-}
-
-fn open(common: &Common, is_checked: bool) -> libnpu::Result<Device> {
-    let uri = common.uri().unwrap_or("radiance://".to_owned());
-    if !is_checked || uri.split(['?', '&']).any(|part| part == "check=1") {
-        return common.open();
-    }
-    Device::open(&with_parameter(&uri, "check=1"))
+fn open(common: &Common, arguments: &Arguments) -> libnpu::Result<Device> {
+    let asked = [(arguments.check, "check=1"), (arguments.timing, "timing=1")];
+    let uri =
+        asked.into_iter().filter(|(is_asked, _)| *is_asked).fold(None, |uri, (_, parameter)| {
+            Some(with_parameter(
+                uri.or(common.uri()).as_deref().unwrap_or("radiance://"),
+                parameter,
+            ))
+        });
+    uri.map_or_else(|| common.open(), |uri| Device::open(&uri))
 }
 
 /// The same device, or one like it, with a watchdog that allows for `timeout`. A kernel runs in

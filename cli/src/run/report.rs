@@ -4,7 +4,7 @@ use std::process::ExitCode;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::Result;
-use libnpu::{Counters, Device, Fault, FaultKind, Geometry, Location};
+use libnpu::{Counters, Device, Fault, FaultKind, Location};
 use serde_json::{Value, json};
 
 use crate::{Common, FAILED, output};
@@ -44,6 +44,10 @@ fn finding_name(kind: FaultKind) -> Option<&'static str> {
         FaultKind::Race(_) => "race",
         FaultKind::Collision { .. } => "collision",
         FaultKind::OutOfBounds { .. } => "bounds",
+        FaultKind::SharedLine(_) => "shared line",
+        FaultKind::StaleRead(_) => "stale read",
+        FaultKind::OverlappingFences => "fences",
+        FaultKind::IgnoredRounding => "rounding",
         FaultKind::Divergence => "divergence",
         FaultKind::Deadlock => "deadlock",
         FaultKind::Misaligned(_) => "misaligned",
@@ -86,10 +90,10 @@ impl Outcome {
         match self {
             Self::Finished(counters) => match counters.warp_instructions() {
                 Some(instructions) => {
-                    format!("finished after {}", output::count(instructions, "warp instruction"))
-                }
-                None if counters.passes().is_none() => {
-                    "finished, but this device cannot tell a pass from a failure".to_owned()
+                    let cycles =
+                        counters.estimated_cycles().map(|it| format!(", an estimated {it} cycles"));
+                    let instructions = output::count(instructions, "warp instruction");
+                    format!("finished after {instructions}{}", cycles.unwrap_or_default())
                 }
                 None => "finished".to_owned(),
             },
@@ -131,6 +135,7 @@ impl Outcome {
             "printed": printed.text(),
             "warp_instructions": counters.and_then(|counters| counters.warp_instructions()),
             "lane_instructions": counters.and_then(|counters| counters.lane_instructions()),
+            "estimated_cycles": counters.and_then(|counters| counters.estimated_cycles()),
         })
     }
 }
@@ -151,9 +156,8 @@ pub fn print(
         let findings = outcome.fault().into_iter().flat_map(|fault| &fault.findings);
         output::lines([summary].into_iter().chain(findings.map(|finding| format!("  {finding}"))))?;
     }
-    let Geometry { clusters, cores, .. } = device.capabilities().geometry;
-    if is_radiances && outcome.fault().is_some() && (clusters, cores) != (1, 2) {
-        eprintln!("npu: note: Radiance's runtime assumes 1 cluster of 2 cores, unlike this device");
+    if is_radiances && outcome.fault().is_some() && device.capabilities().geometry.cores != 2 {
+        eprintln!("npu: note: Radiance's runtime assumes clusters of 2 cores, unlike this device");
     }
     Ok(if outcome.fault().is_none() { ExitCode::SUCCESS } else { FAILED.into() })
 }

@@ -24,7 +24,7 @@ use self::search::{Search, Verdict};
 use self::trial::{Bench, OutOfTime};
 use crate::compile::source::Source;
 use crate::output::{self, duration, percent};
-use crate::{Common, input, signals};
+use crate::{Common, input, signals, with_parameter};
 
 /// Each run is given about this long, within these numbers of calls.
 const RUN_SECONDS: f64 = 1.0;
@@ -44,6 +44,9 @@ pub struct Arguments {
     /// The time for all of it
     #[arg(long, value_name = "SECONDS", default_value = "600", allow_negative_numbers = true)]
     budget: String,
+    /// Rank by the chip's estimated cycles and not by time, as timing=1 in the device's URI does
+    #[arg(long)]
+    timing: bool,
     /// The target to start from, as for `npu compile`
     #[arg(long, value_name = "NAME|FILE.yaml")]
     target: Option<PathBuf>,
@@ -82,6 +85,17 @@ pub fn main(common: &Common, arguments: &Arguments) -> Result<ExitCode> {
     let (uri, name, capabilities) = common.open().map(|device| {
         (device.uri().to_owned(), output::device_name(&device), device.capabilities().clone())
     })?;
+    let timed = with_parameter(&uri, "timing=1");
+    let counts_cycles = arguments.timing || timed == uri;
+    ensure!(
+        !counts_cycles || capabilities.timing,
+        "{name} cannot estimate cycles; use radiance://direct"
+    );
+    let uri = if counts_cycles { timed } else { uri };
+    let (unit, describe): (_, fn(f64) -> String) = match counts_cycles {
+        true => ("estimated_cycles", |cycles| format!("an estimated {cycles} cycles")),
+        false => ("seconds", duration),
+    };
     let geometry = capabilities.geometry;
     let hw = file.target.profile_for(arguments.hw.as_deref(), geometry.clusters, geometry.cores)?;
     let choices = match &arguments.choices[..] {
@@ -99,7 +113,8 @@ pub fn main(common: &Common, arguments: &Arguments) -> Result<ExitCode> {
         device: uri.clone(),
         function: Function::default(),
         inputs: arguments.input.clone(),
-        calls: 2,
+        calls: if counts_cycles { 1 } else { 2 },
+        counts_cycles,
         is_interrupted: Arc::default(),
     };
     for signal in signals::that_end_us() {
@@ -135,8 +150,8 @@ pub fn main(common: &Common, arguments: &Arguments) -> Result<ExitCode> {
     let mut lines = vec![format!("tried {} of {} choices on {name}", tried.len(), choices.len())];
     if flags.is_empty() {
         lines.push(format!(
-            "none beats the target's {} a call, so nothing is written",
-            duration(before)
+            "none beats the target, whose call takes {}, so nothing is written",
+            describe(before)
         ));
     } else {
         file.write(&key, &flags)?;
@@ -145,8 +160,8 @@ pub fn main(common: &Common, arguments: &Arguments) -> Result<ExitCode> {
         lines.extend([
             format!(
                 "a call takes {} in place of {}, which is {} less",
-                duration(after),
-                duration(before),
+                describe(after),
+                describe(before),
                 percent(1.0 - after / before)
             ),
             format!(
@@ -168,8 +183,8 @@ pub fn main(common: &Common, arguments: &Arguments) -> Result<ExitCode> {
         "emulated": capabilities.emulated,
         "model": key,
         "hw": hw,
-        "seconds_before": before,
-        "seconds_after": after,
+        format!("{unit}_before"): before,
+        format!("{unit}_after"): after,
         "flags": flags,
         "output": (!flags.is_empty()).then(|| path.to_string_lossy()),
         "tried": tried,
@@ -220,8 +235,10 @@ fn prepare(
         };
         bench.inputs = inputs.iter().zip(0..).map(make_up).collect::<Result<_>>()?;
     }
-    let seconds = bench.measure(&module, deadline)?.seconds;
-    bench.calls = ((RUN_SECONDS / seconds) as u32).clamp(*CALLS.start(), *CALLS.end());
+    if !bench.counts_cycles {
+        let seconds = bench.measure(&module, deadline)?.cost;
+        bench.calls = ((RUN_SECONDS / seconds) as u32).clamp(*CALLS.start(), *CALLS.end());
+    }
     Ok(module)
 }
 

@@ -19,7 +19,7 @@ const HOPELESS: u32 = 3;
 const GRACE: Duration = Duration::from_secs(2);
 
 pub enum Verdict {
-    /// With its time as a share of the best before it.
+    /// With its cost as a share of the best before it.
     Kept(f64),
     NoGain(f64),
     TooSlow,
@@ -35,8 +35,9 @@ pub struct Search<'a> {
     /// Of a whole run, with its start.
     run_time: Duration,
     original: PathBuf,
+    original_cost: f64,
     best: PathBuf,
-    best_seconds: f64,
+    best_cost: f64,
     pub flags: Vec<String>,
 }
 
@@ -49,7 +50,7 @@ impl<'a> Search<'a> {
         tolerance: f64,
     ) -> Result<Self> {
         let start = Instant::now();
-        let Measurement { seconds, outputs } = bench.measure(&original, deadline)?;
+        let Measurement { cost, outputs } = bench.measure(&original, deadline)?;
         let (run_time, best, flags) = (start.elapsed(), original.clone(), Vec::new());
         Ok(Self {
             bench,
@@ -59,15 +60,17 @@ impl<'a> Search<'a> {
             run_time,
             original,
             best,
-            best_seconds: seconds,
+            original_cost: cost,
+            best_cost: cost,
             flags,
         })
     }
 
     /// `None` if there is no time left for it.
     pub fn attempt(&mut self, choice: &Choice) -> Option<Verdict> {
-        // A little more than the last comparison needs.
-        let deadline = self.deadline.checked_sub(self.run_time * (2 * TURNS_TO_CONFIRM + 2))?;
+        // A little more than the last comparison needs. An estimate is the same each time, so it has none.
+        let runs = if self.bench.counts_cycles { 0 } else { 2 * TURNS_TO_CONFIRM + 2 };
+        let deadline = self.deadline.checked_sub(self.run_time * runs)?;
         match self.judge(choices::apply(&self.flags, choice), deadline) {
             Ok(verdict) => Some(verdict),
             Err(error) if !error.is::<OutOfTime>() => Some(Verdict::Failed(brief(&error))),
@@ -85,17 +88,17 @@ impl<'a> Search<'a> {
             return Ok(Verdict::Differs);
         }
         // The machine may have been quieter or busier before, so a promising one is run beside the best.
-        let mut share = first.seconds / self.best_seconds;
-        if share < 1.0 + LEAST_GAIN {
+        let mut share = first.cost / self.best_cost;
+        if share < 1.0 + LEAST_GAIN && !self.bench.counts_cycles {
             let [best, candidate] = self.compare([&self.best, &module], TURNS_TO_KEEP, deadline)?;
-            (self.best_seconds, share) = (best, candidate / best);
+            (self.best_cost, share) = (best, candidate / best);
         }
         if share > 1.0 - LEAST_GAIN {
             return Ok(Verdict::NoGain(share));
         }
         self.best = self.bench.folder.join("best.vmfb");
         std::fs::rename(module, &self.best)?;
-        (self.best_seconds, self.flags) = (self.best_seconds * share, flags);
+        (self.best_cost, self.flags) = (self.best_cost * share, flags);
         Ok(Verdict::Kept(share))
     }
 
@@ -106,14 +109,14 @@ impl<'a> Search<'a> {
         })
     }
 
-    /// The median time of each.
+    /// The median cost of each.
     fn compare(&self, modules: [&PathBuf; 2], turns: u32, deadline: Instant) -> Result<[f64; 2]> {
         let mut times = [Vec::new(), Vec::new()];
         for _ in 0..turns {
             for (module, times) in modules.iter().zip(&mut times) {
                 let measurement = self.bench.measure(module, deadline)?;
                 ensure!(self.is_right(&measurement), "the output changes from one run to the next");
-                times.push(measurement.seconds);
+                times.push(measurement.cost);
             }
         }
         Ok(times.map(|mut times| {
@@ -122,11 +125,12 @@ impl<'a> Search<'a> {
         }))
     }
 
-    /// Measures afresh, since the winner of many comparisons has had luck too. Gives the seconds
+    /// Measures afresh, since the winner of many comparisons has had luck too. Gives the costs
     /// before and after, and drops the flags if they gain nothing.
     pub fn confirm(&mut self) -> Result<[f64; 2]> {
-        if self.flags.is_empty() {
-            return Ok([self.best_seconds; 2]);
+        if self.flags.is_empty() || self.bench.counts_cycles {
+            let before = if self.flags.is_empty() { self.best_cost } else { self.original_cost };
+            return Ok([before, self.best_cost]);
         }
         // Its time was set aside, and to stop now would waste the search.
         let deadline = Instant::now() + (self.run_time * HOPELESS + GRACE) * 2 * TURNS_TO_CONFIRM;

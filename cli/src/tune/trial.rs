@@ -36,8 +36,9 @@ struct Times {
 }
 
 pub struct Measurement {
-    /// Of the quickest call, which the rest of the machine has disturbed least.
-    pub seconds: f64,
+    /// Estimated cycles, or the seconds of the quickest call, which the rest of the machine has
+    /// disturbed least.
+    pub cost: f64,
     pub outputs: Vec<Vec<u8>>,
 }
 
@@ -50,6 +51,8 @@ pub struct Bench {
     pub inputs: Vec<String>,
     /// In one run. The first ones pay for the emulator's translation of the code.
     pub calls: u32,
+    /// The device is timed, and its estimate is the cost.
+    pub counts_cycles: bool,
     pub is_interrupted: Arc<AtomicBool>,
 }
 
@@ -138,6 +141,8 @@ impl Bench {
         command.args(files.clone().map(|file| format!("--output=@{}", file.display())));
         command.arg(format!("--repeat={}", self.calls)).arg(format!("--times={}", times.display()));
 
+        let logs = tempfile::tempdir_in(&self.folder)?;
+        command.envs(self.counts_cycles.then_some(("NPU_PROFILE", logs.path())));
         let ended = process::run(&mut command, &|| !self.may_go_on(deadline));
         let Ended { status, printed } =
             ended.with_context(|| format!("cannot run {RUNNER}"))?.ok_or(OutOfTime)?;
@@ -148,8 +153,12 @@ impl Bench {
         let take =
             |file: PathBuf| fs::read(&file).and_then(|bytes| fs::remove_file(file).map(|()| bytes));
         let Times { seconds } = serde_json::from_slice(&take(times)?)?;
-        let seconds = seconds.into_iter().min_by(f64::total_cmp);
-        let seconds = seconds.with_context(|| format!("{RUNNER} has reported no time"))?;
-        Ok(Measurement { seconds, outputs: files.map(take).collect::<Result<_, _>>()? })
+        let cost = match self.counts_cycles {
+            true => crate::profile::estimated_cycles(logs.path())?.map(|cycles| cycles as f64),
+            false => seconds.into_iter().min_by(f64::total_cmp),
+        };
+        let cost =
+            cost.with_context(|| format!("{RUNNER} has run nothing that could be measured"))?;
+        Ok(Measurement { cost, outputs: files.map(take).collect::<Result<_, _>>()? })
     }
 }

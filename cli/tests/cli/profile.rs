@@ -74,3 +74,34 @@ fn what_cannot_work_is_refused_and_harms_no_file() {
     assert!(ran.status == 2 && ran.errors.contains("writes version 2"), "{ran:?}");
     assert!(desk.read("npu-trace.json") == b"old" && !desk.path("ran").exists());
 }
+
+#[test]
+fn a_timed_run_has_cycles_for_each_kernel_and_line_and_a_roofline() {
+    let desk = Desk::new();
+    let source = "#include <muon.h>
+        MUON_KERNEL(1) void halve(float *x) {
+            for (int i = 0; i < 99; i++)
+                x[64 * i + muon_lane_id()] /= 3;
+        }";
+    desk.write("k<.c", source);
+    desk.npu("cc k<.c -o k.elf").succeeded();
+    let run = "run k.elf --grid 1 --arg 6400xf32=1";
+    let alone =
+        desk.npu(&format!("{run} --timing --json")).succeeded().json()["estimated_cycles"].take();
+    assert!(
+        alone.is_u64() && desk.npu(&format!("{run} --json")).json()["estimated_cycles"].is_null()
+    );
+
+    let report = profile(&desk, "--timing --json", &format!("$npu {run}")).json();
+    let (kernel, line) = (&report["kernels"][0], &report["lines"][0]);
+    assert_eq!([&report["estimated_cycles"], &kernel["counters"]["estimated_cycles"]], [&alone; 2]);
+    assert!(line["source"].as_str().unwrap().ends_with("k<.c:4"), "{line}");
+    assert!(kernel["estimated_hit_rates"]["l0_data"].is_f64());
+    assert!(String::from_utf8(desk.read("npu-trace.svg")).unwrap().contains("halve"));
+
+    let _server = desk.serve("sim --timing");
+    let served = profile(&desk, "--device radiance://rpc", &format!("$npu {run}")).succeeded();
+    assert!(
+        served.output.contains("cycles on the chip") && served.output.contains("k<.c:4 in halve")
+    );
+}

@@ -7,6 +7,7 @@
 //! - [`cc`] compiles C, and [`linker`] links for both.
 
 pub mod cc;
+mod dispatch;
 pub mod graph;
 pub mod import;
 pub mod linker;

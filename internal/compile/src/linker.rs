@@ -1,4 +1,5 @@
-//! The program that `iree-compile` calls as its linker, with the command line of `lld`.
+//! The program that `iree-compile` calls as its linker, with the command line of `lld`, and as the
+//! filter of its executables.
 
 use std::ffi::OsString;
 use std::io::Read;
@@ -9,8 +10,8 @@ use std::{env, fs, io};
 use muon::link::{self, LinkError, Object};
 use muon::{ElfError, Image, MAX_FILE_SIZE};
 
-use crate::staging;
 use crate::tools::{self, Search, Wheel};
+use crate::{dispatch, staging};
 
 /// Names the `lld` that gets objects for other processors.
 pub(crate) const HOST_LINKER: &str = "NPU_HOST_LINKER";
@@ -35,12 +36,16 @@ pub enum Error {
 
 /// Whether a program's arguments are meant for a linker.
 pub fn is_invocation(arguments: &[OsString]) -> bool {
-    arguments.first().is_some_and(|first| first == "-flavor")
+    arguments.first().is_some_and(|first| first == "-flavor" || first == dispatch::ARGUMENT)
 }
 
 /// Links RV32 objects for the device. The compiler also links code that it runs itself, to fold
 /// constants, and that goes on to a real `lld`.
 pub fn run(arguments: &[OsString]) -> Result<ExitCode, Error> {
+    if arguments == [dispatch::ARGUMENT] {
+        dispatch::run().map_err(|error| Error::File("filter", "/dev/stdin".into(), error))?;
+        return Ok(ExitCode::SUCCESS);
+    }
     let output = &arguments.windows(2).find(|pair| pair[0] == "-o").ok_or(Error::Usage)?[1];
     let paths = arguments.iter().filter(|&word| word != output).map(Path::new);
     let paths = paths.filter(|path| path.extension().is_some_and(|extension| extension == "o"));

@@ -130,7 +130,6 @@ MUON_SHARED struct exchange {
 /* Each warp has a word here, in the start-up code's part of shared memory, for the address of that. */
 #define MAILBOXES 64
 
-#define LOAD_SHARED(to, offset, base) ".insn i 0x2b, 2, " #to ", " offset "(" #base ")\n"
 #define STORE_SHARED(from, offset, base) ".insn s 0x7b, 2, " #from ", " offset "(" #base ")\n"
 #define FENCE_SHARED ".insn r 0x5b, 2, 0, zero, zero, zero\n"
 

@@ -52,8 +52,11 @@ ASSEMBLY(_ZdlPvj, "unimp");
 
 __attribute__((used)) static void muon_run_main(void) {
     static char *no_arguments[] = {NULL};
-    struct muon_group_ alone = {.count = {1, 1, 1}, .warps = 1, .shared_memory = SHARED_WINDOW, .lanes = 1};
-    enter(&alone, STACK_TOP - CORES * WARPS * MUON_LANES * LANE_STACK_BYTES);
+    uint32_t stack_bytes = CORES * WARPS * MUON_LANES * LANE_STACK_BYTES;
+    struct muon_group_ alone = {
+        .count = {1, 1, 1}, .warps = 1, .shared_memory = SHARED_WINDOW, .lanes = 1, .stack_bytes = stack_bytes,
+    };
+    __asm__ volatile("mv tp, %0\nmv gp, %1" : : "r"(&alone), "r"(STACK_TOP - stack_bytes) : "memory");
     void (*volatile *next)(void) = muon_constructors;
     /* The list is longer than its type says. */
     __asm__("" : "+r"(next));
@@ -62,7 +65,8 @@ __attribute__((used)) static void muon_run_main(void) {
     int verdict = main(0, no_arguments);
     if (finish)
         finish();
-    report(verdict);
+    /* The chip ends a warp without waiting for its stores. */
+    __asm__ volatile("fence\n.insn r 0x5b, 0, 0, zero, %0, zero" : : "r"(verdict) : "memory");
 }
 
 /* One lane of the first core goes on, with the stacks of its whole cluster. */

@@ -11,6 +11,8 @@
 
 #define SET_LANES(mask) ".insn r 0x0b, 0, 0, zero, " #mask ", zero\n"
 
+#define LOAD_SHARED(to, offset, base) ".insn i 0x2b, 2, " #to ", " offset "(" #base ")\n"
+
 /* Begins the definition of a routine that the compiler calls. The other name lets it take the bits
  * of a number in place of the type that the compiler expects. */
 #define HELPER(result, name, parameters)          \

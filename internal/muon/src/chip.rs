@@ -14,6 +14,14 @@ pub const PHYSICAL_REGISTERS: u32 = 256;
 pub const DIVERGENCE_DEPTH: usize = 8;
 /// Barriers in a cluster.
 pub const BARRIERS: usize = 16;
+/// Bytes in a line of a core's data cache, which is written back whole.
+pub const LINE_BYTES: u32 = 64;
+/// Lines in that cache, which is direct-mapped.
+pub const DATA_CACHE_LINES: usize = 64;
+/// Bytes in a line of a core's instruction cache, and of the L1 and L2 caches.
+pub const SHORT_LINE_BYTES: u32 = 32;
+/// Lines in the instruction cache, which is direct-mapped too.
+pub const CODE_CACHE_LINES: usize = 512;
 /// Bytes in an instruction.
 pub const INSTRUCTION_BYTES: u32 = 8;
 

@@ -1,9 +1,9 @@
 //! What a loader gives the start-up code of `runtime/start.c`.
 //!
-//! A dispatch's `a0` points to [`HEADER_WORDS`] words and then the arguments. The header is the
-//! address of a [`Plan`], the address of the grid or 0, and the grid itself.
+//! A dispatch's `a0` points to a [`header`] and then the arguments.
 
-use crate::note::Export;
+use crate::chip::{LANES, LINE_BYTES, WARPS};
+use crate::note::{Convention, Export, Note};
 
 /// Words in front of the arguments.
 pub const HEADER_WORDS: usize = 5;
@@ -20,11 +20,83 @@ pub const RESERVED_SHARED_BYTES: u32 = 256;
 /// A C pointer to shared memory is its address there plus this, which no device address reaches.
 pub const SHARED_WINDOW: u32 = 1 << 31;
 /// A stack's size and address are multiples of this, so that no cache line holds two cores' stacks.
-pub const STACK_ALIGN: u32 = 64;
+pub const STACK_ALIGN: u32 = LINE_BYTES;
 /// For each lane.
 pub const MAX_STACK_BYTES: usize = 256 << 10;
 /// An image must be loaded at a multiple of this.
 pub const IMAGE_ALIGN: u32 = 4096;
+
+/// The most workgroups that may be needed to own whole cache lines.
+pub const MAX_RUN: u32 = 1 << 24;
+
+/// Above a warp's stacks, for what all its lanes know of their workgroup.
+const AREA_BYTES: u32 = 4 * LINE_BYTES;
+/// Of a C function.
+const REGISTER_ARGUMENTS: usize = 8;
+/// `mhartid` has the core above this bit.
+const CORE_SHIFT: u32 = (WARPS * LANES).ilog2();
+
+/// Where the grid is.
+#[derive(Clone, Copy)]
+pub enum Grid<T> {
+    /// In the header.
+    Direct([u32; 3]),
+    /// At this address.
+    Indirect(T),
+}
+
+/// The words in front of the arguments, for the address of a [`Plan`].
+pub fn header<T: From<u32>>(note: &Note, plan: u32, grid: Grid<T>) -> [T; HEADER_WORDS] {
+    let zero = || T::from(0);
+    match (note.is_first_version, grid) {
+        (true, Grid::Direct([x, y, z])) => [plan, 0, x, y, z].map(T::from),
+        (true, Grid::Indirect(address)) => [plan.into(), address, zero(), zero(), zero()],
+        (false, Grid::Direct(counts)) if counts.contains(&0) => [plan, 0, 0, 0, 0].map(T::from),
+        (false, Grid::Direct([x, y, z])) => {
+            [plan, x.wrapping_mul(y).wrapping_mul(z), x, y, z].map(T::from)
+        }
+        (false, Grid::Indirect(address)) => [plan.into(), zero(), address, zero(), zero()],
+    }
+}
+
+/// Which cores run an export's workgroups. Those that run one together are a *team*.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Teams {
+    /// Clusters that take part.
+    pub clusters: u32,
+    /// Cores in each, 1 or 2.
+    pub cores: u32,
+    /// Teams in each.
+    pub per_cluster: u32,
+    /// A workgroup needs both cores of its cluster.
+    pub is_wide: bool,
+    /// Workgroups that a team runs at once, or for an export with a workgroup on each lane, warps.
+    pub places: u32,
+    /// The grid is cut between teams only at a multiple of this many workgroups.
+    pub run: u32,
+}
+
+impl Teams {
+    /// How many there are.
+    pub fn count(&self) -> u32 {
+        self.clusters * self.per_cluster
+    }
+
+    /// Only the first of them.
+    #[must_use]
+    pub fn first(self) -> Self {
+        Self { clusters: 1, per_cluster: 1, ..self }
+    }
+
+    fn shift(&self) -> u32 {
+        CORE_SHIFT + u32::from(self.cores > self.per_cluster)
+    }
+
+    /// The bits of `mhartid` that mark a core whose cluster has a team without it.
+    fn idle_harts(&self) -> u32 {
+        u32::from(!self.is_wide && self.cores > self.per_cluster) << CORE_SHIFT
+    }
+}
 
 /// How one export runs on one device.
 #[derive(Clone, Copy, Debug)]
@@ -33,39 +105,108 @@ pub struct Plan<'a> {
     pub export: &'a Export,
     /// Where the image is.
     pub image: u32,
-    /// Where the stacks are: [`Plan::warp_stack_bytes`] for every warp of the device.
+    /// Where the stacks are: [`Plan::warp_bytes`] for every warp of the device.
     pub stacks: u32,
     /// Where the executable's constants are.
     pub constants: u32,
-    /// Workgroups that a cluster runs at once.
-    pub groups_per_cluster: u32,
-    /// Clusters in the device.
-    pub clusters: u32,
+    /// Who runs it.
+    pub teams: Teams,
+    /// The address of the plan to follow instead if a binding does not start on a cache line, or 0.
+    pub fallback: u32,
+    /// The device needs a fence behind a core's last store.
+    pub must_fence: bool,
 }
 
 impl Plan<'_> {
     /// The size of a plan in device memory.
-    pub const BYTES: usize = 17 * size_of::<u32>();
+    pub const BYTES: usize = 34 * size_of::<u32>();
 
-    /// Stack that the lanes of a warp need together.
-    pub fn warp_stack_bytes(export: &Export) -> u32 {
-        export.stack_bytes.saturating_mul(export.lanes)
+    /// Bytes of a C kernel's arguments that go on the stack.
+    fn stack_arguments(export: &Export) -> u32 {
+        let count = export.parameters.len().saturating_sub(REGISTER_ARGUMENTS);
+        if export.convention == Convention::C { 4 * count as u32 } else { 0 }
     }
 
-    /// The plan as the device reads it.
-    pub fn to_bytes(&self) -> Vec<u8> {
-        let export = self.export;
+    /// An odd number of lines, so that the same word of each lane's stack is in another set.
+    fn lane_bytes(export: &Export) -> u32 {
+        (export.stack_bytes + Self::stack_arguments(export).next_multiple_of(STACK_ALIGN))
+            | LINE_BYTES
+    }
+
+    /// Memory that the lanes of a warp need together.
+    pub fn warp_bytes(export: &Export) -> u32 {
+        (Self::lane_bytes(export) * export.lanes + AREA_BYTES) | LINE_BYTES
+    }
+
+    /// The plan as the start-up code of a file with that note reads it.
+    pub fn to_bytes(&self, note: &Note) -> Vec<u8> {
+        let mut words = if note.is_first_version { self.first_version() } else { self.words() };
+        words.resize(Self::BYTES / size_of::<u32>(), 0);
+        words.into_iter().flat_map(u32::to_le_bytes).collect()
+    }
+
+    fn words(&self) -> Vec<u32> {
+        let Self { export, teams, .. } = *self;
+        let ([x, y, z], warp_groups) = (export.workgroup_size, export.groups_per_warp());
+        let mut bindings = [0; 4];
+        for (index, parameter) in export.parameters.iter().enumerate() {
+            bindings[index / 32] |= u32::from(parameter.is_binding) << (index % 32);
+        }
+        let at_once = (teams.count() * teams.places).min(u8::MAX.into());
+        let words = [
+            // The most workgroups for which one warp is enough.
+            if export.warps == 1 { warp_groups } else { 0 },
+            (1 << export.lanes) - 1,
+            // The first warp's area, how far apart those are, and the stack of a lane.
+            self.stacks + Self::lane_bytes(export) * export.lanes,
+            Self::warp_bytes(export),
+            Self::lane_bytes(export),
+            self.image.wrapping_add(export.address),
+            export.convention as u32,
+            // From one of a warp's workgroups to its next.
+            teams.places * warp_groups,
+            export.warps,
+            Self::stack_arguments(export),
+            SHARED_WINDOW,
+            export.shared_bytes,
+            teams.is_wide.into(),
+            // Another team has every second seat of the cluster.
+            (teams.per_cluster > 1).into(),
+            warp_groups.ilog2(),
+            teams.idle_harts(),
+            teams.shift(),
+            teams.count(),
+            teams.places,
+            teams.run,
+            self.fallback,
+            export.parameters.len() as u32,
+            self.must_fence.into(),
+            // These are for IREE's structures, in which some fields share a word.
+            x,
+            y,
+            z & 0xffff | (export.constants() as u32) << 16,
+            at_once << 16 | (export.bindings() as u32) << 24,
+            4 * export.bindings() as u32,
+            export.local_bytes,
+            self.constants,
+        ];
+        [&words[..], &bindings].concat()
+    }
+
+    /// Its workgroups alternate between all cores, so it has no teams.
+    fn first_version(&self) -> Vec<u32> {
+        let Self { export, teams, .. } = *self;
         let [x, y, z] = export.workgroup_size;
-        let words: [u32; Plan::BYTES / size_of::<u32>()] = [
+        vec![
             (1 << export.lanes) - 1,
             self.stacks,
-            Self::warp_stack_bytes(export),
+            export.stack_bytes * export.lanes,
             export.stack_bytes,
             self.image.wrapping_add(export.address),
             export.convention as u32,
             export.warps,
-            self.groups_per_cluster,
-            self.clusters,
+            teams.per_cluster * teams.places,
+            teams.clusters,
             export.shared_bytes,
             export.local_bytes,
             export.bindings() as u32,
@@ -74,7 +215,6 @@ impl Plan<'_> {
             y,
             z,
             self.constants,
-        ];
-        words.into_iter().flat_map(u32::to_le_bytes).collect()
+        ]
     }
 }

@@ -11,6 +11,7 @@ pub mod chip;
 pub mod csr;
 mod elf;
 mod encoding;
+mod fence;
 mod image;
 mod instruction;
 pub mod launch;
@@ -20,8 +21,11 @@ pub mod link;
 mod note;
 pub mod pause;
 pub mod print;
+pub mod radiance;
+pub mod shorthand;
 mod text;
 pub mod unwind;
+pub mod verdict;
 
 #[cfg(feature = "write")]
 pub use assembler::{AssemblyError, assemble};

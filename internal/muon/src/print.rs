@@ -6,8 +6,8 @@
 //! A message is its size in 32 bits, that time, the format with its zero, and each argument behind
 //! a tag. Nothing is aligned. One whose size is over [`MAX_MESSAGE`] has been cut to that.
 
-/// A cache line, since a core writes back whole ones.
-const LINE: usize = 64;
+/// The host and the device each write their own, since a core writes back whole lines.
+const LINE: usize = crate::chip::LINE_BYTES as usize;
 
 /// Where the rings start.
 pub const FIRST_RING: usize = LINE;

@@ -121,15 +121,20 @@ impl<M: Memory + Cores> Decoder<'_, M> {
     }
 
     fn dispatch(&mut self, packet: DispatchPacket) -> Result<Command, Fault> {
-        self.require(packet.reserved == 0 && packet.flags & !DISPATCH_RACE_FREE == 0)?;
+        let has = |flag: u32| packet.flags & flag != 0;
+        self.require(!has(!(DISPATCH_RACE_FREE | DISPATCH_TIMED | DISPATCH_SHARES_LINES)))?;
+        self.require(if has(DISPATCH_TIMED) { M::CAN_TIME } else { packet.cycle_table == 0 })?;
         self.require(packet.extents == 0 || packet.findings != 0)?;
         self.require(packet.findings == 0 || M::CAN_CHECK)?;
         let launch = Launch {
             entry: self.resolve_narrow(packet.entry)?,
             argument: self.resolve_narrow(packet.argument)?,
-            race_free: packet.flags & DISPATCH_RACE_FREE != 0,
+            race_free: has(DISPATCH_RACE_FREE),
             findings: self.resolve_optional(packet.findings)?,
             extents: self.resolve_optional(packet.extents)?,
+            shares_lines: has(DISPATCH_SHARES_LINES),
+            is_timed: has(DISPATCH_TIMED),
+            cycle_table: self.resolve_optional(packet.cycle_table)?,
             resumes: false,
         };
         let pause_plan = self.resolve_optional(packet.pause_plan)?;

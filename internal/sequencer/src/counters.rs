@@ -5,17 +5,28 @@ use uapi::packet::*;
 
 use crate::hardware::DispatchStats;
 
-/// What the sequencer counts by itself.
-const OWN: [usize; 4] =
-    [COUNTER_DISPATCHES, COUNTER_TRANSFER_BYTES, COUNTER_CORES_NS, COUNTER_COPY_NS];
+/// What any cores give, or the sequencer counts by itself.
+const BASIC: [usize; 5] =
+    [COUNTER_DISPATCHES, COUNTER_PASSES, COUNTER_TRANSFER_BYTES, COUNTER_CORES_NS, COUNTER_COPY_NS];
 const ESTIMATED: [usize; 2] = [COUNTER_WARP_SLOTS, COUNTER_TLB_HITS];
+
+fn mask(counters: impl IntoIterator<Item = usize>) -> u32 {
+    counters.into_iter().fold(0, |mask, counter| mask | 1 << counter)
+}
 
 /// All at zero.
 pub fn new(keeps_tally: bool) -> Counters {
-    let mask = |counters: &[usize]| counters.iter().map(|counter| 1 << counter).sum::<u32>();
     let tallied = of_stats(&DispatchStats::default()).map(|(counter, _)| counter);
-    let present = mask(&OWN) | if keeps_tally { mask(&tallied) } else { 0 };
-    init!(Counters { present, estimated: present & mask(&ESTIMATED) })
+    let present = mask(BASIC) | if keeps_tally { mask(tallied) } else { 0 };
+    init!(Counters { present, estimated: present & mask(ESTIMATED) })
+}
+
+/// Makes the estimates present, if the queue has ever had any.
+pub fn show_estimates(counters: &mut Counters) {
+    if counters.values[COUNTER_CYCLES] != 0 {
+        counters.present |= mask(TIMING_COUNTERS);
+        counters.estimated |= mask(TIMING_COUNTERS);
+    }
 }
 
 /// Counters, each with its increase.

@@ -4,6 +4,7 @@ use core::task::Poll;
 
 use uapi::hw::{FAULT_NO_CORE, Fault};
 use uapi::init;
+use uapi::packet::TIMING_COUNTERS;
 
 /// A context's index in the context table.
 pub type ContextId = u8;
@@ -60,9 +61,18 @@ pub struct Launch {
     pub findings: Option<u64>,
     /// Where the checker finds the sizes of the buffers among the arguments.
     pub extents: Option<u64>,
+    /// A chip would run it on one core, so the checker lets its cores write to the same line.
+    pub shares_lines: bool,
+    /// Its cycles are to be estimated.
+    pub is_timed: bool,
+    /// Where they are added up for each instruction.
+    pub cycle_table: Option<u64>,
     /// It is a later turn of the context's last dispatch.
     pub resumes: bool,
 }
+
+/// In the order of the [`TIMING_COUNTERS`].
+pub type Estimates = [u64; TIMING_COUNTERS.end - TIMING_COUNTERS.start];
 
 /// What a finished dispatch did.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -81,6 +91,8 @@ pub struct DispatchStats {
     pub shared: Traffic,
     /// Walks of the page tables that they caused.
     pub tlb_misses: u64,
+    /// If it was timed, the increase of each of the [`TIMING_COUNTERS`].
+    pub estimates: Option<Estimates>,
 }
 
 /// Loads and stores, counted once for each active lane.
@@ -129,10 +141,12 @@ impl Position {
 
 /// The cores, which run one dispatch at a time.
 pub trait Cores {
-    /// Whether a [`DispatchStats`] means anything. If not, its counters are absent.
+    /// Whether a [`DispatchStats`] has more than the passes. If not, its other counters are absent.
     const HAS_STATS: bool = true;
     /// Whether they can check a dispatch. If not, a packet that asks for that is malformed.
     const CAN_CHECK: bool = false;
+    /// The same for estimating its cycles.
+    const CAN_TIME: bool = false;
 
     /// Releases them from soft reset.
     fn start_dispatch(&mut self, context: ContextId, launch: Launch);

@@ -8,7 +8,7 @@ use uapi::packet::*;
 use zerocopy::IntoBytes;
 
 use crate::command::{self, Call, Command, Job};
-use crate::hardware::{AccessError, ContextId, Hardware};
+use crate::hardware::{AccessError, ContextId, DispatchStats, Hardware};
 use crate::trace::Trace;
 use crate::turns::Turns;
 use crate::{counters, fence};
@@ -102,6 +102,7 @@ impl Queue {
             counters: counters::new(H::HAS_STATS),
         };
         hw.read(context, ring + COUNTERS, queue.counters.values.as_mut_bytes()).ok()?;
+        counters::show_estimates(&mut queue.counters);
         // Only a power-off may leave a trace for a queue to take up.
         queue.tell_host(hw, RECORDS_LEFT, 0);
         queue.wake(hw);
@@ -164,6 +165,15 @@ impl Queue {
 
     pub fn count(&mut self, counter: usize, amount: u64) {
         self.counters.values[counter] = self.counters.values[counter].wrapping_add(amount);
+    }
+
+    /// Adds what a turn of a dispatch has done.
+    pub fn count_turn(&mut self, stats: &DispatchStats) {
+        counters::of_stats(stats).into_iter().for_each(|(counter, more)| self.count(counter, more));
+        if let Some(estimates) = stats.estimates {
+            TIMING_COUNTERS.zip(estimates).for_each(|(counter, more)| self.count(counter, more));
+            counters::show_estimates(&mut self.counters);
+        }
     }
 
     /// Gives up the packet under way, which the next step will find again and skip.

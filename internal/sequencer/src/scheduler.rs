@@ -13,7 +13,7 @@ use uapi::packet::*;
 
 use crate::command::Job;
 use crate::context::Context;
-use crate::counters;
+
 use crate::hardware::{ContextId, Hardware, Source, Transfer};
 use crate::queue::Queue;
 use crate::turns::{NANOSECONDS_PER_MS, SHARED_TURN_NS, Turn};
@@ -433,9 +433,7 @@ fn poll_cores(
         }
         Err(fault) => return Poll::Ready(Err(fault)),
     };
-    for (counter, increase) in counters::of_stats(&stats) {
-        queue.count(counter, increase);
-    }
+    queue.count_turn(&stats);
     if queue.turns.needs_another(hw, turn)? {
         return Poll::Ready(Ok(Progress::HasMore));
     }

@@ -22,6 +22,8 @@ pub struct Config {
     pub threads: u32,
     /// Whether hot code is translated for the host, or all of it is interpreted.
     pub translates: bool,
+    /// Whether the cycles of every dispatch are estimated, or only of those that ask for it.
+    pub times_all: bool,
 }
 
 impl Default for Config {
@@ -33,6 +35,7 @@ impl Default for Config {
             dma_bits: 64,
             threads: 0,
             translates: true,
+            times_all: false,
         }
     }
 }

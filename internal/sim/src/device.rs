@@ -14,7 +14,7 @@ use crate::cores::{Gpu, reset_float_environment};
 use crate::injection::Injections;
 use crate::machine::Machine;
 use crate::registers::{CONTEXTS, InterruptLine, Outcome, PendingWork, Registers, Request};
-use crate::{Config, ConfigError, Injection};
+use crate::{Clock, Config, ConfigError, Injection};
 
 /// How long a stalled queue is polled before it sleeps: longer than it takes to wake the client
 /// that will fill it, even in a virtual machine.
@@ -39,13 +39,14 @@ pub struct Device {
 impl Device {
     pub fn start(
         config: Config,
+        clock: Arc<dyn Clock>,
         line: InterruptLine,
         injections: Arc<Injections>,
     ) -> Result<Self, ConfigError> {
         config.check()?;
         let bus = Arc::new(Bus::new(config.dma_bits));
         let (copy_engine, worker) = CopyEngine::start(bus.clone(), injections.clone())?;
-        let registers = Arc::new(Registers::new(config, line, injections));
+        let registers = Arc::new(Registers::new(config, clock, line, injections));
         let processor = Processor {
             sequencer: Sequencer::new(LINGER),
             machine: Machine::new(Gpu::new(config)?, bus.clone(), registers.clone(), copy_engine),

@@ -8,6 +8,7 @@
 #[cfg_attr(not(feature = "server"), allow(dead_code))]
 mod as_built;
 mod bus;
+mod clock;
 mod config;
 mod copy_engine;
 mod cores;
@@ -25,6 +26,7 @@ use std::sync::mpsc::{Receiver, TryRecvError};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+pub use clock::Clock;
 pub use config::{Config, ConfigError};
 pub use driver::{Driver, Placed, Session};
 pub use injection::Injection;

@@ -142,6 +142,7 @@ impl sequencer::Memory for Machine {
 
 impl sequencer::Cores for Machine {
     const CAN_CHECK: bool = true;
+    const CAN_TIME: bool = true;
 
     fn start_dispatch(&mut self, id: ContextId, launch: Launch) {
         if self.last_dispatcher.replace(id) != Some(id) {

@@ -3,12 +3,11 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{self, AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use sequencer::AccessError;
 use uapi::hw::*;
 
-use crate::as_built::Cache;
 use crate::bus::Bus;
 use crate::region::Span;
 
@@ -64,32 +63,10 @@ impl Lease {
     }
 }
 
-/// What lies behind the addresses.
-#[derive(Clone)]
-enum Backing {
-    Tables {
-        bus: Arc<Bus>,
-        root: u64,
-    },
-    /// Radiance as built has no MMU.
-    Cache(Arc<Cache>),
-}
-
-impl Backing {
-    fn find(&self, number: u64, most: u64) -> Option<Pages> {
-        match self {
-            Self::Tables { bus, root } => walk(bus, *root, number, most),
-            Self::Cache(cache) => {
-                let memory = cache.page(number)?;
-                Some(Pages { number, memory, is_control: false, is_watched: false })
-            }
-        }
-    }
-}
-
 pub struct AddressSpace {
     pub lease: Lease,
-    backing: Backing,
+    bus: Arc<Bus>,
+    root: u64,
     /// Only valid entries are cached, so mapping needs no flush.
     tlb: Box<[Option<Pages>; TLB_ENTRIES]>,
     /// Numbers of the pages whose code has been translated.
@@ -102,18 +79,10 @@ pub struct AddressSpace {
 
 impl AddressSpace {
     pub fn new(bus: Arc<Bus>, root: u64) -> Self {
-        Self::on(Backing::Tables { bus, root })
-    }
-
-    /// Only for cores in lockstep, since a [`Self::fence`] must reach every view of the cache.
-    pub fn behind(cache: Arc<Cache>) -> Self {
-        Self::on(Backing::Cache(cache))
-    }
-
-    fn on(backing: Backing) -> Self {
         Self {
             lease: Lease::default(),
-            backing,
+            bus,
+            root,
             tlb: Box::new([const { None }; TLB_ENTRIES]),
             watched: BTreeSet::new(),
             code_generation: 0,
@@ -123,16 +92,7 @@ impl AddressSpace {
 
     /// A second view of the same addresses, with caches of its own.
     pub fn another(&self) -> Self {
-        Self::on(self.backing.clone())
-    }
-
-    /// Makes earlier writes visible to the host, and its own to later reads.
-    pub fn fence(&mut self) {
-        atomic::fence(Ordering::SeqCst);
-        if let Backing::Cache(cache) = &self.backing {
-            cache.flush();
-            self.flush();
-        }
+        Self::new(self.bus.clone(), self.root)
     }
 
     pub fn flush(&mut self) {
@@ -147,9 +107,7 @@ impl AddressSpace {
         let slot = &mut self.tlb[tlb_index(number)];
         if slot.as_ref().is_none_or(|page| page.number != number) {
             self.data_walks += u64::from(access != Access::Fetch);
-            *slot = self
-                .backing
-                .find(number, 1)
+            *slot = walk(&self.bus, self.root, number, 1)
                 .map(|page| Pages { is_watched: self.watched.contains(&number), ..page });
         }
         let page = permit(slot.as_mut(), address, access)?;
@@ -180,7 +138,7 @@ impl AddressSpace {
 
     /// The page of `address` and those that continue it, up to `most` in all. They bypass the TLB.
     pub fn pages(&self, address: u64, most: u64) -> Option<Pages> {
-        self.backing.find(address >> PAGE_SHIFT, most)
+        walk(&self.bus, self.root, address >> PAGE_SHIFT, most)
     }
 
     /// As much of the start of a range as is one piece of host memory.

@@ -2,13 +2,12 @@
 
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
-use std::time::Instant;
 
 use muon::chip;
 use uapi::hw::*;
 
 use crate::injection::Injections;
-use crate::{Config, Injection, lock};
+use crate::{Clock, Config, Injection, lock};
 
 pub const CONTEXTS: usize = 64;
 
@@ -18,7 +17,9 @@ const FEATURES: u32 = FEATURE_F32
     | FEATURE_THERMOMETER
     | FEATURE_POWER_METER
     | FEATURE_CHECKER
-    | FEATURE_PAUSES;
+    | FEATURE_PAUSES
+    | FEATURE_COHERENT
+    | FEATURE_TIMING;
 
 /// The sensors' readings are made up, so that what reads them can be tested.
 const IDLE_MILLIWATTS: u32 = 500;
@@ -99,7 +100,7 @@ impl State {
 
 pub struct Registers {
     config: Config,
-    epoch: Instant,
+    clock: Arc<dyn Clock>,
     line: InterruptLine,
     state: Mutex<State>,
     /// Lets the device's thread check for work without the lock.
@@ -116,7 +117,12 @@ pub struct Registers {
 
 /// The host's side.
 impl Registers {
-    pub fn new(config: Config, line: InterruptLine, injections: Arc<Injections>) -> Self {
+    pub fn new(
+        config: Config,
+        clock: Arc<dyn Clock>,
+        line: InterruptLine,
+        injections: Arc<Injections>,
+    ) -> Self {
         let state = State {
             work: PendingWork::EMPTY,
             values: Values::default(),
@@ -126,7 +132,7 @@ impl Registers {
         };
         Self {
             config,
-            epoch: Instant::now(),
+            clock,
             line,
             state: Mutex::new(state),
             has_work: AtomicBool::new(false),
@@ -145,6 +151,7 @@ impl Registers {
         match offset {
             REG_IDENTITY => IDENTITY,
             REG_VERSION => HW_VERSION_MAJOR << 16 | HW_VERSION_MINOR,
+            REG_FEATURES if self.config.times_all => FEATURES | FEATURE_ALWAYS_TIMED,
             REG_FEATURES => FEATURES,
             REG_DMA_BITS => self.config.dma_bits,
             REG_CONTEXTS => CONTEXTS as u32,
@@ -179,7 +186,7 @@ impl Registers {
 
     /// Nanoseconds on the device's clock.
     pub fn now(&self) -> u64 {
-        self.epoch.elapsed().as_nanos() as u64
+        self.clock.now_ns()
     }
 
     fn milliwatts(&self) -> u32 {

@@ -55,7 +55,7 @@
 
 /* NPU_REG_VERSION has the major number in its high half. */
 #define NPU_HW_VERSION_MAJOR		1
-#define NPU_HW_VERSION_MINOR		0
+#define NPU_HW_VERSION_MINOR		1
 
 /* NPU_REG_FEATURES */
 #define NPU_FEATURE_F32			0x1
@@ -66,6 +66,9 @@
 #define NPU_FEATURE_POWER_METER		0x20
 #define NPU_FEATURE_CHECKER		0x40
 #define NPU_FEATURE_PAUSES		0x80
+#define NPU_FEATURE_COHERENT		0x100
+#define NPU_FEATURE_TIMING		0x200
+#define NPU_FEATURE_ALWAYS_TIMED	0x400
 
 /* NPU_REG_RESET */
 #define NPU_RESET_DEVICE		0x1
@@ -144,6 +147,10 @@
 #define NPU_FAULT_RACE			22
 #define NPU_FAULT_COLLISION		23
 #define NPU_FAULT_BOUNDS		24
+#define NPU_FAULT_SHARED_LINE		25
+#define NPU_FAULT_STALE_READ		26
+#define NPU_FAULT_FENCES		27
+#define NPU_FAULT_ROUNDING		28
 
 /* In npu_fault.core: the fault did not come from a core. */
 #define NPU_FAULT_NO_CORE		0xffff
@@ -251,6 +258,23 @@ struct npu_fence {
 #define NPU_COUNTER_SHARED_WRITTEN	11
 #define NPU_COUNTER_TLB_HITS		12
 #define NPU_COUNTER_TLB_MISSES		13
+/* Estimates, which only timed dispatches have. */
+#define NPU_COUNTER_CYCLES		14
+#define NPU_COUNTER_STALL_FETCH		15
+#define NPU_COUNTER_STALL_CONTROL	16
+#define NPU_COUNTER_STALL_ARITHMETIC	17
+#define NPU_COUNTER_STALL_GLOBAL	18
+#define NPU_COUNTER_STALL_SHARED	19
+#define NPU_COUNTER_STALL_SYNC		20
+#define NPU_COUNTER_CODE_MISSES		21
+#define NPU_COUNTER_L0_HITS		22
+#define NPU_COUNTER_L0_MISSES		23
+#define NPU_COUNTER_L1_HITS		24
+#define NPU_COUNTER_L1_MISSES		25
+#define NPU_COUNTER_L2_MISSES		26
+#define NPU_COUNTER_DRAM_BYTES		27
+#define NPU_COUNTER_BANK_CONFLICTS	28
+#define NPU_COUNTER_FLOPS		29
 
 /**
  * struct npu_counters - what one queue has done since it started
@@ -385,6 +409,10 @@ struct npu_packet_write_addresses {
 
 /* The program's result does not depend on the order in which its warps run. */
 #define NPU_DISPATCH_RACE_FREE		0x1
+/* With NPU_FEATURE_TIMING: its cycles are estimated. */
+#define NPU_DISPATCH_TIMED		0x2
+/* A chip would run it on one core, so the checker lets its cores share lines. */
+#define NPU_DISPATCH_SHARES_LINES	0x4
 
 #define NPU_MAX_FINDINGS		64
 #define NPU_MAX_EXTENTS			256
@@ -400,6 +428,9 @@ struct npu_packet_write_addresses {
  * For a checked dispatch, extents may be the address of 32-bit words: where the
  * arguments are, how many there are, and for each the size of the buffer whose
  * address it is, or NPU_NO_EXTENT.
+ *
+ * For a timed dispatch, cycle_table may be the address of a struct
+ * npu_cycle_table.
  */
 struct npu_packet_dispatch {
 	struct npu_packet_header header;
@@ -410,7 +441,22 @@ struct npu_packet_dispatch {
 	__le64 findings;
 	__le64 pause_plan;
 	__le64 extents;
-	__le64 reserved;
+	__le64 cycle_table;
+};
+
+/**
+ * struct npu_cycle_table - where timed dispatches have spent their cycles
+ * @first: address of the first instruction that it covers
+ * @count: how many it covers
+ * @updates: the device raises it after each dispatch
+ *
+ * For each instruction, 64 bits follow. The device adds to them the cycles
+ * that a core spent on that instruction, or waiting to issue it.
+ */
+struct npu_cycle_table {
+	__le32 first;
+	__le32 count;
+	__le64 updates;
 };
 
 #define NPU_MAX_PATCHES			16384

@@ -544,6 +544,7 @@ void npu_command_buffer_destroy(npu_command_buffer_t *commands);
 #define NPU_HAS_TLB_MISSES 0x2000
 #define NPU_HAS_LANE_UTILISATION 0x4000
 #define NPU_HAS_OCCUPANCY 0x8000
+#define NPU_HAS_ESTIMATED_CYCLES 0x10000
 
 /* A queue's totals. A dispatch that faults adds only its time. */
 typedef struct npu_counters_t {
@@ -567,6 +568,8 @@ typedef struct npu_counters_t {
     uint64_t tlb_hits, tlb_misses;
     /* From 0 to 1: the share of a warp's lanes, and of the device's warps, that were at work. */
     double lane_utilisation, occupancy;
+    /* With timing=1: an estimate of the cycles that the dispatches would take on the chip. */
+    uint64_t estimated_cycles;
 } npu_counters_t;
 
 /* One moment on two clocks. A timestamp's time on the host is itself - device_ns + host_ns. */

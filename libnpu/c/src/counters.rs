@@ -23,6 +23,7 @@ constants! {
     HAS_TLB_MISSES: u64 = 0x2000;
     HAS_LANE_UTILISATION: u64 = 0x4000;
     HAS_OCCUPANCY: u64 = 0x8000;
+    HAS_ESTIMATED_CYCLES: u64 = 0x10000;
 }
 
 structs! {
@@ -46,6 +47,7 @@ structs! {
         tlb_misses: u64,
         lane_utilisation: f64,
         occupancy: f64,
+        estimated_cycles: u64,
     }
 }
 
@@ -82,6 +84,7 @@ impl From<&libnpu::Counters> for Counters {
             tlb_misses: HAS_TLB_MISSES,
             lane_utilisation: HAS_LANE_UTILISATION,
             occupancy: HAS_OCCUPANCY,
+            estimated_cycles: HAS_ESTIMATED_CYCLES,
         }
         found
     }

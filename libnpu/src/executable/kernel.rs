@@ -4,7 +4,7 @@ use std::fmt;
 use std::ops::Deref;
 use std::sync::Arc;
 
-use muon::launch::{HEADER_WORDS, MAX_GRID_DEPTH, MAX_WORKGROUPS};
+use muon::launch::{self, HEADER_WORDS, MAX_GRID_DEPTH, MAX_WORKGROUPS};
 
 use super::{KernelInfo, ParameterKind, Program, listing};
 use crate::command::{Extent, Word};
@@ -36,6 +36,8 @@ pub(super) struct Loaded {
     pub occupancy: Result<Occupancy>,
     pub plan: u32,
     pub pause_plan: Option<u32>,
+    /// It uses more cores here than it would on the chip.
+    pub shares_lines: bool,
 }
 
 impl Executable {
@@ -88,6 +90,11 @@ impl Kernel {
         self.loaded().pause_plan
     }
 
+    /// Whether the checker is to let its cores write to the same cache line.
+    pub(crate) fn shares_lines(&self) -> bool {
+        self.loaded().shares_lines
+    }
+
     /// Checks a dispatch, and gives the words that go in front of its arguments.
     pub(crate) fn header<'a>(
         &self,
@@ -96,25 +103,31 @@ impl Kernel {
     ) -> Result<[Argument<'a>; HEADER_WORDS]> {
         self.occupancy()?;
         self.check_arguments(arguments)?;
-        let (indirect, [x, y, z]) = match grid.0 {
-            Extent::Direct(counts) => (0_u32.into(), counts),
+        let grid = match grid.0 {
+            Extent::Direct(counts @ [.., depth]) => {
+                let total = counts
+                    .into_iter()
+                    .fold(1, |total: usize, count| total.saturating_mul(count as usize));
+                if total > 0 {
+                    check_limit("workgroups", total, MAX_WORKGROUPS as usize)?;
+                    check_limit(
+                        "workgroups in the third dimension",
+                        depth as usize,
+                        MAX_GRID_DEPTH as usize,
+                    )?;
+                }
+                launch::Grid::Direct(counts)
+            }
             Extent::Indirect(operand)
                 if operand.size() >= size_of::<[u32; 3]>() && operand.is_aligned(4) =>
             {
-                (Argument(Word::AddressOf(operand)), [0; 3])
+                launch::Grid::Indirect(Argument(Word::AddressOf(operand)))
             }
             Extent::Indirect(_) => {
                 return Err(Error::invalid("an indirect grid is 12 bytes at a multiple of 4"));
             }
         };
-        let total = [x, y, z]
-            .into_iter()
-            .fold(1, |total: usize, count| total.saturating_mul(count as usize));
-        if total > 0 {
-            check_limit("workgroups", total, MAX_WORKGROUPS as usize)?;
-            check_limit("workgroups in the third dimension", z as usize, MAX_GRID_DEPTH as usize)?;
-        }
-        Ok([self.loaded().plan.into(), indirect, x.into(), y.into(), z.into()])
+        Ok(launch::header(&self.program.note, self.loaded().plan, grid))
     }
 
     fn check_arguments(&self, arguments: &[Argument]) -> Result<()> {

@@ -2,17 +2,44 @@
 
 use std::sync::Arc;
 
-use muon::chip::{ARGUMENTS, STACK_BYTES, STACK_TOP};
+use muon::chip::{ARGUMENTS, LINE_BYTES, RESET_PC, STACK_BYTES, STACK_TOP};
 use muon::launch::{HEADER_WORDS, Plan};
 use muon::pause::Records;
 use muon::{Image, ImageKind, Note};
 use uapi::hw::PAGE_SIZE;
+use zerocopy::IntoBytes;
 
 use super::format::{KernelInfo, check_isa};
 use super::kernel::{Loaded, Occupancy};
+use super::occupancy::{self, Spread};
 use super::pause::Pauses;
-use super::{Program, occupancy};
+use super::{CycleTable, Program};
+use crate::uri::Instruments;
 use crate::{Buffer, BufferOptions, Device, Error, ErrorKind, Executable, Result};
+
+impl Program {
+    fn new(
+        image: &Image,
+        note: Note,
+        [memory, stacks]: [Buffer; 2],
+        shift: u32,
+        entry: u32,
+    ) -> Self {
+        Self {
+            kind: image.kind,
+            symbols: image.symbols.clone(),
+            note,
+            shift,
+            entry: entry.into(),
+            cycle_table: None,
+            print_memory: None,
+            kernels: Vec::new(),
+            memory,
+            stacks,
+            routines: Vec::new(),
+        }
+    }
+}
 
 /// Executables.
 impl Device {
@@ -28,7 +55,7 @@ impl Device {
     /// The same, for an executable from IREE that is specialised by constants when it is loaded.
     pub fn load_with_constants(&self, file: &[u8], constants: &[u32]) -> Result<Executable> {
         let mut image = Image::parse(file)?;
-        let note = image.note.take();
+        let note = image.note.clone();
         if let Some(note) = &note {
             check_isa(&note.isa, self.capabilities())?;
         }
@@ -42,10 +69,18 @@ impl Device {
         let print_pointer = note.as_ref().and_then(|note| note.print_pointer);
         let mut program = match note {
             Some(note) if image.kind == ImageKind::Kernels => {
-                self.load_kernels(image, note, constants)?
+                self.load_kernels(&mut image, note, constants)?
             }
-            note => self.load_program(image, note.unwrap_or_default())?,
+            note => self.load_program(&image, note.unwrap_or_default())?,
         };
+        program.add_routines(self, &image)?;
+        if let Some(profile) =
+            self.context.profile.as_ref().filter(|_| self.context.link.instruments.is_timed)
+        {
+            let table = Arc::new(CycleTable::new(&self.context, &image, program.shift)?);
+            profile.add_cycle_table(table.clone());
+            program.cycle_table = Some(table);
+        }
         if let Some(pointer) = print_pointer {
             let rings = self.context.console.connect(&self.context)?;
             let offset = u64::from(program.shift + pointer) - program.memory.address();
@@ -57,7 +92,7 @@ impl Device {
         Ok(Executable { program })
     }
 
-    fn load_program(&self, image: Image, note: Note) -> Result<Program> {
+    fn load_program(&self, image: &Image, note: Note) -> Result<Program> {
         // A fused file does not say where its zeroed variables are, so the gaps are mapped too.
         let memory = self.allocate_between(ARGUMENTS.start.into(), image.extent().end.into())?;
         for segment in &image.segments {
@@ -67,30 +102,25 @@ impl Device {
             self.capabilities().geometry.total_lanes().saturating_mul(STACK_BYTES.into());
         let stacks = self
             .allocate_between(u64::from(STACK_TOP).saturating_sub(stack_bytes), STACK_TOP.into())?;
-        let Image { kind, symbols, .. } = image;
-        Ok(Program {
-            kind,
-            symbols,
-            shift: 0,
-            race_free: note.race_free,
-            print_memory: None,
-            kernels: Vec::new(),
-            memory,
-            stacks,
-            note,
-        })
+        Ok(Program::new(image, note, [memory, stacks], 0, RESET_PC))
     }
 
-    /// The memory holds the image, a plan for each kernel, the constants, and what pauses the kernels.
-    fn load_kernels(&self, image: Image, note: Note, constants: &[u32]) -> Result<Program> {
-        let geometry = self.capabilities().geometry;
-        let fit = |info: KernelInfo| (occupancy::groups_per_cluster(&info.export, &geometry), info);
-        let kernels: Vec<_> = KernelInfo::all(note.exports.clone()).into_iter().map(fit).collect();
+    /// The memory holds the image, two plans for each kernel, the constants, and what pauses the kernels.
+    fn load_kernels(&self, image: &mut Image, note: Note, constants: &[u32]) -> Result<Program> {
+        let (link, geometry) = (&self.context.link, self.capabilities().geometry);
+        if note.is_first_version && !link.capabilities.coherent_cores {
+            let message = "the executable has the first version's start-up code, which hangs this device's cores \
+                and loses results; build it again with `npu cc` or `npu compile`";
+            return Err(Error::new(ErrorKind::BadExecutable, message));
+        }
+        let spread = |info: KernelInfo| (occupancy::spread(&info.export, &note, link), info);
+        let kernels: Vec<_> =
+            KernelInfo::all(note.exports.clone()).into_iter().map(spread).collect();
 
         // The cores run one dispatch at a time, so all the kernels share their stacks.
-        let runnable = kernels.iter().filter(|(groups, _)| groups.is_ok());
+        let runnable = kernels.iter().filter(|(spread, _)| spread.is_ok());
         let warp_stack =
-            runnable.map(|(_, info)| Plan::warp_stack_bytes(&info.export)).max().unwrap_or(0);
+            runnable.map(|(_, info)| Plan::warp_bytes(&info.export)).max().unwrap_or(0);
         let warps = geometry.total_lanes() / u64::from(geometry.lanes.max(1));
         // So do the records of paused warps, which lie behind the stacks.
         let stride = Records::stride_for(&note.exports);
@@ -103,12 +133,15 @@ impl Device {
         let address = (stacks.address() + warps * u64::from(warp_stack)) as u32;
         let records = Records { address, stride };
 
-        let plans_at = (image.extent().end as usize).next_multiple_of(size_of::<u32>());
-        let constants_at = plans_at + kernels.len() * Plan::BYTES;
+        let plans_at = image.extent().end.next_multiple_of(LINE_BYTES) as usize;
+        let constants_at = plans_at + 2 * kernels.len() * Plan::BYTES;
         let pauses_at =
             (constants_at + size_of_val(constants)).next_multiple_of(PAGE_SIZE as usize);
-        let pauses = if self.capabilities().pauses {
-            Pauses::new(&image, &note.exports, pauses_at as u32, records, warps as u32)
+        let Instruments { is_checked, is_timed } = link.instruments;
+        let must_fence = !link.capabilities.coherent_cores || is_checked || is_timed;
+        // A pause comes at a time of the host's, and would change the estimate from run to run.
+        let pauses = if link.capabilities.pauses && !is_timed {
+            Pauses::new(image, &note.exports, pauses_at as u32, records, warps as u32, must_fence)
         } else {
             Pauses::default()
         };
@@ -117,45 +150,35 @@ impl Device {
         let (pause_bytes, pause_plans) = pauses.place(base);
         memory.write(pauses_at, &pause_bytes)?;
         let mut pause_plans = pause_plans.into_iter();
-        let Image { kind, mut segments, symbols, .. } = image;
-        muon::rebase(&mut segments, &note.pointers, base);
-        for segment in &segments {
+
+        muon::rebase(&mut image.segments, &note.pointers, base);
+        for segment in &image.segments {
             memory.write(segment.address as usize, &segment.data)?;
         }
 
-        let mut tail = Vec::new();
-        let mut place = |(groups, info): (Result<u32>, KernelInfo)| {
-            let plan = Plan {
-                export: &info.export,
-                image: base,
-                stacks: stacks.address() as u32,
-                constants: base + constants_at as u32,
-                groups_per_cluster: *groups.as_ref().unwrap_or(&0),
-                clusters: geometry.clusters,
-            };
-            let address = base + (plans_at + tail.len()) as u32;
-            tail.extend(plan.to_bytes());
-            let occupancy = groups.map(|groups| Occupancy {
-                address: u64::from(base + info.export.address),
-                workgroups: groups.saturating_mul(geometry.clusters),
+        let mut plans = Vec::new();
+        let mut place = |(spread, info): (Result<Spread>, KernelInfo)| {
+            let (export, plan) = (&info.export, base + (plans_at + plans.len()) as u32);
+            if let Ok(Spread { teams, needs_alignment, .. }) = spread {
+                let (stacks, constants) = (stacks.address() as u32, base + constants_at as u32);
+                let fallback = if needs_alignment { plan + Plan::BYTES as u32 } else { 0 };
+                let usual =
+                    Plan { export, image: base, stacks, constants, teams, fallback, must_fence };
+                plans.extend(usual.to_bytes(&note));
+                plans.extend(Plan { teams: teams.first(), fallback: 0, ..usual }.to_bytes(&note));
+            }
+            let shares_lines = spread.as_ref().is_ok_and(|it| it.shares_lines);
+            let occupancy = spread.map(|Spread { teams, .. }| Occupancy {
+                address: u64::from(base + export.address),
+                workgroups: teams.count().saturating_mul(teams.places * export.groups_per_warp()),
                 argument_offset: HEADER_WORDS * size_of::<u32>(),
             });
-            Loaded { info, occupancy, plan: address, pause_plan: pause_plans.next().flatten() }
+            Loaded { info, occupancy, plan, pause_plan: pause_plans.next().flatten(), shares_lines }
         };
         let kernels = kernels.into_iter().map(&mut place).collect();
-        tail.extend(constants.iter().flat_map(|constant| constant.to_le_bytes()));
-        memory.write(plans_at, &tail)?;
-        Ok(Program {
-            kind,
-            symbols,
-            shift: base,
-            race_free: note.race_free,
-            print_memory: None,
-            kernels,
-            memory,
-            stacks,
-            note,
-        })
+        memory.write(plans_at, &plans)?;
+        memory.write(constants_at, constants.as_bytes())?;
+        Ok(Program { kernels, ..Program::new(image, note, [memory, stacks], base, base) })
     }
 
     fn allocate_between(&self, start: u64, end: u64) -> Result<Buffer> {

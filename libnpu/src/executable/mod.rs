@@ -1,18 +1,20 @@
 //! Programs in device memory.
 
+mod cycles;
 mod explain;
 mod format;
 mod kernel;
 mod load;
 mod occupancy;
 mod pause;
+mod routines;
 
 use std::fmt;
 use std::sync::Arc;
 
-use muon::chip::RESET_PC;
 use muon::{ImageKind, Note, Symbols};
 
+pub(crate) use self::cycles::CycleTable;
 pub use self::format::{
     EXECUTABLE_FORMAT, ExecutableFile, KernelInfo, Parameter, ParameterKind, common_isa,
     infer_format,
@@ -36,13 +38,18 @@ pub struct Program {
     note: Note,
     /// From an address in the file to one on the device.
     shift: u32,
-    pub race_free: bool,
+    /// Where the cores start.
+    pub entry: u64,
+    /// If a profile wants the cycles of its lines.
+    pub cycle_table: Option<Arc<CycleTable>>,
     /// If it prints, where a dispatch leaves its time for that.
     pub print_memory: Option<u64>,
     kernels: Vec<kernel::Loaded>,
     /// The image with its gaps; for a program, behind Radiance's argument area.
     memory: Buffer,
     stacks: Buffer,
+    /// What the loader has added for this device.
+    routines: Vec<Buffer>,
 }
 
 impl Program {
@@ -54,8 +61,8 @@ impl Program {
         self.kind == ImageKind::Kernels
     }
 
-    pub fn entry(&self) -> u64 {
-        if self.has_kernels() { self.shift } else { RESET_PC }.into()
+    pub fn is_race_free(&self) -> bool {
+        self.note.race_free
     }
 }
 

@@ -32,8 +32,9 @@ impl Pauses {
         offset: u32,
         records: Records,
         warps: u32,
+        must_fence: bool,
     ) -> Self {
-        let (code, mut exports) = pause::prepare(image, exports, offset, records);
+        let (code, mut exports) = pause::prepare(image, exports, offset, records, must_fence);
         for pause in exports.iter_mut().flatten() {
             // A warp that misses one loop's patch pauses at another's.
             let step = pause.patches.len().div_ceil(MAX_PATCHES as usize);

@@ -8,17 +8,20 @@ use uapi::ioctl::{CAP_DMA_BUF, CAP_PIN, ContextStatus, Info, Point};
 
 use super::{Placed, Placement, Transport};
 use crate::memory::View;
+use crate::uri::Instruments;
 use crate::{Error, Result};
 
 /// Checked code is interpreted, on one thread.
 const CHECKED_WATCHDOG_MS: u32 = 100_000;
+/// So is timed code, which also never pauses.
+const TIMED_WATCHDOG_MS: u32 = 1_000_000;
 
 pub struct Direct(Session);
 
 impl Direct {
     pub fn open(
         [clusters, cores, watchdog_ms, threads, translate]: [Option<u32>; 5],
-        is_checked: bool,
+        instruments: Instruments,
     ) -> Result<Self> {
         if let Some(value @ 2..) = translate {
             return Err(Error::invalid(format!(
@@ -29,10 +32,10 @@ impl Direct {
         let config = Config {
             clusters: clusters.unwrap_or(default.clusters),
             cores: cores.unwrap_or(default.cores),
-            watchdog_ms: watchdog_ms.unwrap_or(if is_checked {
-                CHECKED_WATCHDOG_MS
-            } else {
-                default.watchdog_ms
+            watchdog_ms: watchdog_ms.unwrap_or(match instruments {
+                Instruments { is_timed: true, .. } => TIMED_WATCHDOG_MS,
+                Instruments { is_checked: true, .. } => CHECKED_WATCHDOG_MS,
+                _ => default.watchdog_ms,
             }),
             threads: threads.unwrap_or(default.threads),
             translates: translate.map_or(default.translates, |value| value == 1),

@@ -23,7 +23,7 @@ use nix::poll::{PollFd, PollFlags, ppoll};
 use uapi::ioctl::{ContextStatus, Info, Point, Quotas};
 
 use crate::memory::View;
-use crate::uri::Uri;
+use crate::uri::{Instruments, Uri};
 use crate::{Error, ErrorKind, Result, discovery};
 
 /// The `BUFFER_*` flags of a new buffer, and its address if it is fixed.
@@ -158,14 +158,14 @@ pub fn poll_for(
 
 /// Opens a context, and says exactly which device it is on.
 #[cfg_attr(not(feature = "direct"), expect(clippy::only_used_in_recursion))]
-pub fn open(uri: Uri, is_checked: bool) -> Result<(Uri, Box<dyn Transport>)> {
+pub fn open(uri: Uri, instruments: Instruments) -> Result<(Uri, Box<dyn Transport>)> {
     match uri {
         Uri::Automatic => {
             let has_hardware =
                 !discovery::kernel_devices().is_empty() || discovery::unbound_device().is_some();
             let use_kernel = has_hardware || !cfg!(feature = "direct");
             let uri = if use_kernel { Uri::Kmod(None) } else { Uri::Direct(Default::default()) };
-            let opened = open(uri, is_checked)?;
+            let opened = open(uri, instruments)?;
             log::info!("radiance:// is {}", opened.0);
             Ok(opened)
         }
@@ -181,7 +181,7 @@ pub fn open(uri: Uri, is_checked: bool) -> Result<(Uri, Box<dyn Transport>)> {
             Ok((Uri::Rpc(Some(socket)), Box::new(transport)))
         }
         #[cfg(feature = "direct")]
-        Uri::Direct(settings) => Ok((uri, Box::new(direct::Direct::open(settings, is_checked)?))),
+        Uri::Direct(settings) => Ok((uri, Box::new(direct::Direct::open(settings, instruments)?))),
         #[allow(unreachable_patterns, reason = "only a build without some transport gets here")]
         _ => Err(Error::new(
             ErrorKind::Unsupported,

@@ -15,6 +15,7 @@ use super::step::{Step, absolute, private_folder, quote};
 use super::target::Target;
 use super::toolchain::Program;
 use super::{attribute, hash, in_place, purity};
+use crate::dispatch;
 use crate::graph::is_onnx_dialect;
 use crate::import::Room;
 use crate::linker::HOST_LINKER;
@@ -61,6 +62,16 @@ impl Compiler {
             code.map_err(cannot("read", &linker))?;
             // IREE pastes this path into a shell command.
             flags.push(format!("{LINKER_FLAG}={}", quote(linker.as_ref())));
+            // The filter has IREE choose tiles for a processor, which would not suit another target.
+            if flags
+                .iter()
+                .chain(&later)
+                .map(|flag| flag.matches("executable.target<").count())
+                .sum::<usize>()
+                == 1
+            {
+                flags.extend(dispatch::flags(&linker));
+            }
             if std::env::var_os(HOST_LINKER).is_none() {
                 variable = program.lld().map(|lld| (HOST_LINKER, lld));
             }

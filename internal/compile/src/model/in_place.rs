@@ -120,8 +120,7 @@ fn operands(line: &str) -> impl Iterator<Item = &str> {
     let operation = definition(line).map_or(line, |(_, operation)| operation);
     // An update names its target again in its type.
     let end = target(operation).and_then(|_| operation.find(" : ")).unwrap_or(operation.len());
-    let is_part = |it: char| it.is_ascii_alphanumeric() || "%_.$-#".contains(it);
-    operation[..end].split(move |it| !is_part(it)).filter(|word| word.starts_with('%'))
+    crate::dispatch::values(&operation[..end])
 }
 
 #[cfg(test)]

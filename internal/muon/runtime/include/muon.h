@@ -38,11 +38,17 @@
 /* Each warp runs the function on one lane. */
 #define MUON_SCALAR_KERNEL(warps) MUON_KERNEL_(1, warps)
 
+/* Lets a kernel use all cores of a chip, whose caches lose one of two cores' stores to a 64-byte line.
+ * It comes behind the kernel. Cut the grid into runs of that many workgroups, with dimension 0 changing
+ * fastest: no two runs may write to the same line if every buffer starts on one. */
+#define MUON_OWNS_LINES(kernel, workgroups) \
+    MUON_C_ const uint32_t muon_owns_lines_##kernel = (workgroups) + 0 * sizeof(&kernel)
+
 /* Where the code is running. A dimension is 0, 1 or 2. */
 
-/* Each lane has one at `tp`. The linker knows the last two fields, and that all lanes' are alike. */
+/* Each warp has one at `tp`. The linker knows the last three fields. */
 struct muon_group_ {
-    uint32_t id[3], count[3], warp, warps, barrier, shared_memory, lanes;
+    uint32_t id[3], count[3], warp, warps, barrier, shared_memory, lanes, stack_bytes;
 };
 #define MUON_GROUP_(field)                                                                     \
     __extension__({                                                                            \
@@ -97,7 +103,8 @@ MUON_INLINE_ void muon_barrier_(uint32_t barrier, uint32_t warps) {
  * some of a warp's lanes reach it. */
 MUON_INLINE_ void muon_barrier(void) { muon_barrier_(MUON_GROUP_(barrier), MUON_GROUP_(warps)); }
 
-/* Flushes the core's data cache. Warps that share global memory need it on both sides of a barrier. */
+/* Flushes the core's data cache. A workgroup of over 8 warps spans two cores, so global data that
+ * passes between its warps needs this on both sides of a barrier. */
 MUON_INLINE_ void muon_fence(void) { __asm__ volatile("fence" : : : "memory"); }
 
 /* Declares a variable in shared memory. Each workgroup has its own copy, with unspecified contents.

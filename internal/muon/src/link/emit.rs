@@ -2,11 +2,13 @@
 
 use super::TRAP_VERDICT;
 use super::ir::{
-    Action, Callee, Exit, Function, Label, Module, Origin, Pointer, RA, Refusal, Site, Target, Test,
+    Action, Callee, Exit, Function, Label, Module, Origin, PLACE, Pointer, RA, Refusal, Role, Site,
+    Step, TEST, Target, Test,
 };
 use super::layout::Layout;
 use crate::chip::INSTRUCTION_BYTES;
-use crate::image::{Segment, Symbol, SymbolKind};
+use crate::fence;
+use crate::image::{ImageKind, Segment, Symbol, SymbolKind};
 use crate::instruction::{Instruction, Op};
 use crate::note::TrapCause;
 use crate::unwind::Rules;
@@ -71,11 +73,24 @@ fn step(action: Action, site: Site) -> Word {
 }
 
 impl<'a> Code<'a> {
-    fn new(function: &'a Function) -> Self {
+    fn new(function: &'a Function, kind: ImageKind) -> Self {
         let (mut words, mut blocks, mut traps) = (Vec::new(), Vec::new(), Vec::new());
+        // A program has one warp, and the start-up code fences only when it is the last.
+        let takes_turns = kind == ImageKind::Kernels && function.role != Role::StartUp;
         for (label, block) in function.blocks.iter().enumerate() {
             blocks.push(words.len());
-            words.extend(block.steps.iter().map(|it| step(it.action, it.site)));
+            for &Step { action, site, .. } in &block.steps {
+                match action.instruction() {
+                    Some(Instruction { op: Op::Fence, .. }) if takes_turns => {
+                        words.extend(
+                            fence::in_turn(TEST, PLACE)
+                                .into_iter()
+                                .map(|it| step(Action::Plain(it), site)),
+                        );
+                    }
+                    _ => words.push(step(action, site)),
+                }
+            }
             let site = block.site;
             let jump = |to| (to != label + 1).then(|| word(Op::Jal, 0, Fix::Label(to), site));
             match block.exit {
@@ -112,8 +127,8 @@ fn bytes(words: usize) -> u32 {
 }
 
 impl<'a> Text<'a> {
-    pub fn new(module: &'a Module) -> Self {
-        Self(module.functions.iter().map(Code::new).collect())
+    pub fn new(module: &'a Module, kind: ImageKind) -> Self {
+        Self(module.functions.iter().map(|it| Code::new(it, kind)).collect())
     }
 
     /// None is smaller than its span, so that a label's address is not another function's.

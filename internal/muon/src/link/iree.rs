@@ -27,6 +27,28 @@ const NAMES: u32 = 32;
 const CONSTANT_COUNT: u32 = 52;
 const ATTRIBUTE_BYTES: u32 = 64;
 
+/// What our compiler knows of an export. It comes in place of the size of a workgroup.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Traits {
+    /// As in [`Export`].
+    pub owning_run: Option<u32>,
+}
+
+impl Traits {
+    /// The third dimension, which tells them from a real size.
+    const MARK: u32 = 0x4d55;
+
+    /// No dimension may be zero.
+    pub fn to_workgroup_size(self) -> [u32; 3] {
+        [1, self.owning_run.map_or(1, |run| run + 1), Self::MARK]
+    }
+
+    fn of(size: [u32; 3]) -> Option<Self> {
+        let [_, run, Self::MARK] = size else { return None };
+        Some(Self { owning_run: (run > 1).then(|| run - 1) })
+    }
+}
+
 /// A place in the data of an object.
 #[derive(Clone, Copy)]
 struct Cursor<'a> {
@@ -118,8 +140,10 @@ fn root(table: Cursor, ordinal: u32) -> Option<Root> {
     let parameters = |count, is_binding| {
         (0..count).map(move |_| Parameter { name: String::new(), is_binding, number: None })
     };
+    let traits = Traits::of(size);
     let export = Export {
-        workgroup_size: size.map(|size| size.max(1)),
+        workgroup_size: if traits.is_some() { [1; 3] } else { size.map(|size| size.max(1)) },
+        owning_run: traits.unwrap_or_default().owning_run,
         local_bytes: u32::from(u16::from_le_bytes([pages_low, pages_high])) * LOCAL_MEMORY_PAGE,
         parameters: parameters(bindings, true).chain(parameters(constants, false)).collect(),
         ..Root::blank(name.unwrap_or_else(|| table.inputs.name(function)), Convention::Iree)

@@ -4,6 +4,7 @@ use super::input::Inputs;
 use super::parameters::Signatures;
 use super::{Result, Root};
 use crate::chip::{LANES, WARPS};
+use crate::launch::MAX_RUN;
 use crate::note::{Convention, Export};
 
 const PREFIX: &[u8] = b".text.muon.kernel.";
@@ -35,16 +36,34 @@ pub fn roots(inputs: &Inputs) -> Result<Vec<Root>> {
                 }
                 let signatures = signatures.get_or_insert_with(|| Signatures::new(inputs, object));
                 let parameters = signatures.of(&name).map_err(refusal)?;
+                let owning_run = owning_run(inputs, &name).map_err(refusal)?;
                 let (workgroup_size, blank) =
                     ([lanes * warps, 1, 1], Root::blank(name, Convention::C));
                 roots.push(Root {
                     function,
-                    export: Export { lanes, warps, workgroup_size, parameters, ..blank },
+                    export: Export {
+                        lanes,
+                        warps,
+                        workgroup_size,
+                        owning_run,
+                        parameters,
+                        ..blank
+                    },
                 });
             }
         }
     }
     Ok(roots)
+}
+
+/// What `MUON_OWNS_LINES` says of a kernel.
+fn owning_run(inputs: &Inputs, kernel: &str) -> Result<Option<u32>, String> {
+    let Some(symbol) = inputs.global(&format!("muon_owns_lines_{kernel}")) else { return Ok(None) };
+    let data = inputs.section_of(symbol).map(|section| inputs.sections[section].data);
+    let word =
+        data.and_then(|data| data.get(inputs.symbols[symbol].value as usize..)?.first_chunk());
+    let run = word.map(|word| u32::from_le_bytes(*word)).filter(|run| (1..=MAX_RUN).contains(run));
+    run.map(Some).ok_or(format!("give MUON_OWNS_LINES a constant from 1 to {MAX_RUN}"))
 }
 
 /// Reads `LANES.WARPS.SERIAL`.

@@ -26,6 +26,7 @@ use self::emit::Text;
 use self::graph::Graph;
 use self::input::{Inputs, Kind, SymbolId};
 use self::ir::{Module, Origin, Refusal, Role, Target};
+pub use self::iree::Traits;
 use self::layout::Layout;
 use self::passes::Failure;
 use self::usage::Usage;
@@ -108,6 +109,7 @@ impl Root {
             stack_bytes: 0,
             local_bytes: 0,
             shared_bytes: 0,
+            owning_run: None,
             parameters: Vec::new(),
         }
     }
@@ -175,7 +177,7 @@ pub fn link(objects: &[Object], options: Options) -> Result<Image> {
     }
     transform(&inputs, &mut module)?;
 
-    let text = Text::new(&module);
+    let text = Text::new(&module, kind);
     let (first, sharers) = match kind {
         ImageKind::Kernels => ((function_at(start_up), 0), &users[..]),
         _ => ((function_at(start_up), RESET_PC), &[start_up.section][..]),
@@ -206,6 +208,7 @@ pub fn link(objects: &[Object], options: Options) -> Result<Image> {
         layout.sections(Kind::Data).any(|(live, _)| Some(live) == inputs.section_of(pointer))
     });
     let note = Note {
+        is_first_version: false,
         isa: isa_name(f32, bf16),
         race_free: true,
         constants,

@@ -61,7 +61,7 @@ impl Reader<'_> {
             race_free: self.word()? & RACE_FREE != 0,
             constants: self.word()?,
             pointers: self.list(|this| this.word().filter(|&at| has_data(at, 4)))?,
-            exports: self.list(|this| this.export().filter(|it| has_data(it.address, 8)))?,
+            exports: self.list(|this| this.export(version).filter(|it| has_data(it.address, 8)))?,
             print_pointer: match self.word()? {
                 0 => None,
                 at => Some(has_data(at, 4).then_some(at)?),
@@ -69,7 +69,7 @@ impl Reader<'_> {
             ..Note::default()
         };
         if version == 1 {
-            return Some(Note { lines: self.flat_lines()?, ..note });
+            return Some(Note { is_first_version: true, lines: self.flat_lines()?, ..note });
         }
         let (lines, rules) = (self.lines()?, Rules(self.list(Self::rule)?));
         let causes = [TrapCause::StackOverrun, TrapCause::PartialBarrier, TrapCause::BadPointer];
@@ -78,7 +78,7 @@ impl Reader<'_> {
         Some(Note { lines, rules, traps, ..note })
     }
 
-    fn export(&mut self) -> Option<Export> {
+    fn export(&mut self, version: u32) -> Option<Export> {
         let export = Export {
             name: self.text()?,
             address: self.word()?,
@@ -90,9 +90,11 @@ impl Reader<'_> {
             stack_bytes: self.word().filter(|bytes| bytes % STACK_ALIGN == 0)?,
             local_bytes: self.word()?,
             shared_bytes: self.word()?,
+            owning_run: if version == 1 { None } else { Some(self.word()?).filter(|&it| it != 0) },
             parameters: self.list(Self::parameter)?,
         };
-        (export.local_bytes < export.stack_bytes).then_some(export)
+        (export.local_bytes < export.stack_bytes && export.lanes.is_power_of_two())
+            .then_some(export)
     }
 
     fn parameter(&mut self) -> Option<Parameter> {

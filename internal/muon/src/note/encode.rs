@@ -58,6 +58,7 @@ impl Writer {
             export.stack_bytes,
             export.local_bytes,
             export.shared_bytes,
+            export.owning_run.unwrap_or(0),
         ]);
         self.list(&export.parameters, |this, Parameter { name, is_binding, number }| {
             let kind = if *is_binding { IS_BINDING } else { 0 };

@@ -5,7 +5,7 @@ mod decode;
 mod encode;
 
 use crate::image::Segment;
-use crate::launch::{MAX_BINDINGS, MAX_CONSTANTS, MAX_STACK_BYTES};
+use crate::launch::{MAX_BINDINGS, MAX_CONSTANTS, MAX_RUN, MAX_STACK_BYTES};
 use crate::lines::Lines;
 use crate::unwind::Rules;
 
@@ -24,6 +24,8 @@ const IS_FLOAT: u32 = 1 << 1;
 /// What our linker records about a program.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Note {
+    /// Its start-up code is that of version 1, which does not allow for the caches and fences of the chip.
+    pub is_first_version: bool,
     /// As [`isa_name`] spells it, with only the extensions that the code uses.
     pub isa: String,
     /// It gives the same results however its warps are interleaved.
@@ -80,6 +82,8 @@ pub struct Export {
     pub local_bytes: u32,
     /// For each workgroup.
     pub shared_bytes: u32,
+    /// Each run of this many workgroups writes cache lines that no other does, if that is known.
+    pub owning_run: Option<u32>,
     /// Each is one word.
     pub parameters: Vec<Parameter>,
 }
@@ -119,6 +123,11 @@ pub fn isa_name(f32: bool, bf16: bool) -> String {
 }
 
 impl Export {
+    /// Each lane of IREE's code runs a workgroup of its own.
+    pub fn groups_per_warp(&self) -> u32 {
+        if self.convention == Convention::Iree { self.lanes } else { 1 }
+    }
+
     /// How many parameters are addresses.
     pub fn bindings(&self) -> usize {
         self.parameters.iter().filter(|parameter| parameter.is_binding).count()
@@ -135,6 +144,7 @@ impl Export {
             (self.bindings(), MAX_BINDINGS, "bindings"),
             (self.constants(), MAX_CONSTANTS, "constants"),
             (self.stack_bytes as usize, MAX_STACK_BYTES, "bytes of stack a lane"),
+            (self.owning_run.unwrap_or(0) as usize, MAX_RUN as usize, "workgroups to a run"),
         ];
         match counts.into_iter().find(|(count, limit, _)| count > limit) {
             Some((count, limit, what)) => {

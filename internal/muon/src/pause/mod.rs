@@ -78,13 +78,14 @@ pub fn prepare(
     exports: &[Export],
     offset: u32,
     records: Records,
+    must_fence: bool,
 ) -> (Vec<u8>, Vec<Option<Pause>>) {
     let functions = Functions::new(image);
     let start_up = functions.reached_from(0);
     let start_up_registers = functions.registers(&start_up);
     let [call, pause_routine] =
         ["muon_call", "muon_pause_routine"].map(|name| functions.named(name));
-    let mut routines = Routines::new(offset, records);
+    let mut routines = Routines::new(offset, records, must_fence);
     // Exports share their helper routines, and so the code for the places in those.
     let mut replacements = BTreeMap::new();
     let mut reached_in_all = 0;

@@ -4,8 +4,10 @@ use std::collections::BTreeMap;
 
 use super::{RECORD_BYTES, REGISTERS, RESUME, Records, WORKGROUP};
 use crate::chip::{INSTRUCTION_BYTES, LANES};
-use crate::csr;
-use crate::instruction::{Condition, CsrOp, Extension, Instruction, IntegerOp, Op, Space, Width};
+use crate::instruction::{Condition, Instruction, IntegerOp, Op, Space};
+
+use crate::shorthand::{self, immediate, read_csr, relative, with};
+use crate::{csr, fence};
 
 const RA: u8 = 1;
 /// `tp`, which points to the `struct muon_group_` of `muon.h`.
@@ -21,21 +23,22 @@ pub struct Routines {
     /// Of the first instruction, which starts the routine that saves.
     offset: u32,
     records: Records,
+    must_fence: bool,
     code: Vec<Instruction>,
     /// By the lanes and the registers that they restore.
     resumes: BTreeMap<(u32, u32), u32>,
 }
 
 impl Routines {
-    pub fn new(offset: u32, records: Records) -> Self {
-        let mut routines = Self { offset, records, code: Vec::new(), resumes: BTreeMap::new() };
+    pub fn new(offset: u32, records: Records, must_fence: bool) -> Self {
+        let mut routines =
+            Self { offset, records, must_fence, code: Vec::new(), resumes: BTreeMap::new() };
         routines.save();
         routines
     }
 
     pub fn finish(self) -> Option<Vec<u8>> {
-        let words = self.code.into_iter().map(|code| code.encode().map(u64::to_le_bytes));
-        words.collect::<Option<Vec<_>>>().map(Vec::into_flattened)
+        shorthand::encode(&self.code)
     }
 
     /// Gives what replaces the instruction at `place` in IREE's code, where any register may be live.
@@ -76,7 +79,14 @@ impl Routines {
         for (from, to) in id.into_iter().chain(spills) {
             self.code.extend([load(LINK, GROUP, from), store(LINK, RECORD, to)]);
         }
-        self.code.extend([Op::Fence, Op::SetMask].map(Instruction::new));
+        self.end_warp();
+    }
+
+    fn end_warp(&mut self) {
+        match self.must_fence {
+            true => self.code.extend(fence::end_warp(LINK)),
+            false => self.code.push(Instruction::new(Op::SetMask)),
+        }
     }
 
     /// Gives the entry of a later turn. It restores only `registers`, since each one that a warp
@@ -86,11 +96,12 @@ impl Routines {
             return entry;
         }
         let has_ended = self.here();
-        self.code.push(Instruction::new(Op::SetMask));
+        self.end_warp();
 
         let entry = self.here();
+        self.code.extend(fence::clear_flags(LINK));
         self.code.extend([
-            with(Op::Csr(CsrOp::Set), LINK, 0, csr::WARPS),
+            read_csr(LINK, csr::WARPS),
             with(Op::Auipc, RECORD, 0, 2 * INSTRUCTION_BYTES),
             Instruction { rs1: LINK, rs2: RECORD, ..Instruction::new(Op::Spawn) },
         ]);
@@ -124,7 +135,7 @@ impl Routines {
     fn find_record(&mut self) {
         let lanes_with_records = self.records.stride / RECORD_BYTES;
         self.code.extend([
-            with(Op::Csr(CsrOp::Set), RECORD, 0, csr::MHARTID),
+            read_csr(RECORD, csr::MHARTID),
             immediate(IntegerOp::Srl, RECORD, RECORD, (LANES as u32 / lanes_with_records).ilog2()),
             immediate(IntegerOp::Sll, RECORD, RECORD, RECORD_BYTES.ilog2()),
             immediate(IntegerOp::Add, RECORD, RECORD, self.records.address),
@@ -144,22 +155,10 @@ fn slot(register: u8) -> u32 {
     REGISTERS + 4 * u32::from(register)
 }
 
-fn with(op: Op, rd: u8, rs1: u8, imm: u32) -> Instruction {
-    Instruction { rd, rs1, imm, ..Instruction::new(op) }
-}
-
-fn relative(op: Op, rd: u8, from: u32, to: u32) -> Instruction {
-    with(op, rd, 0, to.wrapping_sub(from))
-}
-
-fn immediate(op: IntegerOp, rd: u8, rs1: u8, imm: u32) -> Instruction {
-    with(Op::IntegerImmediate(op), rd, rs1, imm)
-}
-
 fn load(register: u8, base: u8, offset: u32) -> Instruction {
-    with(Op::Load(Space::Global, Width::Word, Extension::Sign), register, base, offset)
+    shorthand::load(Space::Global, register, base, offset)
 }
 
 fn store(register: u8, base: u8, offset: u32) -> Instruction {
-    Instruction { rs2: register, ..with(Op::Store(Space::Global, Width::Word), 0, base, offset) }
+    shorthand::store(Space::Global, register, base, offset)
 }

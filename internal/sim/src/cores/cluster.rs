@@ -2,15 +2,15 @@
 //!
 //! They may be running on different threads.
 
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, Mutex};
 
 use muon::chip::{BARRIERS, WARPS, shared};
 use sequencer::AccessError;
 use uapi::hw::{FAULT_GEMMINI, FAULT_SHARED};
 
-use crate::lock;
 use crate::region::{Region, Span};
+use crate::{Config, lock};
 
 #[derive(Clone, Copy, Default)]
 struct Barrier {
@@ -32,7 +32,11 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    pub fn new(id: u32, cores: u32) -> std::io::Result<Self> {
+    pub fn all(config: Config) -> std::io::Result<Vec<Arc<Self>>> {
+        (0..config.clusters).map(|id| Self::new(id, config.cores).map(Arc::new)).collect()
+    }
+
+    fn new(id: u32, cores: u32) -> std::io::Result<Self> {
         Ok(Self {
             id,
             cores,
@@ -54,6 +58,12 @@ impl Cluster {
             *lock(&self.barriers) = Default::default();
             self.waiting.store(0, Ordering::Relaxed);
         }
+    }
+
+    /// The chip's soft reset: the warps are gone, but each barrier keeps its count.
+    pub fn forget_waiters(&self) {
+        lock(&self.barriers).iter_mut().for_each(|barrier| barrier.arrived = 0);
+        self.waiting.store(0, Ordering::Relaxed);
     }
 
     /// A bit for each warp of a core that waits at a barrier.

@@ -21,6 +21,8 @@ pub struct Core {
     pub cluster: Arc<Cluster>,
     /// Within the cluster.
     pub index: u32,
+    /// Its divider is the chip's, which ignores `frm` and raises no flags.
+    pub is_as_built: bool,
     pub warps: Vec<Warp>,
     /// A bit for each warp that has not ended.
     pub live: u8,
@@ -46,10 +48,11 @@ pub fn traffic_of(op: Op) -> Option<(Space, Traffic)> {
 }
 
 impl Core {
-    pub fn new(cluster: Arc<Cluster>, index: u32) -> Self {
+    fn new(cluster: Arc<Cluster>, index: u32) -> Self {
         Self {
             cluster,
             index,
+            is_as_built: false,
             warps: vec![Warp::new(); WARPS],
             live: 0,
             next: 0,
@@ -58,6 +61,11 @@ impl Core {
             stats: DispatchStats::default(),
             issued: [0; WARPS],
         }
+    }
+
+    /// The cores of all clusters, in order.
+    pub fn all(clusters: &[Arc<Cluster>]) -> impl Iterator<Item = Self> {
+        clusters.iter().flat_map(|it| (0..it.cores).map(|index| Self::new(it.clone(), index)))
     }
 
     /// Its index among the cores of all clusters.
@@ -88,7 +96,12 @@ impl Core {
     /// Picks the runnable warps in turn.
     #[inline]
     pub fn schedule(&mut self) -> Option<usize> {
-        let runnable = self.runnable();
+        self.schedule_among(self.runnable())
+    }
+
+    /// The same for the warps that have a bit.
+    #[inline]
+    pub fn schedule_among(&mut self, runnable: u8) -> Option<usize> {
         (runnable != 0).then(|| {
             let warp =
                 (self.next + runnable.rotate_right(self.next).trailing_zeros()) % WARPS as u32;

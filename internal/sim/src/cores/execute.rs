@@ -7,9 +7,10 @@ use uapi::hw::{FAULT_DIVERGENCE, FAULT_INSTRUCTION, FAULT_MISALIGNED, FAULT_VERD
 
 use super::core::{Core, traffic_of};
 use super::decoder::Decoder;
+use super::memory::Memory;
 use super::warp::{Mask, Warp, lanes};
 use super::{csr, float, integer};
-use crate::mmu::{Access, AddressSpace};
+
 use crate::region::Span;
 
 /// A fault that does not yet know its warp.
@@ -45,7 +46,7 @@ pub fn step(
     core: &mut Core,
     warp: usize,
     decoder: &mut Decoder,
-    space: &mut AddressSpace,
+    space: &mut impl Memory,
     cycle: u64,
 ) -> Result<Instruction, Fault> {
     let pc = core.warps[warp].pc;
@@ -56,33 +57,33 @@ pub fn step(
 }
 
 /// The instruction that [`step`] would run at `pc`, if any.
-pub fn peek(decoder: &mut Decoder, space: &mut AddressSpace, pc: u32) -> Option<Instruction> {
+pub fn peek(decoder: &mut Decoder, space: &mut impl Memory, pc: u32) -> Option<Instruction> {
     fetch(decoder, space, pc).ok().map(|(_, instruction)| instruction)
 }
 
 #[inline]
 fn fetch(
     decoder: &mut Decoder,
-    space: &mut AddressSpace,
+    space: &mut impl Memory,
     pc: u32,
 ) -> Result<(u64, Instruction), Trap> {
     if !pc.is_multiple_of(INSTRUCTION_BYTES) {
         return Err(AccessError { kind: FAULT_MISALIGNED, address: pc.into() }.into());
     }
-    let word = space.access(pc.into(), Access::Fetch, Span::load)?;
+    let word = space.fetch(pc)?;
     Ok((word, decoder.decode(pc, word).instruction.ok_or(Trap::new(FAULT_INSTRUCTION, word))?))
 }
 
-struct Execution<'a> {
+struct Execution<'a, M> {
     core: &'a mut Core,
     warp: usize,
-    space: &'a mut AddressSpace,
+    space: &'a mut M,
     cycle: u64,
     word: u64,
     instruction: Instruction,
 }
 
-impl Execution<'_> {
+impl<M: Memory> Execution<'_, M> {
     fn warp(&mut self) -> &mut Warp {
         &mut self.core.warps[self.warp]
     }
@@ -131,10 +132,7 @@ impl Execution<'_> {
             }
             Op::Float(op, format) => self.float(op, format)?,
             Op::Fence => self.space.fence(),
-            Op::FenceInstructions => {
-                self.space.code_generation += 1;
-                self.space.fence();
-            }
+            Op::FenceInstructions => self.space.fence_instructions(),
             Op::FenceShared => {}
             Op::Csr(op) => {
                 let operand = warp.leader(rs1);
@@ -199,7 +197,7 @@ impl Execution<'_> {
     fn load(&mut self, space: Space, address: u32, width: Width) -> Result<u32, AccessError> {
         let load = |memory: &Span, at| memory.load_narrow(at, width);
         match space {
-            Space::Global => self.space.access(address.into(), Access::Read, load),
+            Space::Global => self.space.load(address, width),
             Space::Shared => self.core.cluster.access(address, load),
         }
     }
@@ -214,14 +212,17 @@ impl Execution<'_> {
     ) -> Result<(), AccessError> {
         let store = |memory: &Span, at| memory.store_narrow(at, width, value);
         match space {
-            Space::Global => self.space.access(address.into(), Access::Write, store),
+            Space::Global => self.space.store(address, width, value),
             Space::Shared => self.core.cluster.access(address, store),
         }
     }
 
     fn float(&mut self, op: FloatOp, format: Format) -> Result<(), Trap> {
         let Instruction { rd, rs1, rs2, rs3, rounding, .. } = self.instruction;
-        let dynamic = Rounding::from_bits(self.core.csrs.rounding as u8);
+        // The chip's divider is wired to neither half of `fcsr`.
+        let is_unwired = self.core.is_as_built && matches!(op, FloatOp::Div | FloatOp::Sqrt);
+        let dynamic =
+            Rounding::from_bits(if is_unwired { 0 } else { self.core.csrs.rounding as u8 });
         let mode = match rounding.or(dynamic) {
             Some(mode) => mode,
             None if float::rounds(op) => return Err(Trap::new(FAULT_INSTRUCTION, self.word)),
@@ -234,7 +235,7 @@ impl Execution<'_> {
             flags |= raised;
             value
         });
-        if !matches!(op, FloatOp::Exp | FloatOp::NegativeExp) {
+        if !is_unwired && !matches!(op, FloatOp::Exp | FloatOp::NegativeExp) {
             self.core.csrs.flags.set(flags);
         }
         Ok(())

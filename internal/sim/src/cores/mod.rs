@@ -5,6 +5,7 @@
 //! warp get a long turn, its hot code a translation, and its core another thread. Every access is
 //! visible to all cores at once.
 
+mod as_built;
 mod checker;
 mod cluster;
 mod core;
@@ -13,9 +14,11 @@ mod decoder;
 mod execute;
 mod float;
 mod integer;
+mod memory;
 mod rounding;
 mod runner;
 mod scalar;
+mod timing;
 mod translator;
 mod warp;
 mod workers;
@@ -28,11 +31,13 @@ use muon::chip::WARPS;
 use sequencer::{ContextId, DispatchStats, Launch, Position};
 use uapi::hw::{FAULT_DEADLOCK, Fault};
 
+pub use self::as_built::{AsBuiltCores, Dram};
 use self::checker::Checker;
 use self::cluster::Cluster;
 use self::core::Core;
 pub use self::float::reset_float_environment;
 use self::runner::{Runner, Workspace};
+use self::timing::Timing;
 use self::warp::Warp;
 use self::workers::{Job, WorkerPool};
 use crate::Config;
@@ -57,6 +62,7 @@ pub struct Gpu {
     runner: Runner,
     workers: WorkerPool,
     threads: usize,
+    times_all: bool,
     /// For each context, this thread's and then each worker's, except while that one has a job.
     workspaces: Vec<Vec<Option<Box<Workspace>>>>,
     dispatch: Dispatch,
@@ -77,6 +83,7 @@ struct Dispatch {
     tlb_misses: u64,
     fault: Option<Fault>,
     checker: Option<Box<Checker>>,
+    timing: Option<Box<Timing>>,
     is_pausing: bool,
 }
 
@@ -86,17 +93,14 @@ impl Gpu {
     }
 
     fn with_threshold(config: Config, threshold: Option<u32>) -> std::io::Result<Self> {
-        let clusters = (0..config.clusters).map(|id| Cluster::new(id, config.cores).map(Arc::new));
-        let clusters = clusters.collect::<Result<Vec<_>, _>>()?;
-        let cores = clusters
-            .iter()
-            .flat_map(|cluster| (0..config.cores).map(|index| Core::new(cluster.clone(), index)));
+        let clusters = Cluster::all(config)?;
         let threads = match config.threads {
             0 => std::thread::available_parallelism().map_or(1, usize::from),
             threads => threads as usize,
         };
         Ok(Self {
-            cores: cores.collect(),
+            cores: Core::all(&clusters).collect(),
+            times_all: config.times_all,
             clusters,
             runner: Runner::new(threshold),
             workers: WorkerPool::new(threshold),
@@ -137,10 +141,12 @@ impl Gpu {
         }
         self.workspaces[context].iter_mut().flatten().for_each(|used| used.set_patched(false));
         let paused = self.paused_checkers[context].take().filter(|_| launch.resumes);
-        let fresh = || launch.findings.map(|list| Box::new(Checker::new(list, launch.extents)));
+        let fresh = || launch.findings.map(|list| Box::new(Checker::new(list, launch)));
         let checker = paused.or_else(fresh);
-        let is_race_free = launch.race_free && checker.is_none();
-        self.dispatch = Dispatch { context, is_race_free, checker, ..Dispatch::default() };
+        let is_timed = launch.is_timed || self.times_all;
+        let timing = is_timed.then(|| Box::new(Timing::new(&self.cores, launch.cycle_table)));
+        let is_race_free = launch.race_free && checker.is_none() && !is_timed;
+        self.dispatch = Dispatch { context, is_race_free, checker, timing, ..Dispatch::default() };
     }
 
     /// Has every thread see the patches that end the turn.
@@ -161,12 +167,14 @@ impl Gpu {
         if let Some(fault) = self.dispatch.fault {
             return Poll::Ready(Err(fault));
         }
-        let Dispatch { context, is_race_free, rounds, tlb_misses, checker, .. } =
+        let Dispatch { context, is_race_free, rounds, tlb_misses, checker, timing, .. } =
             &mut self.dispatch;
         let workspace = slot(&mut self.workspaces[*context], 0).get_or_insert_default();
         workspace.attach(space);
         let outcome = if *is_race_free {
             self.runner.run_freely(&mut self.cores, workspace)
+        } else if let Some(timing) = timing {
+            self.runner.run_timed(&mut self.cores, workspace, timing, checker.as_deref_mut())
         } else {
             self.runner.run_in_lockstep(&mut self.cores, workspace, rounds, checker.as_deref_mut())
         };
@@ -187,7 +195,13 @@ impl Gpu {
         if !were_together || outcome == Ok(true) {
             return Poll::Pending;
         }
-        Poll::Ready(self.conclude())
+        let stats = self.conclude()?;
+        let estimates =
+            self.dispatch.timing.take().map(|timing| timing.finish(&mut space.another()));
+        Poll::Ready(Ok(DispatchStats {
+            estimates: estimates.transpose().map_err(Fault::from)?,
+            ..stats
+        }))
     }
 
     /// No warp can run any more.
@@ -219,17 +233,6 @@ impl Gpu {
         self.dispatch.checker = None;
         let warps = self.cores.iter().flat_map(Core::live_warps);
         warps.min_by_key(|(_, is_waiting)| *is_waiting).map(|(at, _)| at).unwrap_or_default()
-    }
-
-    /// A bit for each core that has a live warp, in a dispatch that runs in lockstep.
-    pub fn busy_cores(&self) -> u32 {
-        self.cores.iter().map(|core| u32::from(core.live != 0) << core.id()).sum()
-    }
-
-    /// Ends the warp that has faulted, so that the others can go on.
-    pub fn end_warp(&mut self, core: u16, warp: u16) {
-        self.dispatch.fault = None;
-        self.cores[usize::from(core)].set_mask(warp.into(), 0);
     }
 
     fn limit_idle_workspaces(&mut self, running: usize) {

@@ -7,6 +7,7 @@ use uapi::hw::Fault;
 use super::checker::Checker;
 use super::core::Core;
 use super::decoder::Decoder;
+use super::timing::{Issue, Timing};
 use super::translator::{Compiler, Translations, Turn};
 use super::{execute, scalar};
 use crate::mmu::AddressSpace;
@@ -106,12 +107,7 @@ impl Runner {
             *rounds += 1;
             for core in cores.iter_mut() {
                 if let Some(warp) = core.schedule() {
-                    match &mut checker {
-                        None => _ = execute::step(core, warp, &mut self.decoder, space, *rounds)?,
-                        Some(checker) => {
-                            checker.step(core, warp, &mut self.decoder, space, *rounds)?
-                        }
-                    }
+                    self.step(core, warp, space, *rounds, checker.as_deref_mut())?;
                     done += 1;
                 }
             }
@@ -120,6 +116,40 @@ impl Runner {
             }
         }
         Ok(true)
+    }
+
+    /// The same, in the order in which the chip would issue the instructions.
+    pub fn run_timed(
+        &mut self,
+        cores: &mut [Core],
+        workspace: &mut Workspace,
+        timing: &mut Timing,
+        mut checker: Option<&mut Checker>,
+    ) -> Result<bool, Fault> {
+        let Some(space) = &mut workspace.space else { return Ok(false) };
+        for _ in 0..LOCKSTEP_SLICE {
+            let peek = |pc| execute::peek(&mut self.decoder, space, pc);
+            let Some(Issue { core, warp, cycle }) = timing.advance(cores, peek) else {
+                return Ok(false);
+            };
+            self.step(&mut cores[core], warp, space, cycle, checker.as_deref_mut())?;
+        }
+        Ok(true)
+    }
+
+    #[inline]
+    fn step(
+        &mut self,
+        core: &mut Core,
+        warp: usize,
+        space: &mut AddressSpace,
+        cycle: u64,
+        checker: Option<&mut Checker>,
+    ) -> Result<(), Fault> {
+        match checker {
+            None => execute::step(core, warp, &mut self.decoder, space, cycle).map(drop),
+            Some(checker) => checker.step(core, warp, &mut self.decoder, space, cycle),
+        }
     }
 
     /// Gives the warps of a race-free dispatch long turns. Says whether they may have more to do.

@@ -23,7 +23,7 @@ use self::watches::Watches;
 use crate::device::Device;
 use crate::region::{Region, Span};
 use crate::registers::{CONTEXTS, Registers};
-use crate::{Config, ConfigError, lock};
+use crate::{Clock, Config, ConfigError, lock};
 
 /// How often waits are checked in case their interrupt never came.
 const RECHECK_PERIOD: Duration = Duration::from_millis(500);
@@ -46,6 +46,11 @@ pub struct Driver {
 impl Driver {
     /// Starts an emulator of its own.
     pub fn start(config: Config) -> Result<Arc<Self>, ConfigError> {
+        Self::start_with(config, Arc::new(std::time::Instant::now()))
+    }
+
+    /// The same, on another clock than the host's.
+    pub fn start_with(config: Config, clock: Arc<dyn Clock>) -> Result<Arc<Self>, ConfigError> {
         let (raise, interrupts) = sync_channel(1);
         let line = move |level| {
             if level {
@@ -54,7 +59,7 @@ impl Driver {
             }
         };
         let driver = Self {
-            device: Device::start(config, Box::new(line), Arc::default())?,
+            device: Device::start(config, clock, Box::new(line), Arc::default())?,
             watchdog_ms: config.watchdog_ms,
             table: Region::zeroed(CONTEXTS * size_of::<ContextDescriptor>())?.into_span(),
             slots: Arc::new(Mutex::new([const { None }; CONTEXTS])),

@@ -28,8 +28,12 @@ impl Function {
         let injections = Arc::new(Injections::default());
         let interrupts = Arc::new(Mutex::new(Interrupts::new(injections.clone())));
         let line = interrupts.clone();
-        let device =
-            Device::start(config, Box::new(move |level| lock(&line).set_level(level)), injections)?;
+        let device = Device::start(
+            config,
+            Arc::new(std::time::Instant::now()),
+            Box::new(move |level| lock(&line).set_level(level)),
+            injections,
+        )?;
         let mut function =
             Self { device, config: PciConfig::new(best, BAR0_SIZE), best, interrupts };
         function.reset_function();

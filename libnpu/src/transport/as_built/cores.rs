@@ -14,8 +14,10 @@ use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use muon::chip::shared::{FIRST_FLUSH_REGISTER, FLUSH_REGISTER_BYTES};
-use muon::chip::{INSTRUCTION_BYTES, LANES, RESET_PC, WARPS};
-use muon::{Condition, CsrOp, Extension, Instruction, IntegerOp, Op, Space, Width, csr};
+use muon::chip::{BARRIERS, INSTRUCTION_BYTES, LANES, LINE_BYTES, RESET_PC, WARPS};
+use muon::shorthand::*;
+use muon::verdict::{RECORD_BYTES, RECORDS, Record};
+use muon::{Condition, Instruction, IntegerOp, Op, Space, csr};
 use nix::errno::Errno;
 use sequencer::Launch;
 use uapi::hw::*;
@@ -27,11 +29,14 @@ use crate::{barrier, lock};
 
 /// A cache line for each core, which it clears.
 const REPORTS: u32 = 0x400;
-const LINE_BYTES: u32 = 64;
+
 /// The cores wait while it is zero.
 const GO: u32 = 0x600;
 /// Clear of what a null pointer is likely to hit. Its first instruction only ends the warp.
 const ROUTINE: u32 = 0x800;
+/// Where the routine goes on after an abort.
+const CLEAR_BARRIERS: u32 = 0x900;
+const T0: u8 = 5;
 const A0: u8 = 10;
 
 /// Microseconds on a chip; this allows for an emulator on a busy machine.
@@ -82,16 +87,13 @@ impl Cores {
     }
 
     pub fn start(&self, Launch { entry, argument, .. }: Launch) -> Result<(), Unresponsive> {
-        let words = routine(entry, argument).into_iter();
-        for (address, instruction) in (ROUTINE..).step_by(INSTRUCTION_BYTES as usize).zip(words) {
-            self.store(address, instruction.encode().unwrap_or(0));
-        }
+        self.place(ROUTINE, routine(entry, argument));
         self.reports().for_each(|report| self.store(report, u64::MAX));
         self.store(GO, 0);
 
         let borrowed = lock(&self.reset_word);
         let owners = self.load(RESET_PC);
-        self.store(RESET_PC, jump(ROUTINE + INSTRUCTION_BYTES).encode().unwrap_or(0));
+        self.place(RESET_PC, [jump(ROUTINE + INSTRUCTION_BYTES)]);
         self.hold(false);
         let reported = poll_until(|| self.reports().all(|report| self.load(report) as u32 == 0));
         if reported.is_err() {
@@ -108,7 +110,7 @@ impl Cores {
 
     /// Once they have finished, holds them and waits until their results are in memory.
     pub fn poll(&self) -> Poll<Result<(), Unresponsive>> {
-        if self.have_finished() { Poll::Ready(self.drain()) } else { Poll::Pending }
+        if self.have_finished() { Poll::Ready(self.drain(ROUTINE)) } else { Poll::Pending }
     }
 
     /// Stops them in the middle of their work, which flushes nothing by itself.
@@ -118,7 +120,28 @@ impl Cores {
         }
         self.hold(true);
         self.flush_caches();
-        self.drain()
+        // A program may have left stores to page zero, which must land before the next routine does.
+        self.drain(ROUTINE)?;
+        self.place(CLEAR_BARRIERS, clear_barriers());
+        self.drain(CLEAR_BARRIERS)
+    }
+
+    pub fn forget_verdicts(&self) {
+        self.records().step_by(size_of::<u64>()).for_each(|address| self.store(address, 0));
+    }
+
+    /// Those that have left the cores' caches.
+    pub fn verdicts(&self) -> impl Iterator<Item = Record> {
+        barrier::acquire();
+        self.records().step_by(RECORD_BYTES as usize).filter_map(|address| {
+            let words: [u64; 4] =
+                std::array::from_fn(|index| self.load(address + 8 * index as u32));
+            Record::read(zerocopy::transmute!(words))
+        })
+    }
+
+    fn records(&self) -> std::ops::Range<u32> {
+        RECORDS..(RECORDS + self.count() * WARPS as u32 * RECORD_BYTES).min(PAGE_SIZE as u32)
     }
 
     /// Those for instructions and for data. The cores may be running.
@@ -134,9 +157,10 @@ impl Cores {
         }
     }
 
-    fn drain(&self) -> Result<(), Unresponsive> {
+    /// Runs the program at `entry` to its end.
+    fn drain(&self, entry: u32) -> Result<(), Unresponsive> {
         self.hold(true);
-        self.start(Launch { entry: ROUTINE, race_free: true, ..Launch::default() })?;
+        self.start(Launch { entry, race_free: true, ..Launch::default() })?;
         let ended = poll_until(|| self.have_finished());
         self.hold(true);
         ended
@@ -162,6 +186,12 @@ impl Cores {
         (0..self.count()).map(|core| REPORTS + core * LINE_BYTES)
     }
 
+    fn place(&self, start: u32, code: impl IntoIterator<Item = Instruction>) {
+        for (address, instruction) in (start..).step_by(INSTRUCTION_BYTES as usize).zip(code) {
+            self.store(address, instruction.encode().unwrap_or(0));
+        }
+    }
+
     fn load(&self, address: u32) -> u64 {
         self.memory.load(address as usize).unwrap_or(u64::MAX)
     }
@@ -184,25 +214,37 @@ fn poll_until(mut condition: impl FnMut() -> bool) -> Result<(), Unresponsive> {
     }
 }
 
-fn jump(address: u32) -> Instruction {
-    Instruction { imm: address, ..Instruction::new(Op::Jalr) }
-}
-
 /// It uses `a0` alone, since each register that a warp touches is one fewer for the program.
 fn routine(entry: u32, argument: u32) -> [Instruction; 11] {
-    let with = |op, rd, rs1, imm| Instruction { rd, rs1, imm, ..Instruction::new(op) };
-    let load = Op::Load(Space::Global, Width::Word, Extension::Sign);
     [
         Instruction::new(Op::SetMask),
-        with(Op::Csr(CsrOp::Set), A0, 0, csr::MHARTID),
-        with(Op::IntegerImmediate(IntegerOp::Srl), A0, A0, (WARPS * LANES).ilog2()),
-        with(Op::IntegerImmediate(IntegerOp::Sll), A0, A0, LINE_BYTES.ilog2()),
-        with(Op::Store(Space::Global, Width::Word), 0, A0, REPORTS),
+        read_csr(A0, csr::MHARTID),
+        immediate(IntegerOp::Srl, A0, A0, (WARPS * LANES).ilog2()),
+        immediate(IntegerOp::Sll, A0, A0, LINE_BYTES.ilog2()),
+        store(Space::Global, 0, A0, REPORTS),
         Instruction::new(Op::Fence),
-        with(load, A0, 0, GO),
-        with(Op::Branch(Condition::Eq), 0, A0, (2 * INSTRUCTION_BYTES).wrapping_neg()),
+        load(Space::Global, A0, 0, GO),
+        branch(Condition::Eq, A0, -2),
         Instruction::new(Op::FenceInstructions),
-        with(Op::IntegerImmediate(IntegerOp::Add), A0, 0, argument),
+        constant(A0, argument),
         jump(entry),
+    ]
+}
+
+/// A soft reset leaves each barrier waiting for the warps that had yet to come, who are fewer than
+/// a cluster has. So every warp comes to every barrier. Once the count is down, each asks only for
+/// itself and passes.
+fn clear_barriers() -> [Instruction; 9] {
+    let with_both = |op| Instruction { rs1: T0, rs2: A0, ..Instruction::new(op) };
+    [
+        read_csr(T0, csr::WARPS),
+        with(Op::Auipc, A0, 0, 2 * INSTRUCTION_BYTES),
+        with_both(Op::Spawn),
+        constant(T0, BARRIERS as u32),
+        constant(A0, 1),
+        immediate(IntegerOp::Add, T0, T0, u32::MAX),
+        with_both(Op::Barrier),
+        branch(Condition::Ne, T0, -2),
+        Instruction::new(Op::SetMask),
     ]
 }

@@ -2,10 +2,13 @@
 
 use std::sync::atomic::{self, Ordering};
 use std::task::Poll;
-use std::time::Instant;
+use std::time::{Duration, Instant};
+
+use muon::chip::{LANES, WARPS};
+use muon::verdict::Record;
 
 use sequencer::{AccessError, ContextId, DispatchStats, Launch, Position, Transfer};
-use uapi::hw::{FAULT_HUNG, FAULT_MISALIGNED, FAULT_NO_CORE, Fault};
+use uapi::hw::{FAULT_HUNG, FAULT_MISALIGNED, FAULT_NO_CORE, FAULT_VERDICT, Fault};
 
 use super::cores::{Cores, Unresponsive};
 use super::memory::{Access, Memory};
@@ -14,6 +17,10 @@ use crate::memory::View;
 /// As-built cores do not tell where they stand.
 const UNKNOWN_POSITION: Position =
     Position { pc: 0, core: FAULT_NO_CORE, warp: 0, lane: 0, registers: [0; 4] };
+
+/// How often the caches of a long dispatch are flushed, to look for a failing verdict. Its other warps
+/// may be waiting for the one that has failed.
+const VERDICT_PERIOD: Duration = Duration::from_millis(100);
 
 pub struct Machine {
     pub memory: Memory,
@@ -24,6 +31,7 @@ pub struct Machine {
     /// When a queue last got anywhere.
     pub progressed_at: Instant,
     started: Result<(), Unresponsive>,
+    flushed_at: Instant,
     transferred: Result<(), AccessError>,
 }
 
@@ -36,8 +44,18 @@ impl Machine {
             needs_rescan: false,
             progressed_at: Instant::now(),
             started: Ok(()),
+            flushed_at: Instant::now(),
             transferred: Ok(()),
         }
+    }
+
+    fn failure(&self) -> Option<Fault> {
+        let Record { verdict, pc, hart, registers } =
+            self.cores.verdicts().find(|it| it.verdict != 0)?;
+        let [core, warp, lane] =
+            [hart as usize / LANES / WARPS, hart as usize / LANES % WARPS, hart as usize % LANES]
+                .map(|it| it as u16);
+        Some(Position { pc, core, warp, lane, registers }.fault(FAULT_VERDICT, verdict.into()))
     }
 
     fn word<T>(
@@ -81,16 +99,35 @@ impl sequencer::Cores for Machine {
     const HAS_STATS: bool = false;
 
     fn start_dispatch(&mut self, _: ContextId, launch: Launch) {
+        self.cores.forget_verdicts();
         self.started = self.cores.start(launch);
-        self.progressed_at = Instant::now();
+        (self.progressed_at, self.flushed_at) = (Instant::now(), Instant::now());
     }
 
     fn poll_dispatch(&mut self) -> Poll<Result<DispatchStats, Fault>> {
         let polled =
             if self.started.is_ok() { self.cores.poll() } else { Poll::Ready(self.started) };
-        polled
-            .map_ok(|()| DispatchStats::default())
-            .map_err(|Unresponsive| UNKNOWN_POSITION.fault(FAULT_HUNG, 0))
+        match polled {
+            Poll::Ready(Ok(())) => {
+                let passes = self.cores.verdicts().count() as u64;
+                Poll::Ready(
+                    self.failure().map_or(Ok(DispatchStats { passes, ..Default::default() }), Err),
+                )
+            }
+            Poll::Ready(Err(Unresponsive)) => {
+                Poll::Ready(Err(UNKNOWN_POSITION.fault(FAULT_HUNG, 0)))
+            }
+            Poll::Pending if self.flushed_at.elapsed() < VERDICT_PERIOD => Poll::Pending,
+            Poll::Pending if self.failure().is_some() => {
+                self.abort_dispatch();
+                Poll::Ready(Err(self.failure().unwrap_or(UNKNOWN_POSITION.fault(FAULT_HUNG, 0))))
+            }
+            Poll::Pending => {
+                self.cores.flush_caches();
+                self.flushed_at = Instant::now();
+                Poll::Pending
+            }
+        }
     }
 
     fn abort_dispatch(&mut self) -> Position {

@@ -10,10 +10,10 @@ pub mod text;
 pub mod verify;
 
 use super::input::SectionId;
-use crate::csr;
-use crate::instruction::{Condition, CsrOp, Extension, Instruction, IntegerOp, Op, Space, Width};
+use crate::instruction::{Condition, Instruction, IntegerOp, Op, Space};
 use crate::note::TrapCause;
 use crate::unwind::Rule;
+use crate::{csr, shorthand};
 
 pub type FunctionId = usize;
 /// A block's index in its function.
@@ -35,9 +35,11 @@ pub const MASK: u8 = 33;
 pub const PLACE: u8 = 34;
 pub const REGISTERS: usize = 35;
 
-/// Offsets in the group: the address of its shared memory, and the lanes that a warp has.
+/// Offsets in the group: the address of its shared memory, the lanes that a warp has, and the size
+/// of a lane's stack.
 pub const GROUP_SHARED: u32 = 36;
 pub const GROUP_LANES: u32 = 40;
+pub const GROUP_STACK_BYTES: u32 = 44;
 
 #[derive(Clone, Debug, Default)]
 pub struct Module {
@@ -229,11 +231,11 @@ impl Action {
     }
 
     pub fn integer(op: IntegerOp, rd: u8, rs1: u8, rs2: u8) -> Self {
-        Self::Plain(Instruction { rd, rs1, rs2, ..Instruction::new(Op::Integer(op)) })
+        Self::Plain(shorthand::integer(op, rd, rs1, rs2))
     }
 
     pub fn immediate(op: IntegerOp, rd: u8, rs1: u8, imm: u32) -> Self {
-        Self::Plain(Instruction { rd, rs1, imm, ..Instruction::new(Op::IntegerImmediate(op)) })
+        Self::Plain(shorthand::immediate(op, rd, rs1, imm))
     }
 
     pub fn add(rd: u8, rs1: u8, imm: u32) -> Self {
@@ -241,18 +243,15 @@ impl Action {
     }
 
     pub fn load(rd: u8, rs1: u8, imm: u32) -> Self {
-        let op = Op::Load(Space::Global, Width::Word, Extension::Sign);
-        Self::Plain(Instruction { rd, rs1, imm, ..Instruction::new(op) })
+        Self::Plain(shorthand::load(Space::Global, rd, rs1, imm))
     }
 
     pub fn store(rs2: u8, rs1: u8, imm: u32) -> Self {
-        let op = Op::Store(Space::Global, Width::Word);
-        Self::Plain(Instruction { rs1, rs2, imm, ..Instruction::new(op) })
+        Self::Plain(shorthand::store(Space::Global, rs2, rs1, imm))
     }
 
     pub fn read_mask(rd: u8) -> Self {
-        let read = Instruction::new(Op::Csr(CsrOp::Set));
-        Self::Plain(Instruction { rd, imm: csr::LANE_MASK, ..read })
+        Self::Plain(shorthand::read_csr(rd, csr::LANE_MASK))
     }
 
     pub fn at(self, site: Site) -> Step {

@@ -3,8 +3,8 @@
 use crate::instruction::{Condition, Instruction, IntegerOp, Op};
 use crate::launch::MAX_STACK_BYTES;
 use crate::link::ir::{
-    Action, Exit, Function, GROUP, Label, Module, Refusal, Role, SIDE, SP, Site, Step, TEST, Test,
-    flow,
+    Action, Exit, Function, GROUP, GROUP_STACK_BYTES, Label, Module, Refusal, Role, SIDE, SP, Site,
+    Step, TEST, Test, flow,
 };
 use crate::note::TrapCause;
 
@@ -93,8 +93,12 @@ fn add_check(
 ) {
     let trap = function.add(site, [], Exit::Trap(TrapCause::StackOverrun));
     if is_open {
-        // A huge size wraps round to an address above the group, which is near the stack's top.
-        rest = function.add(site, [], Exit::Branch(Test(Condition::Ltu, GROUP, SP), [trap, rest]));
+        // A huge size wraps round to an address above the stack.
+        let top = [
+            Action::load(TEST, GROUP, GROUP_STACK_BYTES),
+            Action::integer(IntegerOp::Add, TEST, TEST, SIDE),
+        ];
+        rest = function.add(site, top, Exit::Branch(Test(Condition::Ltu, TEST, SP), [trap, rest]));
     }
     let block = &mut function.blocks[before];
     block.site = site;

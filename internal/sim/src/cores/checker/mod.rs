@@ -2,13 +2,14 @@
 
 mod bounds;
 mod collisions;
+mod fences;
 mod order;
 mod shadow;
 
 use muon::chip::{PHYSICAL_REGISTERS, WARPS};
-use muon::{Instruction, Op, Space, Width};
+use muon::{FloatOp, Instruction, Op, Space, Width};
 use rustc_hash::FxHashMap;
-use sequencer::Position;
+use sequencer::{Launch, Position};
 use uapi::hw::*;
 use uapi::init;
 use uapi::packet::MAX_FINDINGS;
@@ -16,6 +17,7 @@ use zerocopy::IntoBytes;
 
 use self::bounds::{Bounds, Stray};
 use self::collisions::Collisions;
+use self::fences::Fences;
 use self::order::{CORES, Order};
 use self::shadow::{LaneAccess, Shadow};
 use super::core::Core;
@@ -38,6 +40,9 @@ pub struct Checker {
     registers: [[u128; WARPS]; CORES],
     order: Order,
     shadow: Shadow,
+    /// Cores may write to the same line, since a chip would use only one.
+    shares_lines: bool,
+    fences: Fences,
     /// The table from which `bounds` is still to be read.
     extents: Option<u64>,
     bounds: Bounds,
@@ -46,10 +51,22 @@ pub struct Checker {
 }
 
 impl Checker {
-    pub fn new(list: u64, extents: Option<u64>) -> Self {
-        let (findings, published, registers, order, shadow, bounds, collisions) =
+    pub fn new(list: u64, Launch { extents, shares_lines, .. }: Launch) -> Self {
+        let (findings, published, registers, order, shadow, fences, bounds, collisions) =
             Default::default();
-        Self { list, findings, published, registers, order, shadow, extents, bounds, collisions }
+        Self {
+            list,
+            findings,
+            published,
+            registers,
+            order,
+            shadow,
+            shares_lines,
+            fences,
+            extents,
+            bounds,
+            collisions,
+        }
     }
 
     /// It will find no race with an earlier access.
@@ -63,7 +80,10 @@ impl Checker {
         last: impl Iterator<Item = Fault>,
         space: &mut AddressSpace,
     ) -> Result<Option<Fault>, Fault> {
-        last.for_each(|finding| self.report(finding));
+        for mut finding in last {
+            finding.registers[1..].fill(0);
+            self.report(finding);
+        }
         self.publish(space)?;
         let value = self.findings.len() as u64;
         Ok((value != 0).then(|| init!(Fault { kind: FAULT_FINDINGS, value, core: FAULT_NO_CORE })))
@@ -81,7 +101,10 @@ impl Checker {
         if let Some(table) = self.extents.take() {
             self.bounds = Bounds::read(table, space)?;
         }
-        let at = core.position(warp, core.warps[warp].pc, None);
+        let (state, pc) = (&core.warps[warp], core.warps[warp].pc);
+        // The stack will have changed by the time that anyone reads a finding, so only `ra` is of use.
+        let (lane, registers) = (state.mask.trailing_zeros() as u16, [state.leader(1), 0, 0, 0]);
+        let at = Position { pc, core: core.id(), warp: warp as u16, lane, registers };
         if let Some(instruction) = execute::peek(decoder, space, at.pc) {
             self.inspect(core, at, instruction);
         }
@@ -102,11 +125,19 @@ impl Checker {
         let warp = &core.warps[usize::from(at.warp)];
         self.take_register(at, rd);
         self.follow_values(at, warp, instruction);
+        if let Some(earlier) = self.fences.follow(core, at, instruction) {
+            self.report(at.fault(FAULT_FENCES, pack(earlier)));
+        }
         match op {
             Op::Branch(condition) => self.compare_lanes(at, warp, |lane| {
                 integer::holds(condition, warp.get(rs1, lane), warp.get(rs2, lane)).into()
             }),
             Op::Jalr => self.compare_lanes(at, warp, |lane| warp.get(rs1, lane)),
+            Op::Float(FloatOp::Div | FloatOp::Sqrt, _)
+                if instruction.rounding.is_none() && !core.rounds_to_nearest() =>
+            {
+                self.report(at.fault(FAULT_ROUNDING, 0));
+            }
             Op::Fence => self.order.fence(at.core.into()),
             Op::Load(Space::Global, width, _) => {
                 self.record_access(at, warp, instruction, width, false)
@@ -168,11 +199,10 @@ impl Checker {
     ) {
         for (lane, address) in addresses(warp, instruction) {
             let access = LaneAccess { at, address, width, is_write };
-            if let Some(Position { pc, core, warp, .. }) =
-                self.shadow.record_access(access, &self.order)
+            if let Some((kind, earlier)) = self.shadow.record_access(access, &self.order)
+                && !(kind == FAULT_SHARED_LINE && self.shares_lines)
             {
-                let earlier = u64::from(pc) | u64::from(core) << 32 | u64::from(warp) << 48;
-                self.report_access(at.fault(FAULT_RACE, earlier), lane, address);
+                self.report_access(at.fault(kind, pack(earlier)), lane, address);
             }
         }
     }
@@ -182,9 +212,7 @@ impl Checker {
         self.report(finding);
     }
 
-    fn report(&mut self, mut finding: Fault) {
-        // The stack will have changed by the time that anyone reads this.
-        finding.registers[1..].fill(0);
+    fn report(&mut self, finding: Fault) {
         let is_same = |known: &Fault| (known.kind, known.pc) == (finding.kind, finding.pc);
         if self.findings.len() < MAX_FINDINGS && !self.findings.iter().any(is_same) {
             self.findings.push(finding);
@@ -199,6 +227,11 @@ impl Checker {
         }
         Ok(())
     }
+}
+
+/// The value of a finding that involves an earlier instruction.
+fn pack(Position { pc, core, warp, .. }: Position) -> u64 {
+    u64::from(pc) | u64::from(core) << 32 | u64::from(warp) << 48
 }
 
 /// Of each active lane's load or store.

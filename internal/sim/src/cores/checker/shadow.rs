@@ -1,13 +1,13 @@
 //! Who last touched each word of global memory.
 
 use muon::Width;
+use muon::chip::LINE_BYTES;
 use rustc_hash::FxHashMap;
 use sequencer::Position;
+use uapi::hw::{FAULT_RACE, FAULT_SHARED_LINE, FAULT_STALE_READ};
 
 use super::order::{CORES, Order, Time};
 
-/// That of the cores' data caches.
-const LINE_BYTES: u32 = 64;
 const WORD_BYTES: u32 = 4;
 /// 32 MiB, whose shadow takes ten times as much. Memory that a dispatch touches later is not watched.
 const MAX_LINES: usize = 1 << 19;
@@ -52,6 +52,8 @@ struct Word {
 #[derive(Default)]
 struct Line {
     words: [Word; (LINE_BYTES / WORD_BYTES) as usize],
+    /// The last write to any of them.
+    write: Mark,
     /// When each core last fetched it.
     fetched: [Time; CORES],
 }
@@ -63,12 +65,12 @@ pub struct Shadow {
 }
 
 impl Shadow {
-    /// Notes an access, and says with which earlier one it races.
+    /// Notes an access, and gives the kind of any finding with the earlier access that it involves.
     pub fn record_access(
         &mut self,
         LaneAccess { at, address, width, is_write }: LaneAccess,
         order: &Order,
-    ) -> Option<Position> {
+    ) -> Option<(u32, Position)> {
         let number = address / LINE_BYTES;
         let has_room = self.lines.len() < MAX_LINES || self.lines.contains_key(&number);
         let Some(time) = order.now().filter(|_| has_room) else {
@@ -86,30 +88,36 @@ impl Shadow {
         }
 
         let Word { write, reads } = &mut line.words[(address % LINE_BYTES / WORD_BYTES) as usize];
-        let is_stale = !is_write && *fetched <= write.time;
-        let is_unseen = is_stale || !order.is_fenced(core, write.core.into(), write.time);
-        let is_under_way = |read: &Mark| !order.is_over(core, read.core.into(), read.time);
-        let conflict =
-            Some(*write).filter(|write| write.overlaps(&mark) && is_unseen).or_else(|| {
-                reads
-                    .iter()
-                    .copied()
-                    .find(|read| is_write && read.overlaps(&mark) && is_under_way(read))
-            });
+        let is_flushed = |write: &Mark| order.is_fenced(core, write.core.into(), write.time);
+        let is_cached_before = |write: &Mark| *fetched <= write.time;
+        let is_under_way = |read: &&Mark| {
+            read.overlaps(&mark) && !order.is_over(core, read.core.into(), read.time)
+        };
+        let last = line.write;
+        let conflict = if write.overlaps(&mark) && !is_flushed(write) {
+            Some((FAULT_RACE, *write))
+        } else if !is_write {
+            (write.overlaps(&mark) && is_cached_before(write)).then_some((FAULT_STALE_READ, *write))
+        } else if let Some(read) = reads.iter().find(is_under_way) {
+            Some((FAULT_RACE, *read))
+        } else {
+            // This core will write the whole line back, so its copy must have the other's bytes.
+            let is_others = last.time != 0 && last.core != mark.core;
+            (is_others && (!is_flushed(&last) || is_cached_before(&last)))
+                .then_some((FAULT_SHARED_LINE, last))
+        };
 
         if is_write {
             write.replace(mark);
+            line.write = mark;
         } else {
             if reads[0].core != mark.core {
                 reads.swap(0, 1);
             }
             reads[0].replace(mark);
         }
-        conflict.map(|Mark { pc, core, warp, .. }| Position {
-            pc,
-            core: core.into(),
-            warp: warp.into(),
-            ..Position::default()
+        conflict.map(|(kind, Mark { pc, core, warp, .. })| {
+            (kind, Position { pc, core: core.into(), warp: warp.into(), ..Position::default() })
         })
     }
 }

@@ -1,29 +1,26 @@
 //! Radiance as built: the cores behind a reset register, with no front end.
 //!
 //! The chip reports nothing, so neither does this. A verdict only ends its warp, and after a fault
-//! the cores never finish. Both go to the log.
+//! the cores never finish.
 
-mod cache;
-
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
 use std::sync::{Arc, Mutex};
 use std::task::Poll;
 use std::time::Duration;
 
-use muon::chip::RESET_PC;
 use muon::chip::shared::{FIRST_FLUSH_REGISTER, FLUSH_REGISTER_BYTES};
-use sequencer::Launch;
+
 use uapi::hw::*;
 
-pub use self::cache::Cache;
 use crate::bus::Bus;
-use crate::cores::{Gpu, reset_float_environment};
-use crate::mmu::AddressSpace;
+use crate::cores::{AsBuiltCores, Dram, reset_float_environment};
 use crate::{Config, ConfigError, lock};
 
 /// Where the control registers lie, counted from the first cluster as on the chip.
 const CONTROL: u32 = 0x100_0000;
+/// Where the host sees the device's address 0, after power-on.
+const MEMORY_START: u64 = 0x1_0000_0000;
 /// Bytes in a window with both.
 pub const WINDOW_BYTES: u32 = 2 * CONTROL;
 /// How long the flush that a finish starts takes, unless the cores start again and wait for it.
@@ -40,7 +37,8 @@ enum Event {
 
 pub struct Chip {
     pub bus: Arc<Bus>,
-    cache: Arc<Cache>,
+    /// The chip has one for each cluster, and here the last to be written counts.
+    base: Arc<AtomicU64>,
     config: Config,
     events: SyncSender<Event>,
     /// A bit for each core that has a live warp.
@@ -52,17 +50,16 @@ impl Chip {
     pub fn start(config: Config) -> Result<Self, ConfigError> {
         config.check()?;
         let (bus, (events, inbox)) = (Arc::new(Bus::new(u64::BITS)), sync_channel(64));
-        let (cache, busy) = (Arc::new(Cache::new(bus.clone())), Arc::<AtomicU32>::default());
+        let (base, busy) = (Arc::new(AtomicU64::new(MEMORY_START)), Arc::<AtomicU32>::default());
         let runner = Runner {
-            gpu: Gpu::new(config)?,
-            space: AddressSpace::behind(cache.clone()),
+            cores: AsBuiltCores::new(config)?,
+            bus: bus.clone(),
+            base: base.clone(),
             busy: busy.clone(),
-            all_caches: (1 << (2 * config.clusters * config.cores)) - 1,
-            caches_flushed: 0,
             state: State::Still,
         };
         std::thread::Builder::new().name("npu-device".into()).spawn(move || runner.run(&inbox))?;
-        Ok(Self { bus, cache, config, events, busy, is_held: Mutex::new(true) })
+        Ok(Self { bus, base, config, events, busy, is_held: Mutex::new(true) })
     }
 
     pub fn read(&self, offset: u32) -> u32 {
@@ -93,7 +90,7 @@ impl Chip {
         let (cluster, within) =
             (offset as u32 / BARE_CLUSTER_SIZE, offset as u32 % BARE_CLUSTER_SIZE);
         if cluster < self.config.clusters && within == BARE_CLUSTER_BASE {
-            self.cache.base.store(value, Ordering::Relaxed);
+            self.base.store(value, Ordering::Relaxed);
         }
     }
 
@@ -121,12 +118,10 @@ enum State {
 }
 
 struct Runner {
-    gpu: Gpu,
-    space: AddressSpace,
+    cores: AsBuiltCores,
+    bus: Arc<Bus>,
+    base: Arc<AtomicU64>,
     busy: Arc<AtomicU32>,
-    all_caches: u32,
-    /// A bit for each flush register that has been written. The one cache waits for all.
-    caches_flushed: u32,
     state: State,
 }
 
@@ -158,46 +153,36 @@ impl Runner {
             }
             Event::Release => {
                 self.finish_flush();
-                self.gpu.start(0, Launch { entry: RESET_PC, argument: !0, ..Launch::default() });
-                (self.state, self.caches_flushed) = (State::Running, 0);
-                self.busy.store(self.gpu.busy_cores(), Ordering::Release);
+                self.cores.start();
+                self.state = State::Running;
+                self.busy.store(self.cores.busy(), Ordering::Release);
             }
-            Event::Flush(cache) => {
-                self.caches_flushed |= 1 << cache;
-                if self.caches_flushed == self.all_caches {
-                    self.flush();
-                }
-            }
+            Event::Flush(cache) => self.cores.flush(cache as usize),
             Event::Marker(_) => {}
         }
     }
 
     fn run_slice(&mut self) {
-        match self.gpu.run_slice(&self.space) {
-            Poll::Pending => {}
-            Poll::Ready(Ok(_)) => self.state = State::Flushing,
-            Poll::Ready(Err(Fault { kind: FAULT_VERDICT, value, core, warp, .. })) => {
-                log::warn!("core {core}, warp {warp} ends with the failing verdict {value}");
-                self.gpu.end_warp(core, warp);
+        let dram = Dram { bus: &self.bus, base: self.base.load(Ordering::Relaxed) };
+        self.state = match self.cores.run_slice(dram) {
+            Poll::Pending => State::Running,
+            Poll::Ready(Ok(())) if self.cores.busy() == 0 => State::Flushing,
+            Poll::Ready(Ok(())) => {
+                log::warn!("the cores hang, since every live warp waits");
+                State::Still
             }
             Poll::Ready(Err(Fault { kind, address, pc, core, .. })) => {
                 log::warn!("core {core} hangs at pc {pc:#x}: fault {kind}, address {address:#x}");
-                self.state = State::Still;
+                State::Still
             }
-        }
-        self.busy.store(self.gpu.busy_cores(), Ordering::Release);
+        };
+        self.busy.store(self.cores.busy(), Ordering::Release);
     }
 
     fn finish_flush(&mut self) {
         if self.state == State::Flushing {
             self.state = State::Still;
-            self.flush();
+            self.cores.flush_all();
         }
-    }
-
-    fn flush(&mut self) {
-        self.caches_flushed = 0;
-        self.gpu.invalidate(0);
-        self.space.fence();
     }
 }

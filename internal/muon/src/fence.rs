@@ -1,0 +1,108 @@
+//! The fences of kernels.
+//!
+//! A core has one slot for a fence in progress, and a second fence makes it forget the first one's
+//! warp. So within a kernel they take turns, by Burns's one-bit algorithm, which needs no atomics.
+//! Each has a byte of shared memory, and puts its own bit there while it wants the slot.
+
+use crate::chip::{LANES, WARPS};
+use crate::csr;
+use crate::instruction::Condition::{Eq, Ne};
+use crate::instruction::IntegerOp::{Add, And, Or, Sll, Srl, Xor};
+use crate::instruction::Space::Shared;
+use crate::instruction::{Instruction, Op, Width};
+use crate::shorthand::{branch, constant, immediate, integer, load, read_csr, store};
+
+/// Where the bytes are. `runtime/start.c` has the same.
+const FLAGS: u32 = 192;
+
+/// Of a warp's number in its cluster, the bit that tells the core.
+const CORE_BIT: u32 = WARPS as u32;
+
+/// Puts those bits of the warp's number in a register.
+fn find(register: u8, bits: u32) -> [Instruction; 3] {
+    [
+        read_csr(register, csr::MHARTID),
+        immediate(Srl, register, register, LANES.ilog2()),
+        immediate(And, register, register, bits),
+    ]
+}
+
+fn set_flag(value: u8, spare: u8) -> Vec<Instruction> {
+    let op = Op::Store(Shared, Width::Byte);
+    [
+        &find(spare, 2 * CORE_BIT - 1)[..],
+        &[Instruction { op, ..store(Shared, value, spare, FLAGS) }],
+    ]
+    .concat()
+}
+
+/// What a core must run before it starts its other warps.
+pub fn clear_flags(spare: u8) -> impl Iterator<Item = Instruction> {
+    let stores = [FLAGS, FLAGS + 4].map(|flags| store(Shared, 0, spare, flags));
+    find(spare, CORE_BIT).into_iter().chain(stores).chain([Instruction::new(Op::FenceShared)])
+}
+
+/// Ends a warp. The chip does that without waiting for its stores, so the core's first warp waits for
+/// the others, and then fences for all.
+pub fn end_warp(spare: u8) -> [Instruction; 7] {
+    [
+        read_csr(spare, csr::WARP),
+        branch(Ne, spare, 5),
+        read_csr(spare, csr::WARP_MASK),
+        immediate(Add, spare, spare, u32::MAX),
+        branch(Ne, spare, -2),
+        Instruction::new(Op::Fence),
+        Instruction::new(Op::SetMask),
+    ]
+}
+
+/// A fence that any warp may run at any time. It changes the registers `a` and `b`, and all active lanes follow it alike.
+pub fn in_turn(a: u8, b: u8) -> Vec<Instruction> {
+    let back = |code: &[Instruction], to: usize| to as isize - code.len() as isize;
+    let mut code = vec![read_csr(b, csr::WARP)];
+
+    let apply = code.len();
+    code.extend([constant(a, 1), integer(Sll, a, a, b)]);
+    code.extend(set_flag(a, b));
+    code.extend([Instruction::new(Op::FenceShared), branch(Eq, 0, 5)]);
+
+    let give_way = code.len();
+    code.extend(set_flag(0, b));
+
+    // This folds the core's eight bytes into the lowest.
+    code.extend(find(b, CORE_BIT));
+    code.extend([load(Shared, a, b, FLAGS), load(Shared, b, b, FLAGS + 4), integer(Or, a, a, b)]);
+    code.extend(
+        [16, 8].into_iter().flat_map(|by| [immediate(Srl, b, a, by), integer(Or, a, a, b)]),
+    );
+
+    // A lower warp goes first, and a higher one is waited for until it has given way or is done.
+    code.extend([
+        read_csr(b, csr::WARP),
+        immediate(Xor, b, b, 31),
+        integer(Sll, b, a, b),
+        immediate(Sll, b, b, 1),
+    ]);
+    code.push(branch(Ne, b, back(&code, give_way)));
+    code.extend([
+        immediate(And, a, a, 0xff),
+        read_csr(b, csr::WARP),
+        integer(Srl, a, a, b),
+        immediate(Add, a, a, u32::MAX),
+    ]);
+    code.push(branch(Ne, a, back(&code, apply)));
+
+    let fence = Instruction::new(Op::Fence);
+    code.push(fence);
+    code.extend(set_flag(0, b));
+    code.push(branch(Eq, 0, 2));
+
+    // A warp that has the core to itself leaves the flags alone, so nothing need have cleared them.
+    let is_alone = [
+        read_csr(a, csr::WARP_MASK),
+        immediate(Add, b, a, u32::MAX),
+        integer(And, a, a, b),
+        branch(Eq, a, code.len() as isize + 1),
+    ];
+    [&is_alone[..], &code, &[fence]].concat()
+}
