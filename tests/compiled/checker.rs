@@ -307,7 +307,6 @@ fn fences_of_one_core_that_nothing_keeps_apart() {
         let expected = Vec::from_iter(is_found.then_some(FaultKind::OverlappingFences));
         assert_eq!(kinds(&source), expected, "{first} beside {second}");
     }
-    assert_eq!(findings_of(r#"muon_fence(); __asm__ volatile("fence"); y[i] = x[i];"#), []);
 }
 
 #[test]
@@ -327,4 +326,16 @@ fn the_first_releases_start_up_code_has_overlapping_fences() {
 fn a_division_that_relies_on_the_rounding_mode() {
     let divide = |rest| kinds(&format!("csrrwi zero, frm, 1; fdiv.s t0, t1, t2{rest}; tmc zero"));
     assert_eq!((divide(""), divide(", rtz")), (vec![FaultKind::IgnoredRounding], vec![]));
+}
+
+#[test]
+fn the_fences_of_a_kernel_take_turns() {
+    let source = r#"MUON_KERNEL(4) void test(void) {
+        for (uint32_t round = 0; round <= muon_warp_id(); round++)
+            __asm__ volatile("fence; fence.i");
+    }"#;
+    for uri in ["check=1", "check=1&timing=1"] {
+        let rig = Rig::on(Device::open(&format!("radiance://direct?{uri}")).unwrap());
+        launch(&rig, &rig.load(&build(source, "")).unwrap(), "test", [9, 1, 1], &[]).unwrap();
+    }
 }

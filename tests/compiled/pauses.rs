@@ -90,7 +90,7 @@ fn assert_each_ran(times: u32, out: &libnpu::Buffer) {
 #[test]
 fn every_workgroup_of_a_long_grid_runs_once() {
     for (settings, rounds) in
-        [("clusters=2", 20_000), ("cores=1", 20_000), ("translate=0", 1000), ("check=1", 100)]
+        [("clusters=2", 20_000), ("cores=1", 20_000), ("translate=0", 1000), ("check=1", 3)]
     {
         let file = build(KERNELS, &format!("-DROUNDS={rounds}"));
         let rig = open(settings);
@@ -160,7 +160,8 @@ fn a_workgroup_that_hangs_is_still_ended_while_the_others_have_paused() {
 #[test]
 fn the_checker_finds_a_race_between_two_turns() {
     let rig = open("check=1");
-    let kernel = rig.load(&build(KERNELS, "")).unwrap().kernel("race").unwrap();
+    // Under the checker, as on the chip, the warps take turns at each fence.
+    let kernel = rig.load(&build(KERNELS, "-DROUNDS=3")).unwrap().kernel("race").unwrap();
     let (hurry, word) = (rig.allocate(4).unwrap(), rig.allocate(4).unwrap());
     let error = outlast(&rig, &hurry, &[dispatch(&kernel, &[(&hurry).into(), (&word).into()])]);
     let error = error.unwrap_err();

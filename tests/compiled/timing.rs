@@ -44,12 +44,18 @@ fn stream_and_spatter_are_within_three_tenths_of_the_rtl() {
     let [a, b, out] = [(); 3].map(|()| rig.allocate(4 << 20).unwrap());
     let [outer, inner] = [(); 2].map(|()| word_buffer(&rig, &Vec::from_iter(0..256)));
     let stream = [(&a).into(), (&b).into(), (&out).into(), (1 << 20).into(), 2_f32.into()];
+    let mut small = stream;
+    small[3] = 256.into();
     let spatter = [&a, &out, &outer, &inner].map(Argument::from);
     for (name, arguments, published) in [
         ("copy", &stream[..], 3_970_659),
         ("scale", &stream, 3_971_774),
         ("add", &stream, 7_485_262),
         ("triad", &stream, 7_750_785),
+        ("copy", &small, 9085),
+        ("scale", &small, 8434),
+        ("add", &small, 8793),
+        ("triad", &small, 9045),
         ("gather", &spatter, 842_623),
         ("multigather", &spatter, 945_962),
         ("scatter", &spatter, 1_247_066),

@@ -5,14 +5,11 @@ use std::path::Path;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use half::{bf16, f16};
 use muon::Number;
-use npyz::{DType, Endianness, NpyHeader, Order, TypeChar, WriterBuilder};
+use npyz::{DType, TypeChar, TypeStr, WriterBuilder};
 
 use super::variable::Variable;
 use crate::input::{self, Contents};
 
-const NPY_MAGIC: &[u8] = b"\x93NUMPY";
-/// NumPy's own limit.
-const MAX_HEADER: usize = 10_000;
 /// The widest conversion is from float64 to bfloat16.
 const MAX_SHRINKAGE: usize = 4;
 
@@ -86,18 +83,16 @@ impl Element {
         bytes.ok_or_else(|| anyhow!("{text:?} is not a value of type {}", self.0))
     }
 
-    /// The type of a file's elements, and whether they are big-endian.
-    fn of(dtype: &DType) -> Option<(Self, bool)> {
-        let DType::Plain(plain) = dtype else { return None };
-        let element = match (plain.type_char(), plain.size_field() as usize) {
-            (TypeChar::Bool, 1) => U8,
+    /// The type of a file's elements.
+    fn of(stored: &TypeStr) -> Option<Self> {
+        match (stored.type_char(), stored.size_field() as usize) {
+            (TypeChar::Bool, 1) => Some(U8),
             // How NumPy saves the bfloat16 of the ml_dtypes package.
-            (TypeChar::RawData, 2) => BF16,
+            (TypeChar::RawData, 2) => Some(BF16),
             (letter, size) => ELEMENTS
                 .into_iter()
-                .find(|element| letter.to_str().starts_with(element.1) && element.2 == size)?,
-        };
-        Some((element, plain.endianness() == Endianness::Big))
+                .find(|element| letter.to_str().starts_with(element.1) && element.2 == size),
+        }
     }
 }
 
@@ -122,7 +117,7 @@ pub fn read(variable: &Variable, size: usize) -> Result<(Vec<u8>, Option<Layout>
             return Err(mismatch(has, "make them match"));
         }
     };
-    if !file.starts_with(NPY_MAGIC) {
+    if !file.starts_with(npy::MAGIC) {
         ensure!(file.len() == size, mismatch(format!("{} bytes", file.len()), "make them match"));
         return Ok((file, None));
     }
@@ -162,7 +157,7 @@ pub fn read_argument(
         Contents::TooLong(_) if needed.is_some() => bail!("{path:?} is larger than that shape"),
         Contents::TooLong(_) => bail!("{path:?} is larger than the limit of {} GiB", limit >> 30),
     };
-    if !file.starts_with(NPY_MAGIC) {
+    if !file.starts_with(npy::MAGIC) {
         let (layout, needed) = stated.zip(needed).with_context(|| {
             format!("{path:?} is not a NumPy array; give its shape first, as in 16xf32=@FILE")
         })?;
@@ -184,8 +179,8 @@ fn read_file(path: &Path, size: usize) -> Result<Contents> {
         path.extension().is_none_or(|extension| extension != "npz"),
         "{path:?} is an archive of arrays; save one of them with numpy.save"
     );
-    let contents = input::read(path, (MAX_SHRINKAGE * size + MAX_HEADER + 16) as u64)?;
-    let is_raw = matches!(&contents, Contents::Whole(file) if !file.starts_with(NPY_MAGIC));
+    let contents = input::read(path, (MAX_SHRINKAGE * size + npy::MAX_HEADER) as u64)?;
+    let is_raw = matches!(&contents, Contents::Whole(file) if !file.starts_with(npy::MAGIC));
     ensure!(
         !is_raw || !is_named_npy(path),
         "{path:?} is not a NumPy array; save it with numpy.save"
@@ -197,54 +192,13 @@ fn is_named_npy(path: &Path) -> bool {
     path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("npy"))
 }
 
-/// The dictionary at the start of a file, if it is whole and of a sane length.
-fn header_text(file: &[u8]) -> Option<&[u8]> {
-    let ([major, _minor], rest) = file.strip_prefix(NPY_MAGIC)?.split_first_chunk()?;
-    let (length, rest) = rest.split_at_checked(if *major == 1 { 2 } else { 4 })?;
-    let length = length.iter().rev().fold(0, |sum, &byte| sum << 8 | usize::from(byte));
-    rest.get(..length).filter(|_| length <= MAX_HEADER)
-}
-
-fn read_header(file: &mut &[u8]) -> Result<NpyHeader> {
-    // The parser's time grows exponentially with nesting, and it multiplies sizes unchecked.
-    let text = header_text(file).context("its header is cut short or too long; save it again")?;
-    let text = String::from_utf8_lossy(text);
-    ensure!(
-        text.matches(['(', '[', '{']).count() <= 2,
-        "it is not an array of plain numbers; convert it with astype"
-    );
-    let malformed = || anyhow!("its header is malformed; save it again");
-    let shape = text.split(['(', '[']).nth(1).and_then(|rest| rest.split([')', ']']).next());
-    let lengths = shape.ok_or_else(malformed)?.split(',').map(str::trim);
-    let lengths =
-        lengths.filter(|length| !length.is_empty()).map(|length| length.parse::<u64>().ok());
-    let magnitude: Option<f64> = lengths.map(|length| Some(length?.max(1) as f64)).product();
-    let magnitude = magnitude.ok_or_else(malformed)?;
-    ensure!(magnitude < 2_f64.powi(60), "its shape is impossibly large; save it again");
-
-    NpyHeader::from_reader(file).map_err(|_| malformed())
-}
-
 /// The elements in C order and little-endian, as the `wanted` type.
 fn from_npy(mut file: &[u8], wanted: Option<Element>) -> Result<(Vec<u8>, Layout)> {
-    let header = read_header(&mut file)?;
-    let dtype = header.dtype();
-    let (stored, is_big_endian) = Element::of(&dtype).with_context(|| {
-        format!("the device has no use for type {}; convert it with astype", dtype.descr())
+    let header = npy::Header::read(&mut file)?;
+    let stored = Element::of(&header.element).with_context(|| {
+        format!("the device has no use for type '{}'; convert it with astype", header.element)
     })?;
-    let (shape, width) = (header.shape().to_vec(), stored.2);
-    let expected = header.len().saturating_mul(width as u64);
-    ensure!(
-        file.len() as u64 == expected,
-        "it holds {} of {expected} bytes of data; save it again",
-        file.len()
-    );
-
-    let mut bytes =
-        if header.order() == Order::C { file.to_vec() } else { to_c_order(file, &header, width) };
-    if is_big_endian {
-        bytes.chunks_mut(width).for_each(<[u8]>::reverse);
-    }
+    let (mut bytes, shape) = (header.elements(file)?, header.shape().to_vec());
     let element = wanted.unwrap_or(stored);
     if element != stored {
         let (from, to) = (stored.0, element.0);
@@ -274,19 +228,6 @@ fn convert(bytes: &[u8], from: Element, to: Element) -> Option<Vec<u8>> {
         }
     }
     Some(converted)
-}
-
-fn to_c_order(data: &[u8], header: &NpyHeader, width: usize) -> Vec<u8> {
-    let axes = || header.shape().iter().zip(header.strides()).rev();
-    let element = |mut index: u64| {
-        let mut source = 0;
-        for (length, stride) in axes() {
-            source += index % length * stride;
-            index /= length;
-        }
-        &data[source as usize * width..][..width]
-    };
-    (0..header.len()).flat_map(element).copied().collect()
 }
 
 impl Layout {

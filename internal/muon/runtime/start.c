@@ -243,6 +243,8 @@ ASSEMBLY(muon_enter_grid,
          SET_LANES(t0)
          "sw t0, 40(tp)\n"
          "sw a4, 36(tp)\n"
+         "lw t0, .Lmust_fence(s1)\n"
+         "sw t0, 48(tp)\n"
          "lw t0, .Llane_stack_bytes(s1)\n"
          "sw t0, 44(tp)\n"
          "csrr t1, 0xcc0\n"

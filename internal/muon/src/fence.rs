@@ -8,12 +8,16 @@ use crate::chip::{LANES, WARPS};
 use crate::csr;
 use crate::instruction::Condition::{Eq, Ne};
 use crate::instruction::IntegerOp::{Add, And, Or, Sll, Srl, Xor};
-use crate::instruction::Space::Shared;
+use crate::instruction::Space::{Global, Shared};
 use crate::instruction::{Instruction, Op, Width};
 use crate::shorthand::{branch, constant, immediate, integer, load, read_csr, store};
 
 /// Where the bytes are. `runtime/start.c` has the same.
 const FLAGS: u32 = 192;
+
+/// `tp`, and the field there that is 0 on a device whose warps may fence together.
+const GROUP: u8 = 4;
+const MUST_FENCE: u32 = 48;
 
 /// Of a warp's number in its cluster, the bit that tells the core.
 const CORE_BIT: u32 = WARPS as u32;
@@ -56,8 +60,9 @@ pub fn end_warp(spare: u8) -> [Instruction; 7] {
     ]
 }
 
-/// A fence that any warp may run at any time. It changes the registers `a` and `b`, and all active lanes follow it alike.
-pub fn in_turn(a: u8, b: u8) -> Vec<Instruction> {
+/// A `fence` or a `fence.i` that any warp may run at any time. It changes the registers `a` and `b`,
+/// and all active lanes follow it alike.
+pub fn in_turn(fence: Instruction, a: u8, b: u8) -> Vec<Instruction> {
     let back = |code: &[Instruction], to: usize| to as isize - code.len() as isize;
     let mut code = vec![read_csr(b, csr::WARP)];
 
@@ -92,13 +97,14 @@ pub fn in_turn(a: u8, b: u8) -> Vec<Instruction> {
     ]);
     code.push(branch(Ne, a, back(&code, apply)));
 
-    let fence = Instruction::new(Op::Fence);
     code.push(fence);
     code.extend(set_flag(0, b));
     code.push(branch(Eq, 0, 2));
 
     // A warp that has the core to itself leaves the flags alone, so nothing need have cleared them.
     let is_alone = [
+        load(Global, a, GROUP, MUST_FENCE),
+        branch(Eq, a, code.len() as isize + 5),
         read_csr(a, csr::WARP_MASK),
         immediate(Add, b, a, u32::MAX),
         integer(And, a, a, b),

@@ -2,11 +2,12 @@
 //!
 //! A loader replaces each `tohost` with a jump to code that first leaves a record in page zero. So
 //! it works for any file, whoever linked it. The last store of a warp is read back, since the chip
-//! would end the warp without waiting for it.
+//! would end the warp without waiting for it. A load from the same set then pushes the record out of
+//! the cache, so that the host sees a failure while other warps still wait for this one.
 
-use crate::chip::{INSTRUCTION_BYTES, LANES};
+use crate::chip::{DATA_CACHE_LINES, INSTRUCTION_BYTES, LANES, LINE_BYTES};
 use crate::csr;
-use crate::image::Segment;
+use crate::image::{Image, ImageKind, Segment, SymbolKind};
 use crate::instruction::IntegerOp::{Add, And, Sll, Srl, Sub};
 use crate::instruction::Space::Global;
 use crate::instruction::{Condition, Instruction, Op};
@@ -41,17 +42,31 @@ impl Record {
     }
 }
 
-/// The `tohost` instructions of some segments: each one's address and register.
+/// The `tohost` instructions of an image: each one's address and register.
 pub struct Reports(Vec<(u32, u8)>);
 
 impl Reports {
-    /// Finds them.
-    pub fn new(segments: &[Segment]) -> Self {
-        let words = segments.iter().filter(|segment| segment.is_code).flat_map(Segment::words);
-        let report = |(address, word)| {
-            Instruction::decode(word).filter(|it| it.op == Op::ToHost).map(|it| (address, it.rs1))
+    /// Finds them. A word that only looks like one is left alone if the word before it is no
+    /// instruction, or if it lies in a variable.
+    pub fn new(image: &Image) -> Self {
+        let is_data = |address| {
+            image
+                .symbols
+                .containing(address)
+                .is_some_and(|it| it.kind == SymbolKind::Data && it.size > 0)
         };
-        Self(words.filter_map(report).collect())
+        let mut found = Vec::new();
+        for segment in code(image) {
+            let mut follows_code = true;
+            for (address, word) in segment.words() {
+                let instruction = Instruction::decode(word);
+                let report = instruction
+                    .filter(|it| it.op == Op::ToHost && follows_code && !is_data(address));
+                found.extend(report.map(|it| (address, it.rs1)));
+                follows_code = instruction.is_some();
+            }
+        }
+        Self(found)
     }
 
     /// Whether there is none.
@@ -70,6 +85,26 @@ impl Reports {
         }
         (code, jumps)
     }
+}
+
+/// A fused file does not say which segments are code, so there it takes a jump from the first one.
+fn code(image: &Image) -> Vec<&Segment> {
+    let mut others = Vec::from_iter(image.segments.iter().filter(|segment| segment.is_code));
+    if image.kind != ImageKind::Fused || others.is_empty() {
+        return others;
+    }
+    let (mut reached, mut done) = (vec![others.remove(0)], 0);
+    while let Some(&segment) = reached.get(done) {
+        for (address, word) in segment.words() {
+            if let Some(Instruction { op: Op::Jal, imm, .. }) = Instruction::decode(word) {
+                reached.extend(
+                    others.extract_if(.., |it| it.range().contains(&address.wrapping_add(imm))),
+                );
+            }
+        }
+        done += 1;
+    }
+    reached
 }
 
 fn leave_record() -> Vec<Instruction> {
@@ -91,6 +126,25 @@ fn leave_record() -> Vec<Instruction> {
     // The verdict goes last, so that a host which finds it finds the rest too.
     let stores = Vec::from_iter(stores.map(|(&field, at)| store(Global, field, record, at)));
     code.extend(stores.into_iter().rev());
-    code.extend([load(Global, verdict, record, RECORDS), with(Op::ToHost, 0, verdict, 0)]);
+    code.extend([
+        load(Global, verdict, record, RECORDS),
+        // This makes the next load wait for that one.
+        integer(And, spare, verdict, 0),
+        integer(Add, spare, spare, record),
+        load(Global, spare, spare, RECORDS + DATA_CACHE_LINES as u32 * LINE_BYTES),
+        with(Op::ToHost, 0, verdict, 0),
+    ]);
     code
+}
+
+#[cfg(all(test, feature = "write"))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn data_that_looks_like_a_report_is_left_alone() {
+        let mut image = crate::assemble("tohost t0; .quad 0, 0x73; .data; .quad 0x73").unwrap();
+        (image.kind, image.segments[1].is_code) = (ImageKind::Fused, true);
+        assert_eq!(Reports::new(&image).0, [(crate::chip::RESET_PC, 5)]);
+    }
 }

@@ -27,6 +27,13 @@ pub fn spread(export: &Export, note: &Note, link: &Link) -> Result<Spread> {
     let plain = Spread { teams, needs_alignment: false, shares_lines: false };
     match export.owning_run {
         _ if note.is_first_version => Ok(plain),
+        // Its author has been promised one core.
+        _ if !is_coherent && teams.is_wide && export.warps <= link.capabilities.geometry.warps => {
+            Err(Error::exhausted(format!(
+                "a workgroup of kernel `{}` needs {} warps of {} registers, which do not fit one core",
+                export.name, export.warps, export.registers
+            )))
+        }
         Some(run) if is_as_on_chip || link.instruments.is_checked => {
             // A multiple of both, so that warps with a workgroup on each lane stay full.
             let run = run << teams.run.ilog2().saturating_sub(run.trailing_zeros());

@@ -15,7 +15,7 @@ impl Program {
     pub(super) fn add_routines(&mut self, device: &Device, image: &Image) -> Result<()> {
         let capabilities = device.capabilities();
         if !capabilities.fault_reports {
-            self.record_verdicts(device, &Reports::new(&image.segments))?;
+            self.record_verdicts(device, &Reports::new(image))?;
         }
         if capabilities.geometry.clusters > 1 && radiance::has_runtime(image) {
             let code = encode(&radiance::first_cluster_only())?;

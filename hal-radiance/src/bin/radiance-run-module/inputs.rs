@@ -7,16 +7,15 @@ use std::io::{Read, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileTypeExt;
 
-use anyhow::{Context, Result, ensure};
-use npyz::{DType, Endianness, NpyHeader, Order, TypeChar};
+use anyhow::{Result, ensure};
+use npyz::TypeChar;
 use tempfile::NamedTempFile;
-
-const NPY_MAGIC: &[u8] = b"\x93NUMPY";
 
 /// A shape and a type, such as `4x64xf32`.
 struct Stated {
     shape: Vec<u64>,
-    is_float: bool,
+    /// The letters of the type.
+    kind: String,
     bits: u64,
 }
 
@@ -29,10 +28,9 @@ impl Stated {
         let kind = element.trim_end_matches(|it: char| it.is_ascii_digit());
         let bits =
             element[kind.len()..].parse::<u64>().ok().filter(|&bits| bits == 1 || bits >= 8)?;
-        let is_float = matches!(kind, "f" | "bf");
-        (is_float || matches!(kind, "i" | "si" | "ui")).then_some(Self {
+        matches!(kind, "f" | "bf" | "i" | "si" | "ui").then(|| Self {
             shape,
-            is_float,
+            kind: kind.to_owned(),
             bits: bits.max(8),
         })
     }
@@ -41,11 +39,12 @@ impl Stated {
         self.shape.iter().fold(self.bits / 8, |bytes, &size| bytes.saturating_mul(size))
     }
 
-    fn describes(&self, header: &NpyHeader) -> bool {
-        let DType::Plain(plain) = header.dtype() else { return false };
-        let is_float = plain.type_char() == TypeChar::Float;
-        (header.shape(), is_float, 8 * plain.size_field())
-            == (&self.shape, self.is_float, self.bits)
+    /// NumPy has no bfloat16.
+    fn describes(&self, header: &npy::Header) -> bool {
+        let is_float = header.element.type_char() == TypeChar::Float;
+        (header.shape(), 8 * header.element.size_field()) == (&self.shape, self.bits)
+            && self.kind != "bf"
+            && is_float == (self.kind == "f")
     }
 }
 
@@ -69,42 +68,30 @@ pub fn prepare(input: &[u8], later: &[&[u8]]) -> Result<(Vec<u8>, Option<NamedTe
         }
         _ => return unchanged,
     };
-    let (mut file, mut magic) = (fs::File::open(path)?, Vec::new());
-    (&mut file).take(NPY_MAGIC.len() as u64).read_to_end(&mut magic)?;
+    let (mut file, mut start) = (fs::File::open(path)?, Vec::new());
+    (&mut file).take(npy::MAX_HEADER as u64).read_to_end(&mut start)?;
     let is_named_npy = name.to_ascii_lowercase().ends_with(b".npy");
-    if magic != NPY_MAGIC {
+    if !start.starts_with(npy::MAGIC) {
         ensure!(!is_named_npy, "it is not a NumPy array; save it with numpy.save");
         let needed = stated.map_or(size, |it| it.bytes());
         ensure!(size == needed || has_more, "it has {size} bytes, and that shape has {needed}");
         return unchanged;
     }
 
-    let mut file = NPY_MAGIC.chain(file);
-    let header = NpyHeader::from_reader(&mut file).context("its header is damaged")?;
-    let (shape, kind) = (header.shape(), header.dtype().descr());
+    let mut rest = &start[..];
+    let header = npy::Header::read(&mut rest)?;
+    let (shape, kind) = (header.shape(), format!("'{}'", header.element));
     ensure!(
         at == 0 || stated.is_some_and(|it| it.describes(&header)),
         "it has the shape {shape:?} and the type {kind}"
     );
-    let DType::Plain(plain) = header.dtype() else { return unchanged };
-    let (is_swapped, is_by_columns) =
-        (plain.endianness() == Endianness::Big, header.order() == Order::Fortran);
-    if is_named_npy && (has_more || !(is_swapped || is_by_columns)) {
+    if is_named_npy && (has_more || header.is_plain()) {
         return Ok((input[at..].into(), None));
     }
 
-    let mut bytes = Vec::new();
-    file.read_to_end(&mut bytes)?;
-    let width = plain.size_field() as usize;
-    let needed = Stated { shape: shape.into(), is_float: false, bits: 8 * width as u64 }.bytes();
-    ensure!(bytes.len() as u64 == needed, "it has {} bytes of elements, not {needed}", bytes.len());
-    if is_swapped {
-        let part = if plain.type_char() == TypeChar::Complex { width / 2 } else { width };
-        bytes.chunks_mut(part.max(1)).for_each(<[u8]>::reverse);
-    }
-    if is_by_columns {
-        bytes = by_rows(&bytes, shape, width);
-    }
+    let mut stored = Vec::new();
+    rest.chain(file).read_to_end(&mut stored)?;
+    let bytes = header.elements(&stored)?;
     let sizes = String::from_iter(shape.iter().map(|size| format!("{size}, ")));
     let text = format!(
         "{{'descr': {}, 'fortran_order': False, 'shape': ({}), }}\n",
@@ -113,20 +100,8 @@ pub fn prepare(input: &[u8], later: &[&[u8]]) -> Result<(Vec<u8>, Option<NamedTe
     );
     let mut copy = NamedTempFile::with_suffix(".npy")?;
     let length = u16::try_from(text.len())?.to_le_bytes();
-    [NPY_MAGIC, &[1, 0], &length, text.as_bytes(), &bytes]
+    [npy::MAGIC, &[1, 0], &length, text.as_bytes(), &bytes]
         .iter()
         .try_for_each(|it| copy.write_all(it))?;
     Ok(([b"@", copy.path().as_os_str().as_bytes()].concat(), Some(copy)))
-}
-
-fn by_rows(by_columns: &[u8], shape: &[u64], width: usize) -> Vec<u8> {
-    let source = |mut place: usize| {
-        shape.iter().rev().fold(0, |source, &size| {
-            let at = place % size as usize;
-            place /= size as usize;
-            source * size as usize + at
-        })
-    };
-    let places = (0..by_columns.len() / width.max(1)).map(source);
-    places.flat_map(|place| &by_columns[place * width..][..width]).copied().collect()
 }

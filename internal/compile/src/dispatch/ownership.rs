@@ -90,7 +90,10 @@ impl Analysis<'_> {
 
     fn cut_of_result(&self, operation: &Operation, index: usize) -> Option<Cut> {
         let is_root = std::ptr::eq(operation, self.root);
-        let first_loops = |count: usize| self.cut.get(..count).map(<[_]>::to_vec);
+        let first_loops = |count: usize| {
+            let (first, rest) = self.cut.split_at_checked(count)?;
+            rest.iter().all(Option::is_none).then(|| first.to_vec())
+        };
         match operation.name {
             "linalg.generic" => {
                 let (maps, inputs) = (operation.loops()?, operation.operands("ins"));

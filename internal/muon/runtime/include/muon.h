@@ -46,9 +46,9 @@
 
 /* Where the code is running. A dimension is 0, 1 or 2. */
 
-/* Each warp has one at `tp`. The linker knows the last three fields. */
+/* Each warp has one at `tp`. The linker knows the last four fields. */
 struct muon_group_ {
-    uint32_t id[3], count[3], warp, warps, barrier, shared_memory, lanes, stack_bytes;
+    uint32_t id[3], count[3], warp, warps, barrier, shared_memory, lanes, stack_bytes, must_fence;
 };
 #define MUON_GROUP_(field)                                                                     \
     __extension__({                                                                            \

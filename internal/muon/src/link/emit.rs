@@ -81,9 +81,11 @@ impl<'a> Code<'a> {
             blocks.push(words.len());
             for &Step { action, site, .. } in &block.steps {
                 match action.instruction() {
-                    Some(Instruction { op: Op::Fence, .. }) if takes_turns => {
+                    Some(it @ Instruction { op: Op::Fence | Op::FenceInstructions, .. })
+                        if takes_turns =>
+                    {
                         words.extend(
-                            fence::in_turn(TEST, PLACE)
+                            fence::in_turn(it, TEST, PLACE)
                                 .into_iter()
                                 .map(|it| step(Action::Plain(it), site)),
                         );

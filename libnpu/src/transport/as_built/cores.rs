@@ -119,7 +119,7 @@ impl Cores {
             return Ok(());
         }
         self.hold(true);
-        self.flush_caches();
+        self.flush_caches(0..2 * self.cores_per_cluster);
         // A program may have left stores to page zero, which must land before the next routine does.
         self.drain(ROUTINE)?;
         self.place(CLEAR_BARRIERS, clear_barriers());
@@ -144,14 +144,20 @@ impl Cores {
         RECORDS..(RECORDS + self.count() * WARPS as u32 * RECORD_BYTES).min(PAGE_SIZE as u32)
     }
 
-    /// Those for instructions and for data. The cores may be running.
-    pub fn flush_caches(&self) {
+    /// The cores may be running. Their data caches must then be left alone, since a fence would take
+    /// the end of that flush for the end of its own.
+    pub fn flush_code(&self) {
+        self.flush_caches((0..2 * self.cores_per_cluster).step_by(2));
+    }
+
+    /// Each core has one for instructions, and then one for data.
+    fn flush_caches(&self, caches: impl Iterator<Item = u32> + Clone) {
         if self.are_gone {
             return;
         }
         barrier::full();
         for cluster in &self.clusters {
-            for cache in 0..2 * self.cores_per_cluster {
+            for cache in caches.clone() {
                 cluster.write(FIRST_FLUSH_REGISTER + cache * FLUSH_REGISTER_BYTES, 1);
             }
         }

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{self, Ordering};
 use std::task::Poll;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use muon::chip::{LANES, WARPS};
 use muon::verdict::Record;
@@ -18,10 +18,6 @@ use crate::memory::View;
 const UNKNOWN_POSITION: Position =
     Position { pc: 0, core: FAULT_NO_CORE, warp: 0, lane: 0, registers: [0; 4] };
 
-/// How often the caches of a long dispatch are flushed, to look for a failing verdict. Its other warps
-/// may be waiting for the one that has failed.
-const VERDICT_PERIOD: Duration = Duration::from_millis(100);
-
 pub struct Machine {
     pub memory: Memory,
     pub cores: Cores,
@@ -31,7 +27,6 @@ pub struct Machine {
     /// When a queue last got anywhere.
     pub progressed_at: Instant,
     started: Result<(), Unresponsive>,
-    flushed_at: Instant,
     transferred: Result<(), AccessError>,
 }
 
@@ -44,7 +39,7 @@ impl Machine {
             needs_rescan: false,
             progressed_at: Instant::now(),
             started: Ok(()),
-            flushed_at: Instant::now(),
+
             transferred: Ok(()),
         }
     }
@@ -101,7 +96,7 @@ impl sequencer::Cores for Machine {
     fn start_dispatch(&mut self, _: ContextId, launch: Launch) {
         self.cores.forget_verdicts();
         self.started = self.cores.start(launch);
-        (self.progressed_at, self.flushed_at) = (Instant::now(), Instant::now());
+        self.progressed_at = Instant::now();
     }
 
     fn poll_dispatch(&mut self) -> Poll<Result<DispatchStats, Fault>> {
@@ -117,16 +112,12 @@ impl sequencer::Cores for Machine {
             Poll::Ready(Err(Unresponsive)) => {
                 Poll::Ready(Err(UNKNOWN_POSITION.fault(FAULT_HUNG, 0)))
             }
-            Poll::Pending if self.flushed_at.elapsed() < VERDICT_PERIOD => Poll::Pending,
+            // The other warps may be waiting for one that has failed.
             Poll::Pending if self.failure().is_some() => {
-                self.abort_dispatch();
-                Poll::Ready(Err(self.failure().unwrap_or(UNKNOWN_POSITION.fault(FAULT_HUNG, 0))))
+                let unknown = self.abort_dispatch().fault(FAULT_HUNG, 0);
+                Poll::Ready(Err(self.failure().unwrap_or(unknown)))
             }
-            Poll::Pending => {
-                self.cores.flush_caches();
-                self.flushed_at = Instant::now();
-                Poll::Pending
-            }
+            Poll::Pending => Poll::Pending,
         }
     }
 
@@ -138,7 +129,7 @@ impl sequencer::Cores for Machine {
     }
 
     fn flush_code(&mut self) {
-        self.cores.flush_caches();
+        self.cores.flush_code();
     }
 }
 
