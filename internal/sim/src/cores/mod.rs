@@ -38,6 +38,7 @@ use self::core::Core;
 pub use self::float::reset_float_environment;
 use self::runner::{Runner, Workspace};
 use self::timing::Timing;
+use self::translator::Policy;
 use self::warp::Warp;
 use self::workers::{Job, WorkerPool};
 use crate::Config;
@@ -89,10 +90,13 @@ struct Dispatch {
 
 impl Gpu {
     pub fn new(config: Config) -> std::io::Result<Self> {
-        Self::with_threshold(config, config.translates.then_some(HOT))
+        Self::with_policy(
+            config,
+            config.translates.then_some(Policy { threshold: HOT, uses_avx2: true }),
+        )
     }
 
-    fn with_threshold(config: Config, threshold: Option<u32>) -> std::io::Result<Self> {
+    fn with_policy(config: Config, policy: Option<Policy>) -> std::io::Result<Self> {
         let clusters = Cluster::all(config)?;
         let threads = match config.threads {
             0 => std::thread::available_parallelism().map_or(1, usize::from),
@@ -102,8 +106,8 @@ impl Gpu {
             cores: Core::all(&clusters).collect(),
             times_all: config.times_all,
             clusters,
-            runner: Runner::new(threshold),
-            workers: WorkerPool::new(threshold),
+            runner: Runner::new(policy),
+            workers: WorkerPool::new(policy),
             threads,
             workspaces: (0..CONTEXTS).map(|_| Vec::new()).collect(),
             dispatch: Dispatch::default(),

@@ -8,7 +8,7 @@ use super::checker::Checker;
 use super::core::Core;
 use super::decoder::Decoder;
 use super::timing::{Issue, Timing};
-use super::translator::{Compiler, Translations, Turn};
+use super::translator::{Compiler, Policy, Translations, Turn};
 use super::{execute, scalar};
 use crate::mmu::AddressSpace;
 
@@ -86,9 +86,9 @@ pub struct Runner {
 }
 
 impl Runner {
-    /// A block is translated once it has run `threshold` times, or with `None` never.
-    pub fn new(threshold: Option<u32>) -> Self {
-        let compiler = threshold.and_then(Compiler::new);
+    /// With `None`, nothing is translated.
+    pub fn new(policy: Option<Policy>) -> Self {
+        let compiler = policy.and_then(Compiler::new);
         Self { decoder: Decoder::new(), compiler, slices: 0, wants_short_slices: false }
     }
 

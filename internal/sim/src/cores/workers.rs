@@ -12,6 +12,7 @@ use uapi::hw::Fault;
 
 use super::core::Core;
 use super::runner::{Runner, Workspace};
+use super::translator::Policy;
 
 /// How long a worker waits for the other cores at a barrier before it gives its own back.
 const BARRIER_TIMEOUT: Duration = Duration::from_micros(500);
@@ -29,7 +30,7 @@ struct Worker {
 }
 
 pub struct WorkerPool {
-    threshold: Option<u32>,
+    policy: Option<Policy>,
     started: Vec<Worker>,
     /// Jobs that have not come back.
     pub assigned: usize,
@@ -39,10 +40,10 @@ pub struct WorkerPool {
 }
 
 impl WorkerPool {
-    pub fn new(threshold: Option<u32>) -> Self {
+    pub fn new(policy: Option<Policy>) -> Self {
         let (give_back, returns) = channel();
         let is_preempting = Arc::default();
-        Self { threshold, started: Vec::new(), assigned: 0, is_preempting, give_back, returns }
+        Self { policy, started: Vec::new(), assigned: 0, is_preempting, give_back, returns }
     }
 
     /// Starts threads until there are `wanted`, and says how many of them the host allows.
@@ -50,9 +51,9 @@ impl WorkerPool {
         while self.started.len() < wanted {
             let (jobs, inbox) = channel::<Job>();
             let (give_back, is_preempting) = (self.give_back.clone(), self.is_preempting.clone());
-            let threshold = self.threshold;
+            let policy = self.policy;
             let spawned = thread::Builder::new().name("npu-cores".into()).spawn(move || {
-                let mut runner = Runner::new(threshold);
+                let mut runner = Runner::new(policy);
                 while let Some(mut job) = crate::next_work(&inbox) {
                     job.fault = work(&mut runner, &mut job, &is_preempting).err();
                     let _ = give_back.send(job);

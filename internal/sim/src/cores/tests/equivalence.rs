@@ -75,7 +75,8 @@ fn every_operation_agrees_on_every_pair_of_edge_values() {
         let (a, b) = (index % table / EDGES.len(), index % table % EDGES.len());
         EDGES[[a, b, 3 * a + 5 * b, 0][index / table % 4] % EDGES.len()]
     };
-    let mut rigs = [Way::Reference, Way::Translated(1), Way::Translated(2)].map(Rig::one_core);
+    let mut rigs = [Way::Reference, Way::Translated(1), Way::Translated(2), Way::Portable(2)]
+        .map(Rig::one_core);
     for line in lines {
         for (mask, stride) in [(0x0001, 4), (0xffff, 64), (0x7ffe, 64)] {
             let source = format!(
@@ -174,6 +175,14 @@ fn piece() -> impl Strategy<Value = String> {
         2 => (plain(), plain())
             .prop_map(|(a, b)| format!("li x23, 3; @: {a}; {b}; addi x23, x23, -1; bnez x23, @")),
         2 => (register(), plain()).prop_map(|(condition, body)| format!("split x{condition}; {body}; join")),
+        4 => (select(vec!["pred", "pred.n"]), register(), plain(), plain()).prop_map(|(name, condition, a, b)| {
+            format!("csrr x25, lane_mask; {name} x{condition}, x25; {a}; {b}; csrr x26, lane_mask; tmc x26; tmc x25")
+        }),
+        // Any lanes that are on may stay on, or else none does.
+        2 => (register(), plain(), 0..40).prop_map(|(lanes, body, luck)| {
+            let first = if luck == 0 { "zero" } else { "x25" };
+            format!("csrr x25, lane_mask; and x26, x25, x{lanes}; bnez x26, @; mv x26, {first}; @: tmc x26; {body}; tmc x25")
+        }),
         2 => Just("call routine".to_owned()),
         1 => select(vec!["fence", "fence.i", "fence.s", "csrw fflags, x9"]).prop_map(str::to_owned),
         1 => (0..5, plain()).prop_map(|(mode, body)| format!("csrrwi zero, frm, {mode}; {body}; csrw frm, zero")),
@@ -213,7 +222,7 @@ fn random_programs_leave_the_same_state_and_the_same_faults() {
         failure_persistence: None,
         ..Default::default()
     };
-    let ways = [Way::Reference, Way::Quick, Way::Translated(2)];
+    let ways = [Way::Reference, Way::Quick, Way::Translated(2), Way::Portable(2)];
     // The rigs last, so each program also finds the translations of those before it.
     let rigs = std::cell::RefCell::new((ways.map(Rig::one_core), [0, 0]));
     let inputs = (program(), prop::collection::vec(value(), 61));
@@ -273,6 +282,22 @@ fn a_patch_that_ends_a_turn_takes_effect_and_costs_no_translation() {
         assert!((0..2).any(|_| rig.gpu.run_slice(&rig.space).is_ready()));
     }
     assert_eq!(rig.regions(), 1);
+}
+
+#[test]
+fn lanes_that_part_and_gather_from_anywhere_stay_in_translated_code() {
+    let source = "csrr s0, lane; li s1, -1; li t1, 20000
+        loop: mul t0, s0, t1; srli t2, t0, 3; andi t0, t0, 4092; add t0, t0, a0; lw t3, 0(t0)
+        pred t2, s1; add t3, t3, s0; sw t3, 4096(t0); tmc s1
+        addi t1, t1, -1; bnez t1, loop; tmc zero";
+    let [interpreted, translated] = [Way::Quick, Way::Translated(10)].map(|way| {
+        let mut rig = Rig::one_core(way);
+        rig.load(source);
+        rig.start();
+        (0..).take_while(|_| rig.gpu.run_slice(&rig.space).is_pending()).count()
+    });
+    // A slice is so much effort, and an interpreted instruction costs 30 times a translated one.
+    assert!(translated * 15 < interpreted, "{translated} slices against {interpreted}");
 }
 
 #[test]

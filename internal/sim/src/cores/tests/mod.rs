@@ -10,7 +10,7 @@ use muon::chip::{RESET_PC, shared};
 use sequencer::{DispatchStats, Launch};
 use uapi::hw::*;
 
-use super::{Gpu, csr};
+use super::{Gpu, Policy, csr};
 use crate::Config;
 use crate::bus::Bus;
 use crate::mmu::AddressSpace;
@@ -34,6 +34,8 @@ enum Way {
     Quick,
     /// With this threshold.
     Translated(u32),
+    /// The same, with no vector wider than 128 bits.
+    Portable(u32),
 }
 
 /// All that a dispatch leaves behind.
@@ -76,9 +78,13 @@ impl Rig {
         bus.insert(0, memory.clone());
         let root_index = u64::from(RESET_PC) / PAGE_SIZE / LEAF_ENTRIES;
         memory.store(8 * root_index as usize, LEAF as u64 | PTE_VALID);
-        let threshold = if let Way::Translated(threshold) = way { Some(threshold) } else { None };
+        let policy = match way {
+            Way::Reference | Way::Quick => None,
+            Way::Translated(threshold) => Some(Policy { threshold, uses_avx2: true }),
+            Way::Portable(threshold) => Some(Policy { threshold, uses_avx2: false }),
+        };
         let rig = Self {
-            gpu: Gpu::with_threshold(config, threshold).unwrap(),
+            gpu: Gpu::with_policy(config, policy).unwrap(),
             space: AddressSpace::new(bus, 0),
             memory,
             is_race_free: way != Way::Reference,

@@ -99,7 +99,7 @@ fn a_warp_stays_at_its_fault_when_its_worker_is_preempted() {
 #[test]
 fn no_slice_translates_twice() {
     let mut rig = Rig::one_core(Way::Translated(3));
-    let calls = "li t0, 0xffff; tmc t0; div t2, t2, t1;".repeat(40);
+    let calls = "split zero; join; div t2, t2, t1;".repeat(40);
     rig.load(&format!("li t1, 4; loop: {calls} addi t1, t1, -1; bnez t1, loop; tmc zero"));
     rig.start();
     let mut regions = 0;

@@ -7,7 +7,7 @@ use muon::{Instruction, IntegerOp, Op, csr};
 
 use super::float;
 use super::native::STEADY_CSRS;
-use super::patterns::Patterns;
+
 use crate::cores::warp::Mask;
 use crate::mmu::{Access, AddressSpace};
 use crate::region::Span;
@@ -15,7 +15,8 @@ use crate::region::Span;
 /// The [`weight`] at which a block ends.
 pub const MAX_BLOCK: usize = 600;
 
-/// Which lanes are active. Code is translated separately for each.
+/// Which lanes are active. A block is translated separately for each, and a region has either
+/// scalar code or vector code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Class {
     /// Scalar code.
@@ -33,6 +34,11 @@ impl Class {
             _ if mask.is_power_of_two() => Self::One,
             _ => Self::Partial,
         }
+    }
+
+    /// The lanes that its code works on, active or not.
+    pub fn usual_lanes(self) -> u32 {
+        if self == Self::One { 1 } else { Mask::BITS }
     }
 
     /// About how much host code an instruction takes, as a power of two.
@@ -65,7 +71,7 @@ impl Key {
 
 #[derive(Clone, Copy)]
 pub enum End {
-    /// The last instruction is a jump or a branch.
+    /// The last instruction is a jump, a branch or a change of the mask.
     Jump,
     /// This block follows.
     Next(Key),
@@ -83,12 +89,7 @@ pub struct Block {
 
 impl Block {
     /// Reads up to the first jump, or to where another block `is_known` to start.
-    pub fn read(
-        key: Key,
-        space: &mut AddressSpace,
-        patterns: &Patterns,
-        is_known: impl Fn(Key) -> bool,
-    ) -> Self {
+    pub fn read(key: Key, space: &mut AddressSpace, is_known: impl Fn(Key) -> bool) -> Self {
         let mut block =
             Self { key, words: Vec::new(), instructions: Vec::new(), end: End::Jump, weight: 2 };
         block.end = loop {
@@ -97,7 +98,7 @@ impl Block {
             let Some((word, instruction)) = word.zip(word.and_then(Instruction::decode)) else {
                 break End::Interpret(None);
             };
-            if !can_translate(instruction, key.at(pc), patterns) {
+            if !can_translate(instruction) {
                 break End::Interpret(Some(instruction.op));
             }
             block.weight += weight(instruction.op, key.class);
@@ -131,6 +132,14 @@ impl Block {
             (End::Next(next), _) => vec![(next, true)],
             (End::Interpret(Some(op)), _) if falls_through(op) => {
                 vec![(next.at(next.pc.wrapping_add(INSTRUCTION_BYTES)), true)]
+            }
+            (End::Jump, Some(Instruction { op: Op::SetMask | Op::Predicate { .. }, .. })) => {
+                let classes: &[_] = if next.class == Class::One {
+                    &[Class::One]
+                } else {
+                    &[Class::Full, Class::Partial]
+                };
+                classes.iter().map(|&class| (Key { class, ..next }, false)).collect()
             }
             (End::Jump, Some(&Instruction { op, rd, imm, .. })) => {
                 let target = next.at(next.pc.wrapping_sub(INSTRUCTION_BYTES).wrapping_add(imm));
@@ -169,21 +178,17 @@ fn weight(op: Op, class: Class) -> usize {
         Op::Integer(Sll | Srl | Sra | Mulh | Mulhsu | Mulhu) => (2, 40),
         Op::Load(..) | Op::Store(..) => (2, 20),
         Op::Float(..) | Op::Branch(_) => (2, 10),
+        Op::SetMask | Op::Predicate { .. } => (6, 30),
         _ => (1, 4),
     };
     if class == Class::One { scalar } else { vector }
 }
 
-fn can_translate(
-    instruction: Instruction,
-    Key { pc, class, .. }: Key,
-    patterns: &Patterns,
-) -> bool {
+fn can_translate(instruction: Instruction) -> bool {
     match instruction.op {
-        Op::Lui | Op::Auipc | Op::Jal | Op::Branch(_) => true,
+        Op::Lui | Op::Auipc | Op::Jal | Op::Jalr | Op::Branch(_) => true,
         Op::Integer(_) | Op::IntegerImmediate(_) | Op::Fence | Op::FenceShared => true,
-        Op::Jalr => class != Class::Partial,
-        Op::Load(..) | Op::Store(..) => patterns.get(pc, class).is_some(),
+        Op::Load(..) | Op::Store(..) | Op::SetMask | Op::Predicate { .. } => true,
         Op::Float(op, format) => float::can_translate(op, format, instruction.rounding),
         // Writes to these are ignored.
         Op::Csr(_) | Op::CsrImmediate(_) => {

@@ -10,7 +10,8 @@ use uapi::hw::PAGE_SIZE;
 use zerocopy::IntoBytes;
 
 use super::block::{Block, Key};
-use super::native::{Compiler, Native};
+use super::compiler::Compiler;
+use super::native::Native;
 use super::patterns::Patterns;
 use super::windows::Windows;
 use crate::mmu::{Access, AddressSpace, pieces};
@@ -89,7 +90,7 @@ impl Translations {
             None => {
                 record.heat = record.heat.saturating_add(1);
                 // A block that cannot be translated goes past the threshold, and is left alone.
-                let is_due = record.heat == compiler.threshold;
+                let is_due = record.heat == compiler.policy.threshold;
                 self.stay_within_limits();
                 is_due.then(|| self.translate(key, space, compiler))??
             }
@@ -145,7 +146,7 @@ impl Translations {
         space: &mut AddressSpace,
         compiler: &mut Compiler,
     ) -> Option<Entry> {
-        let blocks = self.gather(key, space, compiler.threshold.div_ceil(WARM_RATIO));
+        let blocks = self.gather(key, space, compiler.policy.threshold.div_ceil(WARM_RATIO));
         let start = Instant::now();
         let (native, floats) = compiler.compile(&blocks, &self.patterns)?;
         let (words, time) =
@@ -171,8 +172,7 @@ impl Translations {
         let (mut queue, mut seen) = (VecDeque::from([first]), FxHashSet::from_iter([first]));
         let (mut blocks, mut total, mut repeated) = (Vec::new(), 0, 0);
         while let Some(key) = queue.pop_front().filter(|_| total < MAX_REGION) {
-            let block =
-                Block::read(key, space, &self.patterns, |key| self.records.contains_key(&key));
+            let block = Block::read(key, space, |key| self.records.contains_key(&key));
             if self.records.get(&key).is_some_and(|record| record.entry.is_some()) {
                 if repeated + block.weight > MAX_REPEATED {
                     continue;

@@ -1,20 +1,19 @@
-//! Runs hot Muon code as host code, which Cranelift makes from it.
+//! Runs hot Muon code as host code.
 //!
 //! Translated code calls nothing and cannot fault. Wherever it is not sure of an instruction, it
 //! returns with the warp's state exactly as it is before that instruction, and the reference
 //! interpreter takes that one. So faults, and all that is rare, have a single definition.
 
+#[cfg(target_arch = "x86_64")]
+mod avx2;
 mod block;
 mod cache;
-mod emit;
+mod compiler;
 mod float;
-mod integer;
-mod lanes;
-mod memory;
 mod native;
 mod patterns;
 mod plan;
-mod registers;
+mod portable;
 mod traffic;
 mod windows;
 
@@ -24,12 +23,13 @@ use uapi::hw::Fault;
 use self::block::{Class, Key, MAX_BLOCK};
 use self::cache::Entry;
 pub use self::cache::Translations;
-pub use self::native::Compiler;
+pub use self::compiler::{Compiler, Policy};
 use self::native::{Exit, Frame};
 use super::core::Core;
 use super::decoder::Decoder;
 use super::execute;
 use super::runner::step_effort;
+use super::warp::Mask;
 use crate::mmu::AddressSpace;
 
 /// One warp's turn on a thread.
@@ -49,7 +49,10 @@ impl Turn<'_> {
     pub fn run(mut self) -> Result<i64, Fault> {
         let mut frame = Frame::new(self.core, self.warp);
         let outcome = self.advance(&mut frame);
-        self.count_traffic(&mut frame);
+        for (space, word) in traffic::SPACES.into_iter().zip(frame.traffic) {
+            self.core.traffic(space).add(traffic::unpack(word), 1);
+        }
+
         outcome.map(|()| self.left)
     }
 
@@ -81,35 +84,22 @@ impl Turn<'_> {
         Ok(())
     }
 
-    /// The frame has one lane's, for as long as the mask stays the same.
-    fn count_traffic(&mut self, frame: &mut Frame) {
-        for (&space, word) in
-            traffic::SPACES.iter().zip(&mut frame.traffic).filter(|(_, word)| **word != 0)
-        {
-            self.core
-                .traffic(space)
-                .add(traffic::unpack(std::mem::take(word)), frame.mask.count_ones());
-        }
-    }
-
     fn enter(&mut self, entry: Entry, class: Class, frame: &mut Frame) -> Option<Exit> {
-        if u32::from(self.core.warps[self.warp].mask) != frame.mask {
-            self.count_traffic(frame);
-        }
         let (region, windows) = self.translations.region(entry)?;
         let warp = &mut self.core.warps[self.warp];
-        let (mask, budget) = (warp.mask, (self.left >> class.effort_shift()) + 1);
-        frame.prepare(mask, budget);
+        let budget = (self.left >> class.effort_shift()) + 1;
+        frame.prepare(warp.mask, budget);
         let exit =
             region.native.run(entry.block, frame, warp, windows, &self.core.cluster.memory)?;
 
-        warp.pc = frame.pc;
+        (warp.pc, warp.mask) = (frame.pc, frame.mask as Mask);
         let done = budget - frame.budget;
-        self.core.count(self.warp, done as u64, mask.count_ones());
+        self.core.count(self.warp, done as u64, class.usual_lanes());
+        self.core.stats.lane_instructions -= std::mem::take(&mut frame.idle_lanes);
         self.left -= done << class.effort_shift();
         if let Some(&(op, mode)) = region.floats.get(frame.float as usize) {
             // Scalar code leaves its operands in lane 0.
-            let lanes = if class == Class::One { 1 } else { mask };
+            let lanes = if class == Class::One { 1 } else { frame.float_mask as Mask };
             self.core.csrs.flags.defer(op, mode, lanes, &frame.operands);
         }
         Some(exit)

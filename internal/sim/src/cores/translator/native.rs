@@ -1,23 +1,20 @@
-//! Host code: making it, and calling it.
+//! Host code, and what it is told and tells when it is called.
 
-use cranelift_codegen::Context;
-use cranelift_codegen::control::ControlPlane;
-use cranelift_codegen::isa::OwnedTargetIsa;
-use cranelift_codegen::settings::{self, Configurable};
-use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext};
+use std::mem::offset_of;
+
 use memmap2::{Mmap, MmapMut};
 use muon::chip::{LANES, shared};
 use muon::{FloatOp, Rounding, csr};
 
-use super::block::{Block, Class};
-use super::emit;
-use super::patterns::Patterns;
+use super::block::Class;
 use super::traffic::Packed;
 use super::windows::{Window, Windows};
 use crate::cores::core::Core;
 use crate::cores::csr::{Operands, read};
 use crate::cores::warp::{Mask, Warp};
 use crate::region::Span;
+
+pub const REGISTER_BYTES: usize = LANES * size_of::<u32>();
 
 /// Registers that keep their values for the length of a warp's turn.
 pub const STEADY_CSRS: [u32; 6] =
@@ -26,7 +23,7 @@ pub const STEADY_CSRS: [u32; 6] =
 /// Why translated code has returned.
 #[derive(Clone, Copy)]
 pub enum Exit {
-    /// The next block is not in the region, or the budget is spent.
+    /// The next block is not in the region, or the budget is spent. The mask may have changed.
     Jump,
     /// The next instruction is one for the interpreter.
     Interpret,
@@ -38,21 +35,28 @@ pub enum Exit {
 
 /// What translated code is told, and what it tells.
 #[derive(Default)]
-#[repr(C)]
+#[repr(C, align(64))]
 pub struct Frame {
-    /// Instructions. The code counts them all, but looks only when it jumps back.
-    pub budget: i64,
-    pub traffic: Packed,
-    /// Where the warp stands afterwards.
-    pub pc: u32,
-    pub address: u32,
-    /// The last floating-point operation, by its number within the region, and its operands.
-    pub float: u32,
-    pub mask: u32,
-    pub steady: [u32; STEADY_CSRS.len()],
     pub operands: Operands,
     /// For [`Class::Partial`]: all ones for each active lane.
     pub active: [u32; LANES],
+    /// Where the code takes single lanes out of a vector, and puts them in.
+    pub bases: [u32; LANES],
+    pub values: [u32; LANES],
+    /// Instructions. The code counts them all, but looks only when it jumps back.
+    pub budget: i64,
+    pub traffic: Packed,
+    /// Over all instructions, the lanes that vector code has left out.
+    pub idle_lanes: u64,
+    /// Where the warp stands afterwards.
+    pub pc: u32,
+    pub address: u32,
+    /// The last floating-point operation, by its number within the region, its lanes and its operands.
+    pub float: u32,
+    pub float_mask: u32,
+    /// The warp's, which is never empty.
+    pub mask: u32,
+    pub steady: [u32; STEADY_CSRS.len()],
 }
 
 impl Frame {
@@ -62,6 +66,14 @@ impl Frame {
             *value = read(core, warp, 0, number).unwrap_or(0);
         }
         frame
+    }
+
+    /// That of one of the [`STEADY_CSRS`], or else of the mask.
+    pub fn place_of_csr(number: u32) -> usize {
+        match STEADY_CSRS.iter().position(|&steady| steady == number) {
+            Some(index) => offset_of!(Self, steady) + index * size_of::<u32>(),
+            None => offset_of!(Self, mask),
+        }
     }
 
     #[inline]
@@ -76,12 +88,24 @@ impl Frame {
 /// Takes the frame, the registers, the windows, shared memory and the block to start at.
 type Function = unsafe extern "C" fn(*mut Frame, *mut u32, *const Window, usize, u32) -> u32;
 
+/// What a back end makes of a region.
+pub struct Code {
+    /// A [`Function`], at any address.
+    pub bytes: Vec<u8>,
+    /// The floating-point operations whose flags it may report, by number.
+    pub floats: Vec<(FloatOp, Rounding)>,
+}
+
 pub struct Native {
     code: Mmap,
     class: Class,
 }
 
 impl Native {
+    pub fn new(code: &[u8], class: Class) -> std::io::Result<Self> {
+        Ok(Self { code: executable(code)?, class })
+    }
+
     pub fn size(&self) -> usize {
         self.code.len()
     }
@@ -96,14 +120,16 @@ impl Native {
         windows: &mut Windows,
         shared: &Span,
     ) -> Option<Exit> {
-        if shared.size() < shared::MEMORY_BYTES as usize || !shared.is_writable() {
+        if shared.size() < shared::MEMORY_BYTES as usize || !shared.is_writable() || frame.mask == 0
+        {
             return None;
         }
         let lane = if self.class == Class::One { warp.mask.trailing_zeros() as usize } else { 0 };
         let registers = warp.registers.0.as_flattened_mut().as_mut_ptr().wrapping_add(lane % LANES);
         let table = windows.table()?.as_ptr();
-        // SAFETY: `emit` wrote the code, with this signature. It reaches the frame, the registers
-        // of this lane or of all, and a window at any index. It reaches other memory only at fixed
+        // SAFETY: A back end wrote the code, with this signature. It reaches the registers of this lane
+        // or of all, a window at any index, and the frame, whose arrays it indexes by the bits of a
+        // mask that it keeps between 1 and `Mask::MAX`. It reaches other memory only at fixed
         // offsets within a range that it has checked against the size of shared memory or against
         // a window, whose memory `windows` keeps mapped. It has no instruction that traps.
         let exit = unsafe {
@@ -114,84 +140,8 @@ impl Native {
     }
 }
 
-pub struct Compiler {
-    /// Runs that make a block hot.
-    pub threshold: u32,
-    /// Set by each translation, which takes longer than many turns.
-    pub has_worked: bool,
-    isa: OwnedTargetIsa,
-    context: Context,
-    scratch: FunctionBuilderContext,
-}
-
-impl Compiler {
-    /// `None` if this host cannot run translated code.
-    pub fn new(threshold: u32) -> Option<Self> {
-        let isa = host()
-            .inspect_err(|why| log::info!("the emulator will interpret all code: {why}"))
-            .ok()?;
-        Some(Self {
-            threshold,
-            has_worked: false,
-            isa,
-            context: Context::new(),
-            scratch: FunctionBuilderContext::new(),
-        })
-    }
-
-    /// The code of a region, and its floating-point operations by number.
-    pub fn compile(
-        &mut self,
-        blocks: &[Block],
-        patterns: &Patterns,
-    ) -> Option<(Native, Vec<(FloatOp, Rounding)>)> {
-        let class = blocks.first()?.key.class;
-        let plans = blocks.iter().map(|block| super::plan::Plan::of(block, patterns));
-        let plans = plans.collect::<Option<Vec<_>>>()?;
-        self.has_worked = true;
-        self.context.clear();
-        self.context.func.signature = emit::signature(self.isa.default_call_conv());
-        let mut builder = FunctionBuilder::new(&mut self.context.func, &mut self.scratch);
-        let floats = emit::region(&mut builder, class, blocks, &plans);
-        builder.seal_all_blocks();
-        builder.finalize(self.isa.frontend_config());
-
-        let pc = blocks[0].key.pc;
-        let compiled = self.context.compile(&*self.isa, &mut ControlPlane::default());
-        // A relocation would be a call to a library, for an instruction that this host lacks.
-        let compiled = compiled.ok().filter(|compiled| compiled.buffer.relocs().is_empty());
-        debug_assert!(compiled.is_some(), "Cranelift cannot translate the code at {pc:#x}");
-        let code = executable(compiled?.code_buffer())
-            .inspect_err(|error| log::warn!("no memory to translate the code at {pc:#x}: {error}"));
-        Some((Native { code: code.ok()?, class }, floats))
-    }
-}
-
-fn host() -> Result<OwnedTargetIsa, String> {
-    #[cfg(target_arch = "x86_64")]
-    let is_able = is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma");
-    #[cfg(not(target_arch = "x86_64"))]
-    let is_able = cfg!(all(target_arch = "aarch64", target_endian = "little"));
-    if !is_able {
-        return Err("translation needs x86-64 with AVX2 and FMA, or arm64".to_owned());
-    }
-    executable(&[0]).map_err(|error| format!("no memory may be made executable: {error}"))?;
-
-    let mut flags = settings::builder();
-    // The code is little more than a transliteration, so optimising it costs more than it saves.
-    let verifies = if cfg!(debug_assertions) { "true" } else { "false" };
-    for (name, value) in
-        [("opt_level", "none"), ("enable_verifier", verifies), ("unwind_info", "false")]
-    {
-        flags.set(name, value).map_err(|error| error.to_string())?;
-    }
-    cranelift_native::builder()?
-        .finish(settings::Flags::new(flags))
-        .map_err(|error| error.to_string())
-}
-
 /// The pages are fresh, so the kernel brings the instruction cache up to date with them.
-fn executable(code: &[u8]) -> std::io::Result<Mmap> {
+pub fn executable(code: &[u8]) -> std::io::Result<Mmap> {
     let mut memory = MmapMut::map_anon(code.len())?;
     memory.copy_from_slice(code);
     memory.make_exec()

@@ -30,6 +30,12 @@ pub struct Group {
 }
 
 impl Group {
+    /// One access by one lane.
+    pub fn single(op: Op, space: Space, width: Width) -> Self {
+        let (writes, first) = (matches!(op, Op::Store(..)), Sum { root: 0, offset: 0 });
+        Self { space, width, writes, pattern: Pattern::default(), first, reach: (0, 0) }
+    }
+
     /// From the first access of lane 0 to the group's lowest address.
     pub fn start(&self) -> i64 {
         self.reach.0 + i64::from(self.pattern.into_iter().min().unwrap_or(0))
@@ -63,10 +69,10 @@ impl Group {
 /// What to do about one instruction.
 #[derive(Clone, Copy, Default)]
 pub struct Step {
-    /// For an access, its group and its distance from that one's first.
-    pub group: usize,
+    /// For an access, its group and its distance from that one's first. A scattered one has none.
+    pub group: Option<usize>,
     pub distance: i32,
-    /// It is that first, so the code may return just before it.
+    /// It is that first, is scattered or may end the warp, so the code may return just before it.
     pub checks: bool,
     /// The code may return before the register is written again.
     pub stores_result: bool,
@@ -82,34 +88,24 @@ pub struct Plan {
 }
 
 impl Plan {
-    pub fn of(block: &Block, patterns: &Patterns) -> Option<Self> {
+    pub fn of(block: &Block, patterns: &Patterns) -> Self {
         let mut plan = Self { groups: Vec::new(), steps: vec![Step::default(); block.words.len()] };
-        plan.group_accesses(block, patterns)?;
+        plan.group_accesses(block, patterns);
         plan.look_ahead(block);
-        Some(plan)
+        plan
     }
 
-    fn group_accesses(&mut self, block: &Block, patterns: &Patterns) -> Option<()> {
+    fn group_accesses(&mut self, block: &Block, patterns: &Patterns) {
         let mut values: [Sum; REGISTERS] = std::array::from_fn(|root| Sum { root, offset: 0 });
         for (index, &Instruction { op, rd, rs1, imm, .. }) in block.instructions.iter().enumerate()
         {
             let base = values[usize::from(rs1) % REGISTERS];
             let sum = Sum { offset: base.offset.wrapping_add(imm), ..base };
             if let Op::Load(space, width, _) | Op::Store(space, width) = op {
-                let step = &mut self.steps[index];
-                let joined = (self.groups.iter_mut().enumerate())
-                    .find_map(|(number, group)| Some((number, group.admit(space, width, sum)?)));
-                (step.group, step.distance) = joined.unwrap_or((self.groups.len(), 0));
-                step.checks = joined.is_none();
-                if step.checks {
-                    let pattern = patterns.get(block.pc_of(index), block.key.class)?;
-                    // The pattern may be that of an instruction that was once at this address.
-                    pattern.iter().all(|offset| offset % width as i32 == 0).then_some(())?;
-                    let (writes, reach) = (false, (0, 0));
-                    self.groups.push(Group { space, width, writes, pattern, first: sum, reach });
-                }
-                self.groups[step.group].writes |= matches!(op, Op::Store(..));
+                let pattern = patterns.get(block.pc_of(index), block.key.class);
+                self.steps[index] = self.place(Group::single(op, space, width), sum, pattern);
             }
+            self.steps[index].checks |= matches!(op, Op::SetMask | Op::Predicate { .. });
             if rd != 0 {
                 values[usize::from(rd) % REGISTERS] = match op {
                     Op::IntegerImmediate(IntegerOp::Add) => sum,
@@ -117,7 +113,23 @@ impl Plan {
                 };
             }
         }
-        Some(())
+    }
+
+    fn place(&mut self, single: Group, address: Sum, pattern: Option<Pattern>) -> Step {
+        let Group { space, width, writes, .. } = single;
+        for (number, group) in self.groups.iter_mut().enumerate() {
+            if let Some(distance) = group.admit(space, width, address) {
+                group.writes |= writes;
+                return Step { group: Some(number), distance, ..Step::default() };
+            }
+        }
+        // The pattern may be that of an instruction that was once at this address.
+        let pattern = pattern.filter(|it| it.iter().all(|offset| offset % width as i32 == 0));
+        let group = pattern.map(|pattern| {
+            self.groups.push(Group { pattern, first: address, ..single });
+            self.groups.len() - 1
+        });
+        Step { group, checks: true, ..Step::default() }
     }
 
     fn look_ahead(&mut self, block: &Block) {

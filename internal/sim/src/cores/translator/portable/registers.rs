@@ -7,14 +7,12 @@ use cranelift_codegen::ir::condcodes::FloatCC;
 use cranelift_codegen::ir::types::{F32, F32X4, I32, I32X4};
 use cranelift_codegen::ir::{InstBuilder, MemFlagsData, Type, Value};
 use cranelift_frontend::FunctionBuilder;
-use muon::chip::{LANES, REGISTERS};
+use muon::chip::REGISTERS;
 
-use super::block::Class;
 use super::lanes::{Lanes, QUARTER, Quarters, once_each};
-use super::native::Frame;
 use crate::cores::float::CANONICAL_NAN;
-
-pub const REGISTER_BYTES: usize = LANES * size_of::<u32>();
+use crate::cores::translator::block::Class;
+use crate::cores::translator::native::{Frame, REGISTER_BYTES};
 
 /// What an instruction leaves in a register.
 #[derive(Clone, Copy)]
@@ -37,7 +35,7 @@ pub struct Registers {
     pub class: Class,
     pub integers: Type,
     pub floats: Type,
-    frame: Value,
+    pub frame: Value,
     memory: Value,
     held: [Held; REGISTERS],
 }
@@ -53,8 +51,9 @@ impl Registers {
         Self { class, integers, floats, frame, memory, held: [Held::default(); REGISTERS] }
     }
 
-    pub fn start_block(&mut self) {
-        self.held.fill(Held::default());
+    /// Those of the next block, which has none in the host's yet.
+    pub fn afresh(&self, class: Class) -> Self {
+        Self::new(class, self.frame, self.memory)
     }
 
     pub fn bits(&mut self, code: &mut FunctionBuilder, register: u8) -> Quarters {
@@ -66,8 +65,8 @@ impl Registers {
                 if is_computed { canonical(code, float) } else { code.as_bits(float) }
             }),
             // The host has too few registers to hold on to vectors that it can read again.
-            _ if self.class != Class::One => return self.load(code, self.integers, index),
-            _ => self.load(code, self.integers, index),
+            _ if self.class != Class::One => return self.read(code, self.integers, index),
+            _ => self.read(code, self.integers, index),
         };
         *self.held[index].bits.insert(bits)
     }
@@ -78,9 +77,9 @@ impl Registers {
         let float = match self.held[index] {
             Held { float: Some(float), .. } => float,
             Held { bits: None, .. } if index != 0 && self.class != Class::One => {
-                return self.load(code, self.floats, index);
+                return self.read(code, self.floats, index);
             }
-            Held { bits: None, .. } if index != 0 => self.load(code, self.floats, index),
+            Held { bits: None, .. } if index != 0 => self.read(code, self.floats, index),
             _ => {
                 let bits = self.bits(code, register);
                 code.each([bits], |code, [bits]| code.as_float(bits))
@@ -128,9 +127,7 @@ impl Registers {
 
     /// For [`Class::Partial`]: all ones in the active lanes.
     pub fn active(&self, code: &mut FunctionBuilder) -> Quarters {
-        once_each(self.offsets(offset_of!(Frame, active)), |offset| {
-            code.ins().load(I32X4, no_trap(), self.frame, offset)
-        })
+        self.load(code, I32X4, self.frame, offset_of!(Frame, active))
     }
 
     /// Writes a register's worth of memory.
@@ -141,10 +138,19 @@ impl Registers {
         }
     }
 
-    fn load(&self, code: &mut FunctionBuilder, kind: Type, index: usize) -> Quarters {
-        once_each(self.offsets(index * REGISTER_BYTES), |offset| {
-            code.ins().load(kind, no_trap(), self.memory, offset)
-        })
+    /// Reads the same.
+    pub fn load(
+        &self,
+        code: &mut FunctionBuilder,
+        kind: Type,
+        base: Value,
+        offset: usize,
+    ) -> Quarters {
+        once_each(self.offsets(offset), |offset| code.ins().load(kind, no_trap(), base, offset))
+    }
+
+    fn read(&self, code: &mut FunctionBuilder, kind: Type, index: usize) -> Quarters {
+        self.load(code, kind, self.memory, index * REGISTER_BYTES)
     }
 
     fn offsets(&self, start: usize) -> [i32; 4] {

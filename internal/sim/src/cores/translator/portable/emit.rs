@@ -11,15 +11,18 @@ use muon::chip::INSTRUCTION_BYTES;
 use muon::{FloatOp, Instruction, Op, Rounding, Space, Width, csr};
 use rustc_hash::FxHashMap;
 
-use super::block::{Block, Class, End, Key};
 use super::lanes::{Lanes, QUARTER, Quarters};
 use super::memory::{self, Access};
-use super::native::{Exit, Frame, STEADY_CSRS};
-use super::plan::{Group, Plan, Step};
-use super::registers::{Outcome, REGISTER_BYTES, Registers, no_trap};
-use super::{float, integer, traffic};
+use super::registers::{Outcome, Registers, no_trap};
+use super::scattered::{self, LaneLoop};
+use super::{counts, float, integer, masks};
+use crate::cores::translator::block::{Block, Class, End, Key};
+use crate::cores::translator::float::{operand_count, reads_floats};
+use crate::cores::translator::native::{Exit, Frame, REGISTER_BYTES};
+use crate::cores::translator::plan::{Group, Plan, Step};
+use crate::cores::warp::Mask;
 
-/// That of [`super::native`]'s `Function`.
+/// That which `Native` calls.
 pub fn signature(call_conv: CallConv) -> Signature {
     let params = [I64, I64, I64, I64, I32].map(AbiParam::new).into();
     Signature { params, returns: vec![AbiParam::new(I32)], call_conv }
@@ -28,7 +31,6 @@ pub fn signature(call_conv: CallConv) -> Signature {
 /// Gives the floating-point operations whose flags the code may report, by number.
 pub fn region(
     code: &mut FunctionBuilder,
-    class: Class,
     blocks: &[Block],
     plans: &[Plan],
 ) -> Vec<(FloatOp, Rounding)> {
@@ -48,7 +50,7 @@ pub fn region(
     code.ins().br_table(first, table);
 
     let mut emitter = Emitter {
-        registers: Registers::new(class, frame, registers),
+        registers: Registers::new(blocks[0].key.class, frame, registers),
         labels: blocks.iter().map(|block| block.key).zip(labels).collect(),
         out: code.create_block(),
         code,
@@ -68,6 +70,7 @@ pub fn region(
 /// A way out of the region, which is written after all that usually runs.
 struct SideExit<'a> {
     label: ir::Block,
+    class: Class,
     exit: Exit,
     pc: u32,
     /// Instructions of the block that have been counted but have not run.
@@ -92,30 +95,27 @@ struct Emitter<'a, 'b> {
 impl<'a> Emitter<'a, '_> {
     fn block(&mut self, block: &'a Block, plan: &Plan) {
         self.code.switch_to_block(self.labels[&block.key]);
-        self.registers.start_block();
+        self.registers = self.registers.afresh(block.key.class);
         self.count(&block.instructions, 1);
         let mut hosts = Vec::new();
         for (index, (&instruction, &step)) in block.instructions.iter().zip(&plan.steps).enumerate()
         {
-            let pc = block.pc_of(index);
+            let (pc, unspent) = (block.pc_of(index), &block.instructions[index..]);
             match instruction.op {
-                Op::Load(..) | Op::Store(..) => {
-                    let group = &plan.groups[step.group];
+                op @ (Op::Load(space, width, _) | Op::Store(space, width)) => {
+                    let Some(number) = step.group else {
+                        self.scatter(&Group::single(op, space, width), step, pc, unspent);
+                        continue;
+                    };
+                    let group = &plan.groups[number];
                     if step.checks {
-                        hosts.push(self.check(
-                            group,
-                            instruction,
-                            pc,
-                            &block.instructions[index..],
-                        ));
+                        let base = self.registers.bits(self.code, instruction.rs1);
+                        hosts.push(self.check(group, base, pc, unspent));
                     }
                     let offsets = group.offsets(step.distance);
-                    self.access(
-                        &Access { host: hosts[step.group], offsets, width: group.width },
-                        instruction,
-                        step,
-                    );
+                    self.access(&Access { host: hosts[number], offsets, width }, instruction, step);
                 }
+                Op::SetMask | Op::Predicate { .. } => self.change_mask(block.key, pc, unspent),
                 Op::Jal | Op::Jalr | Op::Branch(_) => self.jump(block.key, instruction, pc),
                 _ => self.compute(instruction, step, pc),
             }
@@ -173,8 +173,8 @@ impl<'a> Emitter<'a, '_> {
         step: Step,
     ) -> Outcome {
         let Self { code, registers, .. } = self;
-        let read = if float::reads_floats(op) { Registers::float } else { Registers::bits };
-        let (count, mode) = (float::operand_count(op), rounding.unwrap_or(Rounding::NearestEven));
+        let read = if reads_floats(op) { Registers::float } else { Registers::bits };
+        let (count, mode) = (operand_count(op), rounding.unwrap_or(Rounding::NearestEven));
         let mut operands = [read(registers, code, rs1); 3];
         for (operand, register) in operands[1..count].iter_mut().zip([rs2, rs3]) {
             *operand = read(registers, code, register);
@@ -190,6 +190,8 @@ impl<'a> Emitter<'a, '_> {
             }
             let number = code.constant(I32, self.floats.len() as u32);
             code.ins().store(no_trap(), number, self.frame, offset_of!(Frame, float) as i32);
+            let mask = masks::current(code, registers);
+            code.ins().store(no_trap(), mask, self.frame, offset_of!(Frame, float_mask) as i32);
             self.floats.push((op, mode));
         }
         float::compute(code, op, mode, operands)
@@ -201,10 +203,7 @@ impl<'a> Emitter<'a, '_> {
             let lanes = |quarter| std::array::from_fn(|lane| (quarter * QUARTER + lane) as u32);
             return std::array::from_fn(|quarter| self.code.vector(lanes(quarter)));
         }
-        let field = match STEADY_CSRS.iter().position(|&steady| steady == number) {
-            Some(index) => offset_of!(Frame, steady) + index * size_of::<u32>(),
-            None => offset_of!(Frame, mask),
-        };
+        let field = Frame::place_of_csr(number);
         let value = self.code.ins().load(I32, no_trap(), self.frame, field as i32);
         [match number {
             csr::LANE => self.code.ins().ctz(value),
@@ -213,17 +212,16 @@ impl<'a> Emitter<'a, '_> {
         }; 4]
     }
 
-    /// The host's address of a group's memory.
+    /// The host's address of a group's memory. Its first access is the first of `unspent`.
     fn check(
         &mut self,
         group: &Group,
-        first: Instruction,
+        base: Quarters,
         pc: u32,
         unspent: &'a [Instruction],
     ) -> Value {
-        let base = self.registers.bits(self.code, first.rs1);
         let refused = self.side_exit(Exit::Refused, pc, unspent, None);
-        let address = memory::lowest_address(self.code, group, base, first.imm, refused);
+        let address = memory::lowest_address(self.code, group, base, unspent[0].imm, refused);
         match group.space {
             Space::Shared => memory::shared(self.code, group, address, self.shared, refused),
             Space::Global => {
@@ -254,15 +252,72 @@ impl<'a> Emitter<'a, '_> {
         registers.write(code, rd, outcome, step.stores_result);
     }
 
+    /// The access is the first of `unspent`.
+    fn scatter(&mut self, single: &Group, step: Step, pc: u32, unspent: &'a [Instruction]) {
+        let Instruction { op, rd, rs1, rs2, .. } = unspent[0];
+        let base = self.registers.bits(self.code, rs1);
+        let stored = single.writes.then(|| self.registers.any_form(self.code, rs2));
+        let lanes = LaneLoop::begin(self.code, &self.registers, base, stored);
+        let base = lanes.base(self.code);
+        let host = self.check(single, base, pc, unspent);
+        let access = Access { host, offsets: single.offsets(0), width: single.width };
+        let Self { code, registers, .. } = self;
+        let Op::Load(_, _, extension) = op else {
+            let value = lanes.stored(code);
+            access.store(code, value);
+            return lanes.end(code);
+        };
+        let value = access.load(code, I32, extension);
+        lanes.keep(code, value);
+        lanes.end(code);
+        let outcome = Outcome::Bits(scattered::loaded(code, registers));
+        registers.write(code, rd, outcome, step.stores_result);
+    }
+
+    /// The instruction is all that is `unspent`. The interpreter takes it if it ends the warp.
+    fn change_mask(&mut self, from: Key, pc: u32, unspent: &'a [Instruction]) {
+        let next = from.at(pc.wrapping_add(INSTRUCTION_BYTES));
+        let old = masks::current(self.code, &self.registers);
+        let mask = masks::next(self.code, &mut self.registers, unspent[0]);
+        let is_same = self.code.ins().icmp(IntCC::Equal, mask, old);
+        self.when(is_same, |this| this.go_to(from, next));
+        let (ends, is_empty) =
+            (self.side_exit(Exit::Interpret, pc, unspent, None), self.code.equals(mask, 0));
+        memory::leave_if(self.code, is_empty, ends);
+        self.code.ins().store(no_trap(), mask, self.frame, offset_of!(Frame, mask) as i32);
+        if from.class != Class::One {
+            let is_full = self.code.equals(mask, Mask::MAX.into());
+            self.when(is_full, |this| this.go_to(from, Key { class: Class::Full, ..next }));
+            let lanes = self.code.ins().popcnt(mask);
+            let has_several = self.code.ins().icmp_imm_s(IntCC::SignedGreaterThan, lanes, 1);
+            self.when(has_several, |this| {
+                masks::spread(this.code, &this.registers, mask);
+                this.go_to(from, Key { class: Class::Partial, ..next });
+            });
+        }
+        let pc = self.code.constant(I32, next.pc);
+        self.leave(Exit::Jump, pc);
+    }
+
+    /// `then` ends with a jump.
+    fn when(&mut self, condition: Value, then: impl FnOnce(&mut Self)) {
+        let (yes, no) = (self.code.create_block(), self.code.create_block());
+        self.code.ins().brif(condition, yes, &[], no, &[]);
+        self.code.switch_to_block(yes);
+        then(self);
+        self.code.switch_to_block(no);
+    }
+
     fn jump(&mut self, from: Key, Instruction { op, rd, rs1, rs2, imm, .. }: Instruction, pc: u32) {
         let (target, next) =
             (from.at(pc.wrapping_add(imm)), from.at(pc.wrapping_add(INSTRUCTION_BYTES)));
         let a = self.registers.bits(self.code, rs1);
+        let leader = (op == Op::Jalr).then(|| masks::leader(self.code, &mut self.registers, rs1));
         let link = Outcome::Bits(self.constant(next.pc));
         self.registers.write(self.code, rd, link, true);
         let Self { code, registers, .. } = self;
-        match op {
-            Op::Branch(condition) => {
+        match (op, leader) {
+            (Op::Branch(condition), _) => {
                 let b = registers.bits(code, rs2);
                 let mut holds =
                     code.each([a, b], |code, [a, b]| integer::compare(code, condition, a, b));
@@ -272,20 +327,11 @@ impl<'a> Emitter<'a, '_> {
                         code.each(inputs, |code, [holds, active]| code.ins().band(holds, active));
                 }
                 let is_taken = code.any(holds);
-                let (taken, not_taken) = (code.create_block(), code.create_block());
-                code.ins().brif(is_taken, taken, &[], not_taken, &[]);
-                for (label, to) in [(taken, target), (not_taken, next)] {
-                    self.code.switch_to_block(label);
-                    self.go_to(from, to);
-                }
+                self.when(is_taken, |this| this.go_to(from, target));
+                self.go_to(from, next);
             }
-            Op::Jal => self.go_to(from, target),
-            _ => {
-                let leader = if registers.class == Class::One {
-                    a[0]
-                } else {
-                    code.ins().extractlane(a[0], 0)
-                };
+            (_, None) => self.go_to(from, target),
+            (_, Some(leader)) => {
                 let offset = code.constant(I32, imm);
                 let target = code.ins().iadd(leader, offset);
                 self.leave(Exit::Jump, target);
@@ -316,13 +362,7 @@ impl<'a> Emitter<'a, '_> {
             let budget = self.code.use_var(self.budget);
             let budget = self.code.ins().iadd_imm_s(budget, -sign * instructions.len() as i64);
             self.code.def_var(self.budget, budget);
-        }
-        let fields = (offset_of!(Frame, traffic) as i32..).step_by(size_of::<i64>());
-        for (field, word) in fields.zip(traffic::pack(instructions)).filter(|(_, word)| *word != 0)
-        {
-            let total = self.code.ins().load(I64, no_trap(), self.frame, field);
-            let total = self.code.ins().iadd_imm_s(total, sign * word);
-            self.code.ins().store(no_trap(), total, self.frame, field);
+            counts::count(self.code, &self.registers, instructions, sign);
         }
     }
 
@@ -335,7 +375,14 @@ impl<'a> Emitter<'a, '_> {
     ) -> ir::Block {
         let label = self.code.create_block();
         self.code.set_cold_block(label);
-        self.side_exits.push(SideExit { label, exit, pc, unspent, address });
+        self.side_exits.push(SideExit {
+            label,
+            class: self.registers.class,
+            exit,
+            pc,
+            unspent,
+            address,
+        });
         label
     }
 
@@ -346,8 +393,11 @@ impl<'a> Emitter<'a, '_> {
 
     fn finish(mut self) -> Vec<(FloatOp, Rounding)> {
         let [pc, exit] = [I32; 2].map(|kind| self.code.append_block_param(self.out, kind));
-        for SideExit { label, exit, pc, unspent, address } in std::mem::take(&mut self.side_exits) {
+        for SideExit { label, class, exit, pc, unspent, address } in
+            std::mem::take(&mut self.side_exits)
+        {
             self.code.switch_to_block(label);
+            self.registers.class = class;
             self.count(unspent, -1);
             if let Some(address) = address {
                 self.code.ins().store(

@@ -11,10 +11,10 @@ use muon::{Extension, Width};
 use uapi::hw::PAGE_SHIFT;
 
 use super::lanes::{Lanes, QUARTER, Quarters, once_each};
-use super::patterns::Pattern;
-use super::plan::Group;
 use super::registers::no_trap;
-use super::windows::Window;
+use crate::cores::translator::patterns::Pattern;
+use crate::cores::translator::plan::Group;
+use crate::cores::translator::windows::Window;
 
 /// The group's lowest address, given the base register and the immediate of its first access.
 /// Goes to `refused` if that is misaligned, or if the lanes are off their pattern.
@@ -96,7 +96,7 @@ fn leave_if_beyond(
     leave_if(code, is_beyond, exit);
 }
 
-fn leave_if(code: &mut FunctionBuilder, condition: Value, exit: Block) {
+pub fn leave_if(code: &mut FunctionBuilder, condition: Value, exit: Block) {
     let onwards = code.create_block();
     code.ins().brif(condition, exit, &[], onwards, &[]);
     code.seal_block(onwards);
