@@ -127,8 +127,17 @@ impl Bench {
         fs::write(module, package).with_context(|| format!("cannot write {module:?}"))
     }
 
-    /// The run is a process, so that a candidate that hangs or faults harms no other.
     pub fn measure(&self, module: &Path, deadline: Instant) -> Result<Measurement> {
+        let mut measurement = self.run(module, self.calls, deadline)?;
+        if self.counts_cycles {
+            // Loading a module runs dispatches too, such as those that pack its weights.
+            measurement.cost = self.run(module, self.calls + 1, deadline)?.cost - measurement.cost;
+        }
+        Ok(measurement)
+    }
+
+    /// The run is a process, so that a candidate that hangs or faults harms no other.
+    fn run(&self, module: &Path, calls: u32, deadline: Instant) -> Result<Measurement> {
         let files = (0..self.function.outputs.len())
             .map(|index| self.folder.join(format!("output{index}.bin")));
         let times = self.folder.join("times.json");
@@ -139,7 +148,7 @@ impl Bench {
             .arg(format!("--function={}", self.function.name));
         command.args(self.inputs.iter().map(|input| format!("--input={input}")));
         command.args(files.clone().map(|file| format!("--output=@{}", file.display())));
-        command.arg(format!("--repeat={}", self.calls)).arg(format!("--times={}", times.display()));
+        command.arg(format!("--repeat={calls}")).arg(format!("--times={}", times.display()));
 
         let logs = tempfile::tempdir_in(&self.folder)?;
         command.envs(self.counts_cycles.then_some(("NPU_PROFILE", logs.path())));
