@@ -85,7 +85,7 @@ impl<'a> Code<'a> {
                         if takes_turns =>
                     {
                         words.extend(
-                            fence::in_turn(it, TEST, PLACE)
+                            fence::turns::in_turn(it, TEST, PLACE)
                                 .into_iter()
                                 .map(|it| step(Action::Plain(it), site)),
                         );

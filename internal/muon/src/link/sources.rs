@@ -96,6 +96,9 @@ impl Table {
         let (mut frames, mut lines) = (context.find_frames(address).skip_all_loads()?, Vec::new());
         while let Some(frame) = frames.next()? {
             let (file, number) = frame.location.map_or((None, None), |it| (it.file, it.line));
+            // IREE gives this name to code that it has made up.
+            let file =
+                file.filter(|file| Path::new(file).file_name().is_none_or(|name| name != "-"));
             let function = frame.function.map(|it| it.name.slice());
             lines.push(Line {
                 file: names.file(file.unwrap_or_default(), &mut self.names),
