@@ -269,8 +269,8 @@ fn the_first_releases_start_up_code_hangs_the_cores_and_so_is_refused() {
     let export = note.exports.iter().find(|it| it.name == "vector_add").unwrap();
     let [code, stacks, data] = [(); 3].map(|()| rig.allocate(1 << 20).unwrap());
     code.write(0, &image.segments[0].data).unwrap();
-    let teams =
-        Teams { clusters: clusters(), cores: 2, per_cluster: 1, is_wide: true, places: 16, run: 1 };
+    let clusters = rig.capabilities().geometry.clusters;
+    let teams = Teams { clusters, cores: 2, per_cluster: 1, is_wide: true, places: 16, run: 1 };
     let [image, stacks_at] = [&code, &stacks].map(|it| it.address() as u32);
     let plan = Plan {
         export,

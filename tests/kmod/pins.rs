@@ -153,10 +153,10 @@ fn a_killed_clients_pages_are_left_alone() {
 #[test]
 fn the_emulator_reports_dma_after_an_unmap_that_it_has_acknowledged() {
     // A slow guest may take longer to kill the client than the emulator takes over a MiB.
-    eventually(|| {
+    assert!((0..20).any(|_| {
         host("inject early-acknowledgement");
         is_written_after_its_owners_death()
-    });
+    }));
     assert_ne!(host("strays"), "0");
 }
 

@@ -69,14 +69,15 @@ fn what_a_buffer_keeps_from_being_freed_is_charged_with_it() {
         assert_eq!(used() - before, 64 * 4096);
 
         let mut memory = memmap2::MmapMut::map_anon(2 * HUGE).unwrap();
-        memory.advise(memmap2::Advice::HugePage).unwrap();
+        // A kernel that has no huge pages refuses the advice, and the pin then keeps one small page.
+        let kept = if memory.advise(memmap2::Advice::HugePage).is_ok() { HUGE } else { 4096 };
         memory.fill(1);
         let (start, before) = (memory.as_ptr().align_offset(HUGE), used());
         // SAFETY: nothing else uses the memory, which outlives the buffer.
         let pin = unsafe {
             rig.pin_borrowed((&mut memory[start..][..4096]).into(), BufferOptions::new())
         };
-        assert!(pin.is_ok() && used() - before >= HUGE, "{}", used() - before);
+        assert!(pin.is_ok() && used() - before >= kept, "{}", used() - before);
     });
 }
 
