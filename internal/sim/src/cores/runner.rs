@@ -15,7 +15,7 @@ use crate::mmu::AddressSpace;
 /// Instructions in lockstep between polls of the rings and the driver's commands.
 const LOCKSTEP_SLICE: u64 = 2048;
 /// The same for a race-free dispatch, in units of effort: one is a translated scalar instruction.
-const SLICE_EFFORT: i64 = 1 << 16;
+pub const SLICE_EFFORT: i64 = 1 << 16;
 /// Well under the time of a chunk of the copy engine, which gets its next only between slices.
 const SHORT_SLICE_EFFORT: i64 = SLICE_EFFORT / 16;
 const QUICK_EFFORT: i64 = 8;

@@ -69,6 +69,10 @@ fn every_operation_agrees_on_every_pair_of_edge_values() {
             }
         }
     }
+    // The second operation's flags tell whether the first has left a signalling NaN.
+    let chained =
+        ["fmin", "fmax", "fadd"].map(|name| format!("{name}.s x11, x12, x13; fadd.s x11, x11, x0"));
+    lines.extend(chained);
     // Three tables of operands, and then room for the results and the flags.
     let (pairs, table) = (EDGES.len() * EDGES.len(), PAGE / 4);
     let operand = |index: usize| {

@@ -7,9 +7,12 @@ use sequencer::Traffic;
 
 use super::native::Frame;
 use crate::cores::core::traffic_of;
+use crate::cores::runner::SLICE_EFFORT;
 
 /// For each count. A turn is over long before one of them could reach into the next.
 const BITS: u32 = 21;
+// A unit of effort moves at most 16 bytes, and a turn may overrun by a region.
+const _: () = assert!(2 * 16 * SLICE_EFFORT <= 1 << BITS);
 
 pub const SPACES: [Space; 2] = [Space::Global, Space::Shared];
 

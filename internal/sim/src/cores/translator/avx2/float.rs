@@ -26,9 +26,9 @@ pub fn compare(code: &mut Assembler, to: Operand, a: Operand, b: Operand, condit
     code.put(VEX_Vcmpps_ymm_ymm_ymmm256_imm8, [to, a, b, condition]);
 }
 
-/// Whether the result may be one of the host's NaNs.
+/// Whether the result may be one of the host's quiet NaNs.
 pub fn may_give_nan(op: FloatOp) -> bool {
-    matches!(op, Add | Sub | Mul | Div | Sqrt | Madd | Msub | Nmsub | Nmadd | Min | Max)
+    matches!(op, Add | Sub | Mul | Div | Sqrt | Madd | Msub | Nmsub | Nmadd)
 }
 
 pub fn compute(
@@ -97,6 +97,9 @@ fn extreme(code: &mut Assembler, op: FloatOp, to: Operand, a: Operand, b: Operan
     code.replace(to, T1, T0);
     compare(code, T0, b, b, UNORDERED);
     code.replace(to, a, T0);
+    // What is left of two NaNs may be a signalling one.
+    compare(code, T0, to, to, UNORDERED);
+    code.replace(to, NAN, T0);
 }
 
 /// The host's conversion cuts towards zero, and gives the least integer for all that does not fit.
