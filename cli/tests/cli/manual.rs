@@ -10,7 +10,7 @@ fn bash_completes_a_subcommands_option() {
     desk.write("script", desk.npu("completions bash").succeeded().output);
     let press_tab = r#". ./script; COMP_WORDS=(npu run --ti) COMP_CWORD=2; _npu npu --ti run; echo "${COMPREPLY[@]}""#;
     let ran = Ran::from(Command::new("bash").current_dir(&desk.0).args(["-c", press_tab]));
-    assert_eq!(ran.succeeded().output, "--timeout\n");
+    assert_eq!(ran.succeeded().output, "--timeout --timing\n");
 }
 
 #[test]

@@ -88,7 +88,7 @@ fn a_failure_on_another_geometry_comes_with_a_hint() {
     assert!(
         desk.npu("run program --device radiance://direct?cores=1")
             .errors
-            .contains("1 cluster of 2 cores")
+            .contains("clusters of 2 cores")
     );
 }
 
