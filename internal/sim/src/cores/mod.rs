@@ -38,7 +38,7 @@ use self::core::Core;
 pub use self::float::reset_float_environment;
 use self::runner::{Runner, Workspace};
 use self::timing::Timing;
-use self::translator::Policy;
+use self::translator::{BackEnd, Policy};
 use self::warp::Warp;
 use self::workers::{Job, WorkerPool};
 use crate::Config;
@@ -92,7 +92,7 @@ impl Gpu {
     pub fn new(config: Config) -> std::io::Result<Self> {
         Self::with_policy(
             config,
-            config.translates.then_some(Policy { threshold: HOT, uses_avx2: true }),
+            config.translates.then_some(Policy { threshold: HOT, widest: BackEnd::Avx512 }),
         )
     }
 

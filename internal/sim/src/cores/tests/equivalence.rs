@@ -6,6 +6,8 @@ use proptest::test_runner::{RngSeed, TestRunner};
 
 use super::*;
 
+const AVX2: Way = Way::Narrow(BackEnd::Avx2);
+const CRANELIFT: Way = Way::Narrow(BackEnd::Cranelift);
 const MASKS: [u16; 5] = [0x0001, 0x0400, 0xffff, 0x5a5a, 0xff00];
 const MODES: [&str; 6] = ["", ", rne", ", rtz", ", rdn", ", rup", ", rmm"];
 const INTEGER: [&str; 18] = [
@@ -79,7 +81,7 @@ fn every_operation_agrees_on_every_pair_of_edge_values() {
         let (a, b) = (index % table / EDGES.len(), index % table % EDGES.len());
         EDGES[[a, b, 3 * a + 5 * b, 0][index / table % 4] % EDGES.len()]
     };
-    let mut rigs = [Way::Reference, Way::Translated(1), Way::Translated(2), Way::Portable(2)]
+    let mut rigs = [Way::Reference, Way::Translated(1), Way::Translated(2), AVX2, CRANELIFT]
         .map(Rig::one_core);
     for line in lines {
         for (mask, stride) in [(0x0001, 4), (0xffff, 64), (0x7ffe, 64)] {
@@ -188,6 +190,8 @@ fn piece() -> impl Strategy<Value = String> {
             format!("csrr x25, lane_mask; and x26, x25, x{lanes}; bnez x26, @; mv x26, {first}; @: tmc x26; {body}; tmc x25")
         }),
         2 => Just("call routine".to_owned()),
+        // These take the host's registers from the others.
+        1 => Just((32..60).map(|r| format!("add x{r}, x{r}, x{r};").repeat(3)).collect()),
         1 => select(vec!["fence", "fence.i", "fence.s", "csrw fflags, x9"]).prop_map(str::to_owned),
         1 => (0..5, plain()).prop_map(|(mode, body)| format!("csrrwi zero, frm, {mode}; {body}; csrw frm, zero")),
         // The routine's first instruction gets another immediate.
@@ -226,7 +230,7 @@ fn random_programs_leave_the_same_state_and_the_same_faults() {
         failure_persistence: None,
         ..Default::default()
     };
-    let ways = [Way::Reference, Way::Quick, Way::Translated(2), Way::Portable(2)];
+    let ways = [Way::Reference, Way::Quick, Way::Translated(2), AVX2, CRANELIFT];
     // The rigs last, so each program also finds the translations of those before it.
     let rigs = std::cell::RefCell::new((ways.map(Rig::one_core), [0, 0]));
     let inputs = (program(), prop::collection::vec(value(), 61));

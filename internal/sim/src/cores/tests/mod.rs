@@ -34,8 +34,8 @@ enum Way {
     Quick,
     /// With this threshold.
     Translated(u32),
-    /// The same, with no vector wider than 128 bits.
-    Portable(u32),
+    /// As on a host that has no wider vectors.
+    Narrow(BackEnd),
 }
 
 /// All that a dispatch leaves behind.
@@ -80,8 +80,8 @@ impl Rig {
         memory.store(8 * root_index as usize, LEAF as u64 | PTE_VALID);
         let policy = match way {
             Way::Reference | Way::Quick => None,
-            Way::Translated(threshold) => Some(Policy { threshold, uses_avx2: true }),
-            Way::Portable(threshold) => Some(Policy { threshold, uses_avx2: false }),
+            Way::Translated(threshold) => Some(Policy { threshold, widest: BackEnd::Avx512 }),
+            Way::Narrow(widest) => Some(Policy { threshold: 2, widest }),
         };
         let rig = Self {
             gpu: Gpu::with_policy(config, policy).unwrap(),

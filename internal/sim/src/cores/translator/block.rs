@@ -5,6 +5,7 @@ use std::hash::{Hash, Hasher};
 use muon::chip::INSTRUCTION_BYTES;
 use muon::{Instruction, IntegerOp, Op, csr};
 
+use super::compiler::BackEnd;
 use super::float;
 use super::native::STEADY_CSRS;
 
@@ -89,7 +90,12 @@ pub struct Block {
 
 impl Block {
     /// Reads up to the first jump, or to where another block `is_known` to start.
-    pub fn read(key: Key, space: &mut AddressSpace, is_known: impl Fn(Key) -> bool) -> Self {
+    pub fn read(
+        key: Key,
+        back_end: BackEnd,
+        space: &mut AddressSpace,
+        is_known: impl Fn(Key) -> bool,
+    ) -> Self {
         let mut block =
             Self { key, words: Vec::new(), instructions: Vec::new(), end: End::Jump, weight: 2 };
         block.end = loop {
@@ -101,7 +107,8 @@ impl Block {
             if !can_translate(instruction) {
                 break End::Interpret(Some(instruction.op));
             }
-            block.weight += weight(instruction.op, key.class);
+            block.weight +=
+                if back_end == BackEnd::Cranelift { weight(instruction.op, key.class) } else { 1 };
             block.words.push(word);
             block.instructions.push(instruction);
 
@@ -170,7 +177,7 @@ pub fn falls_through(op: Op) -> bool {
     )
 }
 
-/// About how long an instruction takes to translate, where a scalar addition takes 1.
+/// About how long an instruction takes Cranelift to translate, where a scalar addition takes 1.
 fn weight(op: Op, class: Class) -> usize {
     use IntegerOp::*;
     let (scalar, vector) = match op {

@@ -90,7 +90,7 @@ impl Translations {
             None => {
                 record.heat = record.heat.saturating_add(1);
                 // A block that cannot be translated goes past the threshold, and is left alone.
-                let is_due = record.heat == compiler.policy.threshold;
+                let is_due = record.heat == compiler.threshold(key.class);
                 self.stay_within_limits();
                 is_due.then(|| self.translate(key, space, compiler))??
             }
@@ -146,7 +146,7 @@ impl Translations {
         space: &mut AddressSpace,
         compiler: &mut Compiler,
     ) -> Option<Entry> {
-        let blocks = self.gather(key, space, compiler.policy.threshold.div_ceil(WARM_RATIO));
+        let blocks = self.gather(key, space, compiler);
         let start = Instant::now();
         let (native, floats) = compiler.compile(&blocks, &self.patterns)?;
         let (words, time) =
@@ -167,12 +167,14 @@ impl Translations {
         Some(Entry { region, block: 0 })
     }
 
-    /// A hot block, and the `warm` ones that it leads to, the nearest first.
-    fn gather(&self, first: Key, space: &mut AddressSpace, warm: u32) -> Vec<Block> {
+    /// A hot block, and the warm ones that it leads to, the nearest first.
+    fn gather(&self, first: Key, space: &mut AddressSpace, compiler: &Compiler) -> Vec<Block> {
+        let (back_end, warm) =
+            (compiler.back_end(first.class), compiler.threshold(first.class).div_ceil(WARM_RATIO));
         let (mut queue, mut seen) = (VecDeque::from([first]), FxHashSet::from_iter([first]));
         let (mut blocks, mut total, mut repeated) = (Vec::new(), 0, 0);
         while let Some(key) = queue.pop_front().filter(|_| total < MAX_REGION) {
-            let block = Block::read(key, space, |key| self.records.contains_key(&key));
+            let block = Block::read(key, back_end, space, |key| self.records.contains_key(&key));
             if self.records.get(&key).is_some_and(|record| record.entry.is_some()) {
                 if repeated + block.weight > MAX_REPEATED {
                     continue;

@@ -2,22 +2,36 @@
 
 use muon::{FloatOp, Rounding};
 
-use super::block::Block;
+use super::block::{Block, Class};
 use super::native::{Code, Native, executable};
 use super::patterns::Patterns;
 use super::plan::Plan;
 use super::portable::Cranelift;
+#[cfg(target_arch = "x86_64")]
+use super::x86;
+
+/// What writes the host's code, from the narrowest vectors to the widest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum BackEnd {
+    /// It also writes all scalar code.
+    Cranelift,
+    Avx2,
+    Avx512,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Policy {
     /// Runs that make a block hot.
     pub threshold: u32,
-    /// Otherwise vectors have 128 bits, as they do on arm64 in any case.
-    pub uses_avx2: bool,
+    /// The host may lack it.
+    pub widest: BackEnd,
 }
 
+/// Our own back ends translate so much faster than Cranelift that this many runs pay for it.
+const QUICK_THRESHOLD: u32 = 24;
+
 pub struct Compiler {
-    pub policy: Policy,
+    policy: Policy,
     /// Set by each translation, which takes longer than many turns.
     pub has_worked: bool,
     cranelift: Cranelift,
@@ -26,10 +40,24 @@ pub struct Compiler {
 impl Compiler {
     /// `None` if this host cannot run translated code.
     pub fn new(policy: Policy) -> Option<Self> {
-        let cranelift = check_host()
-            .and_then(|()| Cranelift::new())
-            .inspect_err(|why| log::info!("the emulator will interpret all code: {why}"));
-        Some(Self { policy, has_worked: false, cranelift: cranelift.ok()? })
+        let start = |widest: BackEnd| {
+            let policy = Policy { widest: widest.min(policy.widest), ..policy };
+            Ok(Self { policy, has_worked: false, cranelift: Cranelift::new()? })
+        };
+        let compiler: Result<_, String> = check_host().and_then(start);
+        compiler.inspect_err(|why| log::info!("the emulator will interpret all code: {why}")).ok()
+    }
+
+    pub fn back_end(&self, class: Class) -> BackEnd {
+        if class == Class::One { BackEnd::Cranelift } else { self.policy.widest }
+    }
+
+    /// Runs that make a block hot.
+    pub fn threshold(&self, class: Class) -> u32 {
+        match self.back_end(class) {
+            BackEnd::Cranelift => self.policy.threshold,
+            _ => self.policy.threshold.min(QUICK_THRESHOLD),
+        }
     }
 
     /// The code of a region, and its floating-point operations by number.
@@ -41,11 +69,11 @@ impl Compiler {
         let first = blocks.first()?.key;
         let plans = Vec::from_iter(blocks.iter().map(|block| Plan::of(block, patterns)));
         self.has_worked = true;
-        let code = match first.class {
+        let code = match self.back_end(first.class) {
             #[cfg(target_arch = "x86_64")]
-            class if class.usual_lanes() > 1 && self.policy.uses_avx2 => {
-                super::avx2::compile(blocks, &plans)
-            }
+            BackEnd::Avx2 => x86::compile::<x86::Avx2>(blocks, &plans),
+            #[cfg(target_arch = "x86_64")]
+            BackEnd::Avx512 => x86::compile::<x86::Avx512>(blocks, &plans),
             _ => self.cranelift.compile(blocks, &plans),
         };
         debug_assert_eq!(code.as_ref().err(), None, "cannot translate the code at {:#x}", first.pc);
@@ -57,15 +85,17 @@ impl Compiler {
     }
 }
 
-fn check_host() -> Result<(), String> {
+/// Gives the widest that it can run.
+fn check_host() -> Result<BackEnd, String> {
     #[cfg(target_arch = "x86_64")]
-    let is_able = is_x86_feature_detected!("avx2")
+    let widest = (is_x86_feature_detected!("avx2")
         && is_x86_feature_detected!("fma")
-        && is_x86_feature_detected!("popcnt");
+        && is_x86_feature_detected!("popcnt"))
+    .then(|| if is_x86_feature_detected!("avx512f") { BackEnd::Avx512 } else { BackEnd::Avx2 });
     #[cfg(not(target_arch = "x86_64"))]
-    let is_able = cfg!(all(target_arch = "aarch64", target_endian = "little"));
-    if !is_able {
-        return Err("translation needs x86-64 with AVX2 and FMA, or arm64".to_owned());
-    }
-    executable(&[0]).map(drop).map_err(|error| format!("no memory may be made executable: {error}"))
+    let widest =
+        cfg!(all(target_arch = "aarch64", target_endian = "little")).then_some(BackEnd::Cranelift);
+    let widest = widest.ok_or("translation needs x86-64 with AVX2 and FMA, or arm64")?;
+    executable(&[0]).map_err(|error| format!("no memory may be made executable: {error}"))?;
+    Ok(widest)
 }

@@ -4,8 +4,6 @@
 //! returns with the warp's state exactly as it is before that instruction, and the reference
 //! interpreter takes that one. So faults, and all that is rare, have a single definition.
 
-#[cfg(target_arch = "x86_64")]
-mod avx2;
 mod block;
 mod cache;
 mod compiler;
@@ -16,6 +14,8 @@ mod plan;
 mod portable;
 mod traffic;
 mod windows;
+#[cfg(target_arch = "x86_64")]
+mod x86;
 
 use muon::Instruction;
 use uapi::hw::Fault;
@@ -23,7 +23,7 @@ use uapi::hw::Fault;
 use self::block::{Class, Key, MAX_BLOCK};
 use self::cache::Entry;
 pub use self::cache::Translations;
-pub use self::compiler::{Compiler, Policy};
+pub use self::compiler::{BackEnd, Compiler, Policy};
 use self::native::{Exit, Frame};
 use super::core::Core;
 use super::decoder::Decoder;

@@ -7,9 +7,10 @@ use iced_x86::Register;
 use muon::chip::{INSTRUCTION_BYTES, LANES};
 use muon::{Instruction, Op};
 
-use super::assembler::Operand::{Byte, Extended, Memory, Wide, Word};
+use super::Emitter;
+use super::assembler::Operand::{Extended, Memory, Wide, Word};
 use super::assembler::*;
-use super::{Emitter, integer};
+use super::vectors::{Target, Vectors};
 use crate::cores::translator::block::{Class, Key};
 use crate::cores::translator::native::{Exit, Frame};
 use crate::cores::translator::traffic;
@@ -26,24 +27,23 @@ pub struct SideExit<'a> {
     pc: u32,
     /// Instructions of the block that have been counted but have not run.
     unspent: &'a [Instruction],
+    unsettled: u32,
 }
 
-impl<'a> Emitter<'a> {
+impl<'a, V: Vectors<'a>> Emitter<'a, V> {
     pub(super) fn jump(&mut self, Instruction { op, rd, rs1, rs2, imm, .. }: Instruction, pc: u32) {
         let [target, next] =
             [imm, INSTRUCTION_BYTES].map(|offset| self.key.at(pc.wrapping_add(offset)));
         if op == Op::Jalr {
             self.leader(rs1);
         }
-        self.set_constant(rd, true, |_| next.pc);
+        if rd != 0 {
+            let link = Target { register: rd, may_be_seen: true };
+            self.vectors.constant(&mut self.code, link, |_| next.pc);
+        }
         match op {
             Op::Branch(condition) => {
-                let [a, b] =
-                    [rs1, rs2].map(|register| self.registers.bits(&mut self.code, register));
-                let mut is_inverted = false;
-                self.code.collect_signs(|code, half| {
-                    is_inverted = integer::compare(code, condition, T0, a[half], b[half]);
-                });
+                let is_inverted = self.vectors.compare(&mut self.code, condition, [rs1, rs2]);
                 self.keep_active(is_inverted);
                 self.unless(Je_rel32_64, |this| this.go_to(target));
                 self.go_to(next);
@@ -62,10 +62,7 @@ impl<'a> Emitter<'a> {
             (unspent[0], self.key.at(pc.wrapping_add(INSTRUCTION_BYTES)));
         if let Op::Predicate { keep } = op {
             self.leader(rs2);
-            let condition = self.registers.bits(&mut self.code, rs1);
-            self.code.collect_signs(|code, half| {
-                code.put(VEX_Vpslld_ymm_ymm_imm8, [T0, condition[half], Byte(31)])
-            });
+            self.vectors.lowest_bits(&mut self.code, rs1);
             self.keep_active(!keep);
             self.code.put(Cmovne_r32_rm32, [EDX, EAX]);
         } else {
@@ -77,30 +74,22 @@ impl<'a> Emitter<'a> {
         self.code.put(Cmp_r32_rm32, [EDX, MASK]);
         self.unless(Jne_rel32_64, |this| this.go_to(next));
         self.code.put(Mov_rm32_r32, [MASK, EDX]);
+        self.vectors.follow_mask(&mut self.code);
         self.code.put(Cmp_rm32_imm32, [EDX, ALL_LANES]);
         self.unless(Jne_rel32_64, |this| this.go_to(Key { class: Class::Full, ..next }));
         self.code.put(Lea_r32_m, [EAX, at(Register::RDX, -1)]);
         self.code.put(Test_rm32_r32, [EAX, EDX]);
         self.unless(Jne_rel32_64, |this| this.leave_at(Exit::Jump, next.pc));
-
-        self.code.put(VEX_Vpbroadcastd_ymm_xmmm32, [T1, MASK]);
-        let bits = self.code.by_lane(|lane| 1 << lane);
-        for (active, bits) in halves(FRAME, offset_of!(Frame, active)).into_iter().zip(bits) {
-            self.code.put(VEX_Vpand_ymm_ymm_ymmm256, [T0, T1, bits]);
-            self.code.put(VEX_Vpcmpeqd_ymm_ymm_ymmm256, [T0, T0, bits]);
-            self.code.copy(active, T0);
-        }
         self.go_to(Key { class: Class::Partial, ..next });
     }
 
     /// Gives `EDX` a register's value in the lowest active lane.
     fn leader(&mut self, register: u8) {
-        let (value, values) =
-            (self.registers.bits(&mut self.code, register), offset_of!(Frame, values));
         if self.key.class == Class::Full {
-            return self.code.put(VEX_Vmovd_rm32_xmm, [EDX, value[0].low()]);
+            return self.vectors.first_lane(&mut self.code, EDX, register);
         }
-        self.code.copy_both(halves(FRAME, values), value);
+        let values = offset_of!(Frame, values);
+        self.vectors.spill(&mut self.code, register, values);
         self.code.put(Tzcnt_r32_rm32, [EDX, MASK]);
         self.code.put(
             Mov_r32_rm32,
@@ -160,19 +149,26 @@ impl<'a> Emitter<'a> {
     }
 
     pub(super) fn side_exit(&mut self, exit: Exit, pc: u32, unspent: &'a [Instruction]) -> Label {
-        let label = self.code.label();
-        self.side_exits.push(SideExit { label, from: self.key, exit, pc, unspent });
+        let (label, unsettled) = (self.code.label(), self.vectors.unsettled());
+        self.side_exits.push(SideExit { label, from: self.key, exit, pc, unspent, unsettled });
         label
     }
 
+    /// The way out follows them.
     pub(super) fn write_side_exits(&mut self) {
-        for SideExit { label, from, exit, pc, unspent } in std::mem::take(&mut self.side_exits) {
-            self.key = from;
-            self.code.bind(label);
+        let common = self.code.label();
+        for it in std::mem::take(&mut self.side_exits) {
+            self.key = it.from;
+            self.code.bind(it.label);
             self.code.put(Mov_rm32_r32, [field(offset_of!(Frame, address)), EAX]);
-            self.count(unspent, -1);
-            self.leave_at(exit, pc);
+            self.count(it.unspent, -1);
+            for (register, value) in [(EAX, it.exit as u32), (ECX, it.pc), (EDX, it.unsettled)] {
+                self.code.put(Mov_r32_imm32, [register, Word(value)]);
+            }
+            self.code.jump(Jmp_rel32_64, common);
         }
+        self.code.bind(common);
+        self.vectors.settle_some(&mut self.code);
     }
 
     pub(super) fn leave_at(&mut self, exit: Exit, pc: u32) {

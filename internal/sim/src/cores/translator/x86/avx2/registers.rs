@@ -10,9 +10,10 @@ use iced_x86::Register;
 use muon::Instruction;
 use muon::chip::REGISTERS;
 
-use super::assembler::*;
-use super::float::{UNORDERED, compare};
+use super::float::compare;
+use super::halves::*;
 use crate::cores::translator::native::{Frame, REGISTER_BYTES};
+use crate::cores::translator::x86::float::UNORDERED;
 
 /// An instruction needs up to five: three operands, its result, and what that replaces.
 const PAIRS: usize = 6;

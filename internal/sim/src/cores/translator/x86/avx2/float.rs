@@ -4,31 +4,13 @@ use iced_x86::Code::*;
 use muon::FloatOp::{self, *};
 use muon::Rounding;
 
-use super::assembler::Operand::Byte;
-use super::assembler::*;
+use super::halves::Operand::Byte;
+use super::halves::*;
 use crate::cores::translator::float::{ALMOST_HALF, SIGN};
-
-// The conditions of `vcmpps`, and the modes of `vroundps`.
-const EQUAL: Operand = Byte(0);
-const LESS: Operand = Byte(1);
-const LESS_OR_EQUAL: Operand = Byte(2);
-pub const UNORDERED: Operand = Byte(3);
-const NOT_LESS: Operand = Byte(5);
-const NEAREST_EVEN: Operand = Byte(0);
-const DOWN: Operand = Byte(1);
-const UP: Operand = Byte(2);
-pub const TOWARD_ZERO: Operand = Byte(3);
-
-const TWO_TO_THE_31: u32 = (SIGN as f32).to_bits();
-const TWO_TO_THE_32: u32 = (2.0 * SIGN as f32).to_bits();
+use crate::cores::translator::x86::float::*;
 
 pub fn compare(code: &mut Assembler, to: Operand, a: Operand, b: Operand, condition: Operand) {
     code.put(VEX_Vcmpps_ymm_ymm_ymmm256_imm8, [to, a, b, condition]);
-}
-
-/// Whether the result may be one of the host's quiet NaNs.
-pub fn may_give_nan(op: FloatOp) -> bool {
-    matches!(op, Add | Sub | Mul | Div | Sqrt | Madd | Msub | Nmsub | Nmadd)
 }
 
 pub fn compute(
@@ -74,12 +56,7 @@ pub fn compute(
         }
         ToSigned | ToUnsigned => to_integer(code, op, mode, to, a),
         _ => {
-            let condition = match op {
-                Eq => EQUAL,
-                Lt => LESS,
-                _ => LESS_OR_EQUAL,
-            };
-            compare(code, to, a, b, condition);
+            compare(code, to, a, b, condition(op));
             code.put(VEX_Vpsrld_ymm_ymm_imm8, [to, to, Byte(31)]);
         }
     }
@@ -116,7 +93,7 @@ fn to_integer(code: &mut Assembler, op: FloatOp, mode: Rounding, to: Operand, va
             code.put(VEX_Vaddps_ymm_ymm_ymmm256, [T0, T0, value]);
         }
     }
-    let limit = code.splat(if op == ToSigned { TWO_TO_THE_31 } else { TWO_TO_THE_32 });
+    let limit = code.splat(first_too_great(op));
     compare(code, T1, T0, limit, NOT_LESS);
     if op == ToSigned {
         code.put(VEX_Vcvttps2dq_ymm_ymmm256, [to, T0]);

@@ -1,12 +1,13 @@
 //! RV32IM's arithmetic and comparisons, on eight lanes. A result's register is never an operand's.
 
 use iced_x86::Code::*;
+use iced_x86::Register::XMM0;
 use muon::{Condition, IntegerOp};
 
-use super::assembler::Operand::Byte;
-use super::assembler::*;
-use super::float::TOWARD_ZERO;
+use super::halves::Operand::Byte;
+use super::halves::*;
 use crate::cores::translator::float::SIGN;
+use crate::cores::translator::x86::float::TOWARD_ZERO;
 
 pub fn compute(code: &mut Assembler, op: IntegerOp, to: Operand, a: Operand, b: Operand) {
     use IntegerOp::*;
@@ -92,11 +93,14 @@ fn divide(code: &mut Assembler, is_signed: bool, to: Operand, a: Operand, b: Ope
     let bias = code.vector(std::array::from_fn(|word| (bias >> (word % 2 * 32)) as u32));
     for quarter in 0..2 {
         for (double, integers) in [(T0, a), (T1, b)] {
-            code.put(VEX_Vextracti128_xmmm128_ymm_imm8, [double.low(), integers, Byte(quarter)]);
+            code.put(
+                VEX_Vextracti128_xmmm128_ymm_imm8,
+                [double.low(XMM0), integers, Byte(quarter)],
+            );
             if !is_signed {
                 code.with(VEX_Vpxor_ymm_ymm_ymmm256, double, double, SIGN);
             }
-            code.put(VEX_Vcvtdq2pd_ymm_xmmm128, [double, double.low()]);
+            code.put(VEX_Vcvtdq2pd_ymm_xmmm128, [double, double.low(XMM0)]);
             if !is_signed {
                 code.put(VEX_Vaddpd_ymm_ymm_ymmm256, [double, double, bias]);
             }
@@ -106,8 +110,8 @@ fn divide(code: &mut Assembler, is_signed: bool, to: Operand, a: Operand, b: Ope
             code.put(VEX_Vroundpd_ymm_ymmm256_imm8, [T0, T0, TOWARD_ZERO]);
             code.put(VEX_Vsubpd_ymm_ymm_ymmm256, [T0, T0, bias]);
         }
-        code.put(VEX_Vcvttpd2dq_xmm_ymmm256, [T0.low(), T0]);
-        code.put(VEX_Vinserti128_ymm_ymm_xmmm128_imm8, [to, to, T0.low(), Byte(quarter)]);
+        code.put(VEX_Vcvttpd2dq_xmm_ymmm256, [T0.low(XMM0), T0]);
+        code.put(VEX_Vinserti128_ymm_ymm_xmmm128_imm8, [to, to, T0.low(XMM0), Byte(quarter)]);
     }
     if !is_signed {
         code.with(VEX_Vpxor_ymm_ymm_ymmm256, to, to, SIGN);
