@@ -4,23 +4,20 @@ default_hw: 1x2
 
 generic:
   # Only a full attribute can name the executable format. It replaces the --iree-llvmcpu-target-*
-  # flags. Do not add +zhinx: Muon's 16-bit floats are bfloat16.
+  # flags. Do not add +zhinx: Muon's 16-bit floats are bfloat16. The linker expands Zicond, and
+  # needs three registers of the 31 with which a core can run all its warps.
   - >-
     --iree-hal-target-device=#hal.device.target<"local",
     [#hal.executable.target<"llvm-cpu", "radiance-muon-elf", {
     cpu = "generic-rv32",
-    cpu_features = "+m,+zfinx",
+    cpu_features = "+m,+zfinx,+zicond,+reserve-x29,+reserve-x30,+reserve-x31",
     data_layout = "e-m:e-p:32:32-i64:64-n32-S128",
-    iree.encoding.resolver = #iree_cpu.cpu_encoding_resolver<>,
-    link_ukernel_bitcode = false,
     max_stack_allocation_size = 32768 : i64,
     native_vector_size = 16 : i64,
     target_abi = "ilp32",
     target_triple = "riscv32-unknown-unknown-eabi-elf",
-    ukernels = "mmt4d"}>]>
-  # Matrix products, and convolutions as such products, go to the linker's 16-lane micro-kernel.
-  - --iree-opt-data-tiling
-  - --iree-global-opt-use-im2col-for-convs
+    ukernels = "none"}>]>
+  # The lanes of a warp then take neighbouring channels.
   - --iree-preprocessing-pass-pipeline=builtin.module(iree-preprocessing-convert-conv-to-channels-last)
   # IREE would otherwise compute f64 as f32, in silence.
   - --iree-input-demote-f64-to-f32=false

@@ -12,9 +12,9 @@
 /* This mirrors launch.rs, which describes each field. */
 #define PLAN(FIELD) \
     FIELD(lone_groups) FIELD(lane_mask) FIELD(first_area) FIELD(area_stride) FIELD(lane_stack_bytes) \
-    FIELD(function) FIELD(is_iree) FIELD(step) FIELD(group_warps) FIELD(stack_arguments) \
+    FIELD(function) FIELD(is_iree) FIELD(places) FIELD(group_warps) FIELD(stack_arguments) \
     FIELD(first_shared) FIELD(shared_bytes) FIELD(is_wide) FIELD(has_neighbour) \
-    FIELD(warp_groups_log) FIELD(idle_harts) FIELD(team_shift) FIELD(teams) FIELD(places) FIELD(run) \
+    FIELD(idle_harts) FIELD(team_shift) FIELD(teams) FIELD(run) \
     FIELD(fallback) FIELD(parameters) FIELD(must_fence) FIELD(size_x) FIELD(size_y) \
     FIELD(size_z_and_constants) FIELD(iree_counts) FIELD(constants_offset) FIELD(local_bytes) \
     FIELD(environment)
@@ -107,8 +107,7 @@ __attribute__((used)) static bool muon_share_grid(const struct launch *launch) {
     store_shared(FENCE_FLAGS + 4, 0);
     muon_fence_shared_();
 
-    uint32_t places = ((length - 1) >> plan->warp_groups_log) + 1;
-    places = places < plan->places ? places : plan->places;
+    uint32_t places = length < plan->places ? length : plan->places;
     uint32_t warps = (places * plan->group_warps + (~CORE & plan->is_wide)) >> plan->is_wide;
     __asm__ volatile(".insn r 0x0b, 1, 0, zero, %0, %1" : : "r"(warps), "r"(muon_start_warp));
     return true;
@@ -221,9 +220,7 @@ ASSEMBLY(muon_start_warp,
          "beqz a1, 1f\n"
          "remu a1, a2, t0\n"
          "divu a2, a2, t0\n"
-         "1: lw t0, .Lwarp_groups_log(s1)\n"
-         "sll t0, a2, t0\n"
-         "add s6, s6, t0\n"
+         "1: add s6, s6, a2\n"
          "lw t0, .Lhas_neighbour(s1)\n"
          "sll a2, a2, t0\n"
          "and t0, t0, t2\n"
@@ -257,7 +254,7 @@ ASSEMBLY(muon_enter_grid,
          "lw s3, 0(a3)\n"
          "lw s4, 4(a3)\n"
          "lw t0, 8(a3)\n"
-         "lw s5, .Lstep(s1)\n"
+         "lw s5, .Lplaces(s1)\n"
          "lw t1, .Lis_iree(s1)\n"
          "bnez t1, 1f\n"
          "sw s3, 12(tp)\n"
@@ -271,7 +268,9 @@ ASSEMBLY(muon_enter_grid,
          /* Version 6 of IREE's executable library has the workgroup's state where the group's first
           * fields are, and the dispatch's state 64 bytes on. Nothing reads the bindings' lengths. */
          "1: sw a2, 12(tp)\n"
-         "sw gp, 16(tp)\n"
+         "lw t1, .Llane_stack_bytes(s1)\n"
+         "sub t1, tp, t1\n"
+         "sw t1, 16(tp)\n"
          "lw t1, .Llocal_bytes(s1)\n"
          "sw t1, 20(tp)\n"
          "add gp, gp, t1\n"

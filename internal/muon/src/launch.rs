@@ -29,6 +29,20 @@ pub const IMAGE_ALIGN: u32 = 4096;
 /// The most workgroups that may be needed to own whole cache lines.
 pub const MAX_RUN: u32 = 1 << 24;
 
+/// Where the address of a workgroup's shared memory is, counted from `tp`. It has the window's bit,
+/// and lacks the reserved bytes.
+pub const GROUP_SHARED: u32 = 36;
+
+/// RV32 code cannot name the linker's three registers. This one holds a condition for a few
+/// instructions, and is 0 in a lane that waits.
+pub const TEST: u8 = 32;
+/// The lanes that have entered the function.
+pub const MASK: u8 = 33;
+/// The block for which a lane waits. A running lane may use it for anything.
+pub const PLACE: u8 = 34;
+/// All that linked code has.
+pub const REGISTERS: usize = 35;
+
 /// Above a warp's stacks, for what all its lanes know of their workgroup.
 const AREA_BYTES: u32 = 4 * LINE_BYTES;
 /// Of a C function.
@@ -70,7 +84,7 @@ pub struct Teams {
     pub per_cluster: u32,
     /// A workgroup needs both cores of its cluster.
     pub is_wide: bool,
-    /// Workgroups that a team runs at once, or for an export with a workgroup on each lane, warps.
+    /// Workgroups that a team runs at once.
     pub places: u32,
     /// The grid is cut between teams only at a multiple of this many workgroups.
     pub run: u32,
@@ -119,7 +133,7 @@ pub struct Plan<'a> {
 
 impl Plan<'_> {
     /// The size of a plan in device memory.
-    pub const BYTES: usize = 34 * size_of::<u32>();
+    pub const BYTES: usize = 32 * size_of::<u32>();
 
     /// Bytes of a C kernel's arguments that go on the stack.
     fn stack_arguments(export: &Export) -> u32 {
@@ -147,7 +161,7 @@ impl Plan<'_> {
 
     fn words(&self) -> Vec<u32> {
         let Self { export, teams, .. } = *self;
-        let ([x, y, z], warp_groups) = (export.workgroup_size, export.groups_per_warp());
+        let [x, y, z] = export.workgroup_size;
         let mut bindings = [0; 4];
         for (index, parameter) in export.parameters.iter().enumerate() {
             bindings[index / 32] |= u32::from(parameter.is_binding) << (index % 32);
@@ -155,7 +169,7 @@ impl Plan<'_> {
         let at_once = (teams.count() * teams.places).min(u8::MAX.into());
         let words = [
             // The most workgroups for which one warp is enough.
-            if export.warps == 1 { warp_groups } else { 0 },
+            (export.warps == 1).into(),
             (1 << export.lanes) - 1,
             // The first warp's area, how far apart those are, and the stack of a lane.
             self.stacks + Self::lane_bytes(export) * export.lanes,
@@ -163,8 +177,7 @@ impl Plan<'_> {
             Self::lane_bytes(export),
             self.image.wrapping_add(export.address),
             export.convention as u32,
-            // From one of a warp's workgroups to its next.
-            teams.places * warp_groups,
+            teams.places,
             export.warps,
             Self::stack_arguments(export),
             SHARED_WINDOW,
@@ -172,11 +185,9 @@ impl Plan<'_> {
             teams.is_wide.into(),
             // Another team has every second seat of the cluster.
             (teams.per_cluster > 1).into(),
-            warp_groups.ilog2(),
             teams.idle_harts(),
             teams.shift(),
             teams.count(),
-            teams.places,
             teams.run,
             self.fallback,
             export.parameters.len() as u32,

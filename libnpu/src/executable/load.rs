@@ -170,7 +170,7 @@ impl Device {
             let shares_lines = spread.as_ref().is_ok_and(|it| it.shares_lines);
             let occupancy = spread.map(|Spread { teams, .. }| Occupancy {
                 address: u64::from(base + export.address),
-                workgroups: teams.count().saturating_mul(teams.places * export.groups_per_warp()),
+                workgroups: teams.count().saturating_mul(teams.places),
                 argument_offset: HEADER_WORDS * size_of::<u32>(),
             });
             Loaded { info, occupancy, plan, pause_plan: pause_plans.next().flatten(), shares_lines }

@@ -35,8 +35,6 @@ pub fn spread(export: &Export, note: &Note, link: &Link) -> Result<Spread> {
             )))
         }
         Some(run) if is_as_on_chip || link.instruments.is_checked => {
-            // A multiple of both, so that warps with a workgroup on each lane stay full.
-            let run = run << teams.run.ilog2().saturating_sub(run.trailing_zeros());
             Ok(Spread { teams: Teams { run, ..teams }, needs_alignment: true, ..plain })
         }
         None if !is_coherent && teams.is_wide => Err(Error::new(
@@ -74,9 +72,8 @@ fn fit(export: &Export, note: &Note, geometry: &Geometry) -> Result<Teams> {
         let is_wide = *warps > core_warps || note.is_first_version;
         let (per_cluster, team_warps) =
             if is_wide { (1, core_warps * cores) } else { (cores.min(by_shared), core_warps) };
-        let (places, run) =
-            ((team_warps / warps).min(by_shared / per_cluster), export.groups_per_warp());
-        return Ok(Teams { clusters, cores, per_cluster, is_wide, places, run });
+        let places = (team_warps / warps).min(by_shared / per_cluster);
+        return Ok(Teams { clusters, cores, per_cluster, is_wide, places, run: 1 });
     };
     Err(Error::exhausted(format!("a workgroup of kernel `{name}` needs {lack}")))
 }

@@ -1,25 +1,39 @@
-//! The program through which `iree-compile` passes each executable, once it has chosen the tiles.
+//! The program through which `iree-compile` passes each executable, to have it run on all 16 lanes.
 //!
-//! It tells the linker which workgroups own whole cache lines. The only way there is the size of a
-//! workgroup, which IREE's code for processors has no other use for.
+//! IREE has by then fused a model's operations into dispatches of `linalg.generic`. We replace those
+//! with loops of scalar code, of which IREE then only makes machine code. A dispatch with anything else
+//! in it, such as a scatter or a sort, stays IREE's, and runs on one lane of each warp.
+//!
+//! What the linker must know goes to it as the size of a workgroup, which IREE's code for processors
+//! has no other use for.
 
-mod ownership;
+mod evaluate;
+mod grid;
+mod index;
+mod items;
+mod read;
+mod schedule;
+mod tensor;
 mod text;
+mod writer;
 
 use std::io;
 use std::path::Path;
 
+use anyhow::{Context, Result, ensure};
 use muon::link::Traits;
 
-use self::text::Function;
+use self::items::Items;
+use self::text::Line;
 pub use self::text::values;
+use self::writer::Writer;
 
 /// The only argument of that program.
 pub const ARGUMENT: &str = "--filter-executable";
 
 const FLAG: &str = "--iree-hal-preprocess-executables-with";
-/// IREE would run this later, and then leaves alone what it has done.
-const CHOOSE_TILES: &str = "builtin.module(hal.executable.variant(builtin.module(iree-codegen-llvmcpu-configuration-pipeline)))";
+const MAKE_GENERIC: &str = "builtin.module(hal.executable.variant(builtin.module(func.func(\
+     iree-codegen-decompose-softmax,convert-elementwise-to-linalg,linalg-generalize-named-ops))))";
 
 /// The flags that make `iree-compile` call `program`, which is an absolute path.
 pub fn flags(program: &Path) -> [String; 2] {
@@ -29,37 +43,44 @@ pub fn flags(program: &Path) -> [String; 2] {
         command.extend((letter.is_ascii_whitespace() || "\\\"'".contains(letter)).then_some('\\'));
         command.push(letter);
     }
-    [format!("{FLAG}={CHOOSE_TILES}"), format!("{FLAG}={command} {ARGUMENT}")]
+    [format!("{FLAG}={MAKE_GENERIC}"), format!("{FLAG}={command} {ARGUMENT}")]
 }
 
 /// From standard input to standard output.
 pub fn run() -> io::Result<()> {
-    io::Write::write_all(&mut io::stdout(), filter(&io::read_to_string(io::stdin())?).as_bytes())
+    let executable = io::read_to_string(io::stdin())?;
+    let rewritten = rewrite(&executable);
+    io::Write::write_all(&mut io::stdout(), rewritten.unwrap_or(executable).as_bytes())
 }
 
-fn filter(executable: &str) -> String {
+/// The error names what keeps it from all lanes.
+fn rewrite(executable: &str) -> Result<String> {
+    let printed = Vec::from_iter(executable.split_inclusive('\n'));
+    let lines = Vec::from_iter(printed.iter().copied().map(Line::parse));
+    let only = |name: &str| {
+        let mut places = (0..lines.len()).filter(|&at| lines[at].operation().name == name);
+        places.next().filter(|_| places.next().is_none()).with_context(|| format!("not one {name}"))
+    };
     // The compiler also makes executables for the host, to fold constants.
-    if !executable.contains(muon::FORMAT) {
-        return executable.to_owned();
-    }
-    let lines = Vec::from_iter(executable.split_inclusive('\n'));
-    let parts = lines.chunk_by(|_, next| !next.trim_start().starts_with("func.func "));
-    parts.map(|lines| annotate(lines).unwrap_or_else(|| lines.concat())).collect()
-}
+    let target = &lines[only("hal.executable.variant")?].code;
+    ensure!(target.contains(&format!("\"{}\"", muon::FORMAT)), "it is for another device");
+    only("iree_tensor_ext.dispatch.workgroup_count_from_slice")?;
 
-/// Takes the lines from the start of a function to that of the next.
-fn annotate(lines: &[&str]) -> Option<String> {
-    let (head, rest) = lines.split_first()?;
-    let owning_run = ownership::run(&Function::parse(lines)?)?;
-    let size = Traits { owning_run: Some(owning_run) }.to_workgroup_size();
-    let (before, after) =
-        head.split_once("#iree_cpu.pipeline<").filter(|_| !head.contains("workgroup_size"))?;
-    let (pipeline, after) = after.split_once('>')?;
-    Some(format!(
-        "{before}#iree_cpu.pipeline<{pipeline}> workgroup_size = {size:?}{after}{}",
-        rest.concat()
+    let start = only("func.func")?;
+    let head = lines[start].code.strip_suffix("() {").context("its function has attributes")?;
+    let end = (start + 1..lines.len()).find(|&at| lines[at].indent <= lines[start].indent);
+    let end = end.context("its function has no end")?;
+
+    let mut out = Writer::new(lines[end].location);
+    let dispatch = read::read(&lines[start + 1..end], &mut out)?;
+    let owning_run = schedule::write(&mut out, &Items::of(&dispatch)?)?;
+    out.put("return");
+    let size = Traits { owning_run, shared_bytes: out.shared_bytes as u32 }.to_workgroup_size();
+    Ok(format!(
+        "{}{head}() attributes {{translation_info = #iree_codegen.translation_info<pipeline = \
+         #iree_codegen.no_pipeline workgroup_size = {size:?}>}} {{\n{}{}",
+        printed[..start].concat(),
+        out.text,
+        printed[end..].concat(),
     ))
 }
-
-#[cfg(test)]
-mod tests;

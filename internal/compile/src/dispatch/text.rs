@@ -1,28 +1,40 @@
-//! Reads as much of a function's MLIR as IREE prints on the first line of each operation.
+//! Reads MLIR as IREE prints it, with an operation on each line and its regions indented below.
 
-/// An operation at the top level of a function.
+use anyhow::{Context, Result, ensure};
+
+/// Stands in the name of each value of a body, until that is written out.
+pub const LOCAL: &str = "@";
+
+/// One line, with its locations taken out, since those hold names that users have chosen.
+#[derive(Clone)]
+pub struct Line<'a> {
+    pub indent: usize,
+    pub code: String,
+    /// That of the operation which ends here, with a space in front, or nothing.
+    pub location: &'a str,
+}
+
+/// The start of an operation.
+#[derive(Clone, Copy)]
 pub struct Operation<'a> {
     /// Such as `%4`, also if there are several results.
     pub result: &'a str,
     pub name: &'a str,
-    /// What follows the name, without the location.
+    /// What follows the name.
     pub text: &'a str,
-    /// Its other lines, which are those of its regions.
-    pub body: &'a [&'a str],
 }
 
-pub struct Function<'a>(pub Vec<Operation<'a>>);
-
-/// A tensor's or a buffer's. `None` stands for a number that only the run will tell.
-pub struct Type {
-    pub sizes: Vec<Option<u64>>,
-    /// In elements, if they are stated.
-    pub strides: Option<Vec<Option<u64>>>,
-    pub element_bytes: u64,
+/// An integer or a floating-point type.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Element<'a> {
+    pub name: &'a str,
+    pub bits: i64,
 }
 
-fn indent(line: &str) -> usize {
-    line.len() - line.trim_start().len()
+pub struct TensorType<'a> {
+    /// `None` stands for a size that only the run will tell.
+    pub sizes: Vec<Option<i64>>,
+    pub element: Element<'a>,
 }
 
 /// What lies between `start` and the next `end`.
@@ -30,82 +42,130 @@ pub fn between<'a>(text: &'a str, start: &str, end: char) -> Option<&'a str> {
     Some(text.split_once(start)?.1.split_once(end)?.0)
 }
 
-fn numbers(list: &str) -> Vec<Option<u64>> {
-    list.split_terminator(',').map(|number| number.trim().parse().ok()).collect()
+fn is_in_name(letter: char) -> bool {
+    letter.is_ascii_alphanumeric() || "%_.$-#".contains(letter) || LOCAL.contains(letter)
 }
 
 /// The values that a piece of text names.
 pub fn values(text: &str) -> impl Iterator<Item = &str> {
-    let is_part = |it: char| it.is_ascii_alphanumeric() || "%_.$-#".contains(it);
-    text.split(move |it| !is_part(it)).filter(|word| word.starts_with('%'))
+    text.split(|it| !is_in_name(it)).filter(|word| word.starts_with('%'))
 }
 
-impl<'a> Function<'a> {
-    /// `lines` start with `func.func`.
-    pub fn parse(lines: &'a [&'a str]) -> Option<Self> {
-        let (head, rest) = lines.split_first()?;
-        let (depth, inside) =
-            (indent(rest.first()?), rest.iter().position(|it| indent(it) <= indent(head))?);
-        let continues =
-            |line: &str| indent(line) > depth || line.trim_start().starts_with(['}', '^', ':']);
-        let operation = |lines: &'a [&'a str]| {
-            let line = lines[0].trim();
-            let line = line.split_once(" loc(").map_or(line, |(line, _)| line);
-            let (result, line) =
-                line.split_once(" = ").filter(|_| line.starts_with('%')).unwrap_or(("", line));
-            let (name, text) = line.split_once(' ').unwrap_or((line, ""));
-            let result = result.split_once(':').map_or(result, |(result, _)| result);
-            Operation { result, name, text, body: &lines[1..] }
-        };
-        Some(Self(rest[..inside].chunk_by(|_, next| continues(next)).map(operation).collect()))
+/// Without the number of the result.
+pub fn definition(value: &str) -> &str {
+    value.split_once('#').map_or(value, |(definition, _)| definition)
+}
+
+/// The text with `prefix` in front of the name of each value that `is_chosen`.
+pub fn rename(text: &str, prefix: &str, is_chosen: impl Fn(&str) -> bool) -> String {
+    let rename = |piece: &str| match values(piece).next() {
+        Some(value) if is_chosen(definition(value)) => format!("%{prefix}{}", &piece[1..]),
+        _ => piece.to_owned(),
+    };
+    text.split_inclusive(|it| !is_in_name(it)).map(rename).collect()
+}
+
+impl<'a> Line<'a> {
+    pub fn parse(line: &'a str) -> Self {
+        let (text, mut code, mut location) = (line.trim(), String::new(), "");
+        // Where the location that is being passed starts, and its open brackets.
+        let (mut start, mut depth, mut is_quoted, mut is_escaped) = (None, 0, false, false);
+        for (at, letter) in text.char_indices() {
+            if !is_quoted && start.is_none() && text[at..].starts_with(" loc(") {
+                start = Some(at);
+            }
+            let is_plain = !is_quoted;
+            is_quoted ^= letter == '"' && !is_escaped;
+            is_escaped = letter == '\\' && !is_escaped;
+            match (start, letter) {
+                (None, _) => (_, location) = (code.push(letter), ""),
+                (Some(_), '(') if is_plain => depth += 1,
+                (Some(first), ')') if is_plain && depth == 1 => {
+                    (start, depth, location) = (None, 0, &text[first..=at]);
+                }
+                (Some(_), ')') if is_plain => depth -= 1,
+                _ => {}
+            }
+        }
+        Self { indent: line.len() - line.trim_start().len(), code, location }
     }
 
-    /// The operation that gives a value, and which of its results that is.
-    pub fn source(&self, value: &str) -> Option<(&Operation<'a>, usize)> {
-        let (result, index) = value.split_once('#').unwrap_or((value, "0"));
-        self.0.iter().find(|it| it.result == result).zip(index.parse().ok())
+    pub fn operation(&self) -> Operation<'_> {
+        let assigned = self.code.split_once(" = ").filter(|_| self.code.starts_with('%'));
+        let (result, rest) = assigned.unwrap_or(("", &self.code));
+        let (name, text) = rest.split_at(rest.find([' ', '(']).unwrap_or(rest.len()));
+        let result = result.split_once(':').map_or(result, |(result, _)| result);
+        Operation { result, name, text: text.trim_start() }
     }
+}
+
+/// The lines of each operation of a block.
+pub fn operations<'a, 'l>(block: &'a [Line<'l>]) -> impl Iterator<Item = &'a [Line<'l>]> {
+    let depth = block.first().map_or(0, |line| line.indent);
+    block.chunk_by(move |_, next| next.indent > depth || next.code.starts_with(['}', '^', ':']))
 }
 
 impl<'a> Operation<'a> {
-    /// The list in `KEY = [...]`, if all of it is known.
-    pub fn list(&self, key: &str) -> Option<Vec<u64>> {
-        numbers(between(self.text, &format!("{key} = ["), ']')?).into_iter().collect()
-    }
-
-    /// The first list, such as the offsets of a view.
-    pub fn first_list(&self) -> Option<Vec<Option<u64>>> {
-        between(self.text, "[", ']').map(numbers)
+    /// The items between `start` and the next `end`.
+    pub fn list(&self, start: &str, end: char) -> Result<Vec<&'a str>> {
+        let list = between(self.text, start, end).with_context(|| format!("no `{start}`"))?;
+        Ok(list.split_terminator(", ").collect())
     }
 
     /// Those in `ins(...)`, or in `outs(...)`.
     pub fn operands(&self, kind: &str) -> Vec<&'a str> {
         between(self.text, &format!("{kind}("), ':').into_iter().flat_map(values).collect()
     }
+}
 
-    /// For each operand of a `linalg.generic`, the loop that each of its indices is, if it is one.
-    pub fn loops(&self) -> Option<Vec<Vec<Option<usize>>>> {
-        let maps = between(self.text, "indexing_maps = [", ']')?.split("affine_map<").skip(1);
-        let indices = |map: &str| {
-            let list = map.split_once("-> (")?.1.rsplit_once(")>")?.0.split_terminator(", ");
-            Some(list.map(|index| index.strip_prefix('d')?.parse().ok()).collect())
+impl<'a> Element<'a> {
+    pub const I32: Self = Self { name: "i32", bits: 32 };
+
+    pub fn parse(name: &'a str) -> Result<Self> {
+        let bits = match name {
+            "f16" | "bf16" => Some(16),
+            "f32" => Some(32),
+            "f64" => Some(64),
+            _ => name.strip_prefix('i').and_then(|bits| bits.parse().ok()),
         };
-        maps.map(indices).collect()
+        let bits = bits.filter(|bits| [1, 8, 16, 32, 64].contains(bits));
+        Ok(Self { name, bits: bits.with_context(|| format!("the type {name}"))? })
+    }
+
+    pub fn is_float(self) -> bool {
+        !self.name.starts_with('i')
+    }
+
+    /// In memory.
+    pub fn bytes(self) -> Result<i64> {
+        ensure!(self.bits >= 8, "{} in memory", self.name);
+        Ok(self.bits / 8)
+    }
+
+    /// A small whole number, as a constant of this type.
+    pub fn constant(self, number: &str) -> String {
+        format!(
+            "arith.constant {number}{} : {}",
+            if self.is_float() { ".0" } else { "" },
+            self.name
+        )
     }
 }
 
-impl Type {
-    /// That of the last buffer that a piece of text names.
-    pub fn last_buffer(text: &str) -> Option<Self> {
-        let text = text.rsplit_once("memref<")?.1;
-        let shape = text.split([',', '>']).next()?;
+impl<'a> TensorType<'a> {
+    /// The last that a piece of text names.
+    pub fn last_in(text: &'a str) -> Result<Self> {
+        let shape = text.rsplit_once("tensor<").and_then(|(_, rest)| rest.split_once('>'));
+        let (shape, _) = shape.context("no tensor")?;
         let (sizes, element) = shape.rsplit_once('x').unwrap_or(("", shape));
-        let bits: u64 =
-            element.trim_start_matches(|it: char| it.is_ascii_lowercase()).parse().ok()?;
-        Some(Self {
-            sizes: sizes.split_terminator('x').map(|size| size.parse().ok()).collect(),
-            strides: between(text, "strided<[", ']').map(numbers),
-            element_bytes: bits.is_multiple_of(8).then_some(bits / 8)?,
-        })
+        let size = |size: &str| match size {
+            "?" => Ok(None),
+            _ => match size.parse::<i32>() {
+                Ok(size @ 1..) => Ok(Some(size.into())),
+                _ => Err(anyhow::anyhow!("the size {size}")),
+            },
+        };
+        let sizes = sizes.split_terminator('x').map(size).collect::<Result<_>>()?;
+        Ok(Self { sizes, element: Element::parse(element)? })
     }
 }

@@ -7,6 +7,8 @@ use object::elf;
 
 use super::input::{Inputs, SectionId, SymbolId};
 use super::{LinkError, Result, Root, refuse};
+use crate::chip::LANES;
+use crate::chip::shared::MEMORY_BYTES;
 use crate::elf::printable;
 use crate::note::{Convention, Export, Parameter};
 
@@ -27,11 +29,14 @@ const NAMES: u32 = 32;
 const CONSTANT_COUNT: u32 = 52;
 const ATTRIBUTE_BYTES: u32 = 64;
 
-/// What our compiler knows of an export. It comes in place of the size of a workgroup.
+/// What our compiler knows of an export that it has written for all lanes of a warp. It comes in
+/// place of the size of a workgroup.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Traits {
     /// As in [`Export`].
     pub owning_run: Option<u32>,
+    /// Likewise.
+    pub shared_bytes: u32,
 }
 
 impl Traits {
@@ -40,12 +45,12 @@ impl Traits {
 
     /// No dimension may be zero.
     pub fn to_workgroup_size(self) -> [u32; 3] {
-        [1, self.owning_run.map_or(1, |run| run + 1), Self::MARK]
+        [self.shared_bytes + 1, self.owning_run.map_or(1, |run| run + 1), Self::MARK]
     }
 
     fn of(size: [u32; 3]) -> Option<Self> {
-        let [_, run, Self::MARK] = size else { return None };
-        Some(Self { owning_run: (run > 1).then(|| run - 1) })
+        let [shared @ 1..=MEMORY_BYTES, run, Self::MARK] = size else { return None };
+        Some(Self { owning_run: (run > 1).then(|| run - 1), shared_bytes: shared - 1 })
     }
 }
 
@@ -144,6 +149,8 @@ fn root(table: Cursor, ordinal: u32) -> Option<Root> {
     let export = Export {
         workgroup_size: if traits.is_some() { [1; 3] } else { size.map(|size| size.max(1)) },
         owning_run: traits.unwrap_or_default().owning_run,
+        lanes: if traits.is_some() { LANES as u32 } else { 1 },
+        shared_bytes: traits.unwrap_or_default().shared_bytes,
         local_bytes: u32::from(u16::from_le_bytes([pages_low, pages_high])) * LOCAL_MEMORY_PAGE,
         parameters: parameters(bindings, true).chain(parameters(constants, false)).collect(),
         ..Root::blank(name.unwrap_or_else(|| table.inputs.name(function)), Convention::Iree)

@@ -175,6 +175,7 @@ pub fn link(objects: &[Object], options: Options) -> Result<Image> {
     for &(origin, lanes) in &called {
         module.functions[function_at(origin)].role = Role::Root(lanes);
     }
+    module.roots_own_stacks = roots.iter().any(|it| it.export.convention == Convention::Iree);
     transform(&inputs, &mut module)?;
 
     let text = Text::new(&module, kind);
@@ -189,9 +190,9 @@ pub fn link(objects: &[Object], options: Options) -> Result<Image> {
         let stack = usage.stack(function, options.stack_reserve) + u64::from(export.local_bytes);
         let export = Export {
             address: layout.locate(Target::Code(function, 0)),
-            registers: usage.registers(function),
+            registers: usage.registers(function, export.pauses_on_lanes()),
             stack_bytes: stack_size(stack),
-            shared_bytes: layout.shared_bytes(origin.section),
+            shared_bytes: layout.shared_bytes(origin.section).max(export.shared_bytes),
             ..export
         };
         export.check().map(|()| export).map_err(LinkError)

@@ -1,7 +1,7 @@
 //! Works out from the code how much stack and how many registers an export needs.
 
 use super::emit::Text;
-use super::ir::{FunctionId, Module, flow};
+use super::ir::{FunctionId, Module, TEST, flow};
 use super::passes::stack::{self, Depth};
 use crate::instruction::{Format, Op};
 
@@ -29,10 +29,11 @@ impl<'a> Usage<'a> {
     }
 
     /// A core spends one physical register on each that a warp writes.
-    pub fn registers(&self, root: FunctionId) -> u32 {
+    pub fn registers(&self, root: FunctionId, pauses_on_lanes: bool) -> u32 {
         let roots = [self.start_up, root];
         let reached = flow::reach(self.calls.len(), roots, |id| self.calls[id].clone());
-        (reached.ones().fold(0, |set, id| set | self.written[id]) >> 1).count_ones()
+        let for_pause = u128::from(pauses_on_lanes) << TEST;
+        (reached.ones().fold(for_pause, |set, id| set | self.written[id]) >> 1).count_ones()
     }
 
     /// Whether there are instructions for single precision, and for bfloat16.

@@ -123,9 +123,9 @@ pub fn isa_name(f32: bool, bf16: bool) -> String {
 }
 
 impl Export {
-    /// Each lane of IREE's code runs a workgroup of its own.
-    pub fn groups_per_warp(&self) -> u32 {
-        if self.convention == Convention::Iree { self.lanes } else { 1 }
+    /// It pauses within a workgroup, and so with whichever lanes are then active.
+    pub fn pauses_on_lanes(&self) -> bool {
+        self.convention == Convention::Iree && self.lanes > 1
     }
 
     /// How many parameters are addresses.

@@ -14,11 +14,13 @@ struct Function {
     callees: BTreeSet<u32>,
     /// Addresses within it to which it jumps back.
     loops: BTreeSet<u32>,
-    /// A bit for each of `x0` to `x31` that it writes.
-    registers: u32,
+    /// A bit for each register that it writes.
+    registers: u64,
     /// It may go to a function that `callees` lacks.
     follows_pointer: bool,
-    /// It uses state that a pause loses: other lanes, other warps or shared memory.
+    /// It uses other lanes or shared memory, which only some pauses keep.
+    uses_warp: bool,
+    /// It uses what none keeps: other warps, or the divergence stack.
     is_indivisible: bool,
 }
 
@@ -27,7 +29,7 @@ pub struct Functions<'a> {
     text: Option<&'a Segment>,
     /// In the order of their addresses.
     all: Vec<Function>,
-    all_registers: u32,
+    all_registers: u64,
 }
 
 impl<'a> Functions<'a> {
@@ -87,12 +89,12 @@ impl<'a> Functions<'a> {
     }
 
     /// A bit for each register that these write.
-    pub fn registers(&self, functions: &BTreeSet<usize>) -> u32 {
+    pub fn registers(&self, functions: &BTreeSet<usize>) -> u64 {
         functions.iter().fold(0, |all, &index| all | self.all[index].registers)
     }
 
     /// The same, with whatever they might call through a pointer.
-    pub fn possible_registers(&self, functions: &BTreeSet<usize>) -> u32 {
+    pub fn possible_registers(&self, functions: &BTreeSet<usize>) -> u64 {
         if functions.iter().any(|&index| self.all[index].follows_pointer) {
             return self.all_registers;
         }
@@ -100,16 +102,16 @@ impl<'a> Functions<'a> {
     }
 
     /// The tops of those of their loops in which a warp can pause.
-    pub fn loops(&self, functions: &BTreeSet<usize>) -> BTreeSet<u32> {
+    pub fn loops(&self, functions: &BTreeSet<usize>, keeps_warp: bool) -> BTreeSet<u32> {
         let functions = functions.iter().map(|&index| &self.all[index]);
-        let divisible = functions.filter(|function| !function.is_indivisible);
+        let divisible = functions.filter(|it| !it.is_indivisible && (keeps_warp || !it.uses_warp));
         divisible.flat_map(|function| &function.loops).copied().collect()
     }
 }
 
 impl Function {
     fn add(&mut self, address: u32, Instruction { op, rd, rs1, imm, .. }: Instruction, end: u32) {
-        self.registers |= 1_u32.checked_shl(rd.into()).unwrap_or(0);
+        self.registers |= 1_u64.checked_shl(rd.into()).unwrap_or(0);
         match op {
             Op::Jal | Op::Branch(_) => {
                 let target = address.wrapping_add(imm);
@@ -121,13 +123,10 @@ impl Function {
             }
             Op::Jalr => self.follows_pointer |= (rd, rs1) != (0, RA),
             Op::SetMask
-            | Op::Spawn
-            | Op::Split { .. }
-            | Op::Join
             | Op::Predicate { .. }
-            | Op::Barrier
             | Op::Load(Space::Shared, ..)
-            | Op::Store(Space::Shared, _) => self.is_indivisible = true,
+            | Op::Store(Space::Shared, _) => self.uses_warp = true,
+            Op::Spawn | Op::Split { .. } | Op::Join | Op::Barrier => self.is_indivisible = true,
             _ => {}
         }
     }

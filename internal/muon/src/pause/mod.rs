@@ -4,7 +4,8 @@
 //! jumps to a routine that saves the warp's registers and ends it. Until then nothing is slower. A
 //! loader makes that code from the image, so it works for files that were linked without it.
 //!
-//! A warp may pause only where it needs neither shared memory nor a barrier nor a divergence stack:
+//! A warp may pause only where it needs neither a barrier nor a divergence stack. Only IREE's exports
+//! of 16 lanes keep their lane mask and their shared memory:
 //!
 //! | Export | Pauses |
 //! |---|---|
@@ -18,8 +19,8 @@ mod routines;
 use std::collections::BTreeMap;
 
 use self::functions::Functions;
-use self::routines::Routines;
-use crate::chip::LANES;
+use self::routines::{Kind, Routines};
+use crate::chip::{LANES, LINE_BYTES};
 use crate::image::Image;
 use crate::note::{Convention, Export};
 
@@ -27,8 +28,12 @@ use crate::note::{Convention, Export};
 pub const RESUME: u32 = 0;
 /// Then comes the ID of its workgroup, in three words.
 pub const WORKGROUP: u32 = 4;
-/// Then a word for each of `x0` to `x31`.
+/// Then a word for each register.
 pub const REGISTERS: u32 = 16;
+/// Then the lane's word of each line of its warp's shared memory.
+const SHARED: u32 = 160;
+/// The most that fits there.
+pub const MAX_SHARED_BYTES: u32 = (RECORD_BYTES - SHARED) * LANES as u32;
 /// From one lane's record to the next.
 const RECORD_BYTES: u32 = 256;
 /// Functions, calls and loops, summed over the exports that reach them. Later exports do not pause. This
@@ -92,28 +97,34 @@ pub fn prepare(
 
     let mut prepare_export = |export: &Export| {
         let mut registers = start_up_registers;
-        let (places, routine): (_, fn(&mut Routines, u32) -> Option<u64>) = match export.convention
-        {
+        let (places, kind) = match export.convention {
             Convention::Iree if reached_in_all > MAX_REACHED => return None,
             Convention::Iree => {
+                let kind = match export.pauses_on_lanes() {
+                    true if export.shared_bytes > MAX_SHARED_BYTES => return None,
+                    true => {
+                        Kind::OnLanes { shared_lines: export.shared_bytes.div_ceil(LINE_BYTES) }
+                    }
+                    false => Kind::Anywhere,
+                };
                 let reached = functions.reached_from(export.address);
                 registers |= functions.possible_registers(&reached);
-                let mut places = functions.loops(&reached);
+                let mut places = functions.loops(&reached, export.pauses_on_lanes());
                 places.insert(export.address);
                 reached_in_all += reached.len() + functions.calls(&reached) + places.len();
-                (places, Routines::pause_anywhere)
+                (places, kind)
             }
-            Convention::C if export.warps == 1 => ([call?].into(), Routines::pause_on_entry),
-            Convention::C => ([pause_routine?].into(), Routines::offer),
+            Convention::C if export.warps == 1 => ([call?].into(), Kind::OnEntry),
+            Convention::C => ([pause_routine?].into(), Kind::Offered),
         };
         let patch = |address| {
             let running = functions.word(address)?;
-            let pausing =
-                (*replacements.entry(address).or_insert_with(|| routine(&mut routines, address)))?;
+            let pausing = replacements.entry((address, kind));
+            let pausing = (*pausing.or_insert_with(|| routines.pause(kind, address)))?;
             Some(Patch { address, running, pausing })
         };
         let patches = places.into_iter().map(patch).collect::<Option<_>>()?;
-        Some(Pause { resume: routines.resume(export.lanes, registers), patches })
+        Some(Pause { resume: routines.resume(kind, export.lanes, registers), patches })
     };
     // Without symbols, there is no telling which code is the start-up code's.
     let pauses = exports

@@ -11,6 +11,7 @@ pub mod verify;
 
 use super::input::SectionId;
 use crate::instruction::{Condition, Instruction, IntegerOp, Op, Space};
+pub use crate::launch::{GROUP_SHARED, MASK, PLACE, REGISTERS, TEST};
 use crate::note::TrapCause;
 use crate::unwind::Rule;
 use crate::{csr, shorthand};
@@ -27,17 +28,8 @@ pub const SIDE: u8 = 3;
 pub const GROUP: u8 = 4;
 pub const FP: u8 = 8;
 pub const ARGUMENTS: std::ops::Range<u8> = 10..18;
-/// RV32 code cannot name these three. This one holds a condition for a few instructions.
-pub const TEST: u8 = 32;
-/// The lanes that have entered the function.
-pub const MASK: u8 = 33;
-/// The block for which a lane waits. A running lane may use it for anything.
-pub const PLACE: u8 = 34;
-pub const REGISTERS: usize = 35;
 
-/// Offsets in the group: the address of its shared memory, the lanes that a warp has, and the size
-/// of a lane's stack.
-pub const GROUP_SHARED: u32 = 36;
+/// Offsets in the group: the lanes that a warp has, and the size of a lane's stack.
 pub const GROUP_LANES: u32 = 40;
 pub const GROUP_STACK_BYTES: u32 = 44;
 
@@ -47,6 +39,8 @@ pub struct Module {
     pub functions: Vec<Function>,
     /// Some variable starts with the address of a shared one.
     pub data_points_to_shared: bool,
+    /// The start-up code keeps nothing in the stacks or in `gp` while a root runs.
+    pub roots_own_stacks: bool,
 }
 
 #[derive(Clone, Debug, Default)]

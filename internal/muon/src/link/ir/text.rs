@@ -47,6 +47,7 @@ pub fn print(module: &Module) -> String {
     };
     let mut text =
         String::from(if module.data_points_to_shared { "data-points-to-shared\n" } else { "" });
+    text += if module.roots_own_stacks { "roots-own-stacks\n" } else { "" };
     for function in &module.functions {
         writeln!(text, "{}", heading(function)).unwrap();
         for (label, block) in function.blocks.iter().enumerate() {
@@ -106,6 +107,7 @@ pub fn parse(text: &str) -> Module {
         let (word, rest) = line.split_once(' ').unwrap_or((line, ""));
         match (word, module.functions.last_mut()) {
             ("data-points-to-shared", _) => module.data_points_to_shared = true,
+            ("roots-own-stacks", _) => module.roots_own_stacks = true,
             ("function", _) => module.functions.push(parse_heading(rest)),
             (_, Some(function)) if word.ends_with(':') => {
                 assert_eq!(label(word.trim_end_matches(':')), function.blocks.len());

@@ -63,7 +63,7 @@ pub fn module(
         Function { role, ..lifter.function(uses) }
     };
     let functions = uses.into_iter().enumerate().map(lift).collect();
-    Ok((Module { functions, data_points_to_shared }, starts))
+    Ok((Module { functions, data_points_to_shared, ..Module::default() }, starts))
 }
 
 /// What takes the address of a function, or of places in it.

@@ -2,6 +2,7 @@
 
 mod computed;
 mod frames;
+mod interleave;
 mod lanes;
 mod no_return;
 mod outlined;
@@ -21,13 +22,14 @@ struct Pass {
     removes: Option<Form>,
 }
 
-const PASSES: [Pass; 8] = [
+const PASSES: [Pass; 9] = [
     Pass { name: "outlined", run: outlined::inline, removes: Some(Form::SideLink) },
     Pass { name: "no-return", run: no_return::cut, removes: None },
     Pass { name: "frames", run: frames::analyse, removes: None },
     Pass { name: "computed", run: computed::lower, removes: Some(Form::ComputedJump) },
     Pass { name: "shared", run: shared::place_accesses, removes: Some(Form::SharedAddress) },
     Pass { name: "stack", run: stack::add_checks, removes: None },
+    Pass { name: "interleave", run: interleave::move_frames, removes: None },
     Pass { name: "lanes", run: lanes::convert, removes: None },
     Pass { name: "tidy", run: tidy::shorten_jumps, removes: None },
 ];
