@@ -1,33 +1,21 @@
 //! What is worth trying.
 
-use libnpu::Geometry;
-
 /// Flags that are tried together, on top of the best so far.
 pub type Choice = Vec<String>;
 
-/// The likeliest come first, since the time may not be enough for all.
-pub fn built_in(geometry: Geometry) -> Vec<Choice> {
-    let warps = geometry.clusters * geometry.cores * geometry.warps;
-    let threads = |count: u32| format!("--iree-llvmcpu-number-of-threads={count}");
+/// The likeliest come first, since the time may not be enough for all. They change what a dispatch
+/// holds, since the tiles within one are our own choice.
+pub fn built_in() -> Vec<Choice> {
     let choices = [
-        // Packing for the micro-kernel, and what follows a product, get dispatches of their own.
-        "--iree-opt-data-tiling=false --iree-global-opt-data-tiling",
-        "--iree-llvmcpu-loop-unrolling",
-        // The size of the tiles of everything but a matrix product.
-        "--iree-llvmcpu-target-vector-width-in-bytes=4",
-        "--iree-llvmcpu-target-vector-width-in-bytes=32",
-        // How much of a matrix product one workgroup takes, and so one call of the micro-kernel.
-        "--iree-llvmcpu-matmul-tile-bytes=65536",
-        "--iree-llvmcpu-matmul-tile-bytes=2097152",
-        &threads(warps * 4),
-        &threads(warps / 2),
-        "--iree-llvmcpu-distribution-size=128",
-        "--iree-llvmcpu-distribution-size=16",
         "--iree-dispatch-creation-enable-aggressive-fusion",
-        "--iree-llvmcpu-use-decompose-softmax-fuse=false",
-        // Products that are too small to pay for the micro-kernel's packing.
-        "--iree-llvmcpu-enable-ukernels=none",
-        "--iree-global-opt-use-im2col-for-convs=false",
+        "--iree-opt-aggressively-propagate-transposes",
+        "--iree-global-opt-propagate-transposes-through-conv --iree-global-opt-enable-sink-transpose-through-pad",
+        "--iree-dispatch-creation-enable-fuse-padding-into-linalg-producer-ops",
+        "--iree-dispatch-creation-enable-aggressive-reshape-movement",
+        "--iree-dispatch-creation-fuse-multi-use=false",
+        "--iree-opt-outer-dim-concat",
+        "--iree-llvmcpu-loop-unrolling",
+        "--iree-global-opt-use-im2col-for-convs",
     ];
     choices.iter().map(|flags| flags.split(' ').map(String::from).collect()).collect()
 }

@@ -99,7 +99,7 @@ pub fn main(common: &Common, arguments: &Arguments) -> Result<ExitCode> {
     let geometry = capabilities.geometry;
     let hw = file.target.profile_for(arguments.hw.as_deref(), geometry.clusters, geometry.cores)?;
     let choices = match &arguments.choices[..] {
-        [] => choices::built_in(geometry),
+        [] => choices::built_in(),
         given => given.iter().map(|flags| parse_choice(flags)).collect::<Result<_>>()?,
     };
 

@@ -24,7 +24,7 @@ impl<'b> Tensor<'b> {
         if [self, other].iter().any(|it| static_count(it.shape) == Some(0)) {
             return builder.fill(shape, zero);
         }
-        [self, other].into_iter().for_each(Self::note_packing);
+        [self, other].into_iter().for_each(|it| it.note_copy(name.starts_with("conv")));
         let sum = builder.start_with(shape, zero);
         builder.make(element, shape, || {
             let inputs = format!("{self}, {other} : {}, {}", self.kind(), other.kind());

@@ -23,8 +23,8 @@ pub(super) struct Weights<'b> {
     all: IndexMap<Key, (&'b [u8], Tensor<'b>)>,
     /// MLIR values that are weights with their axes rearranged.
     rearranged: HashSet<usize>,
-    /// The bytes of each MLIR value that the module packs for a matrix product when it is loaded.
-    packed: HashMap<usize, u64>,
+    /// The bytes of each MLIR value that the module rearranges for a product when it is loaded.
+    copied: HashMap<usize, u64>,
 }
 
 impl<'b> Builder<'b> {
@@ -39,10 +39,10 @@ impl<'b> Builder<'b> {
         entry.1
     }
 
-    /// What the weights that have been used so far take on the device, with their packed copies.
+    /// What the weights that have been used so far take on the device, with their copies.
     pub fn weight_bytes(&self) -> u64 {
-        let Weights { all, packed, .. } = &*self.weights.borrow();
-        all.values().map(|(bytes, _)| bytes.len() as u64).chain(packed.values().copied()).sum()
+        let Weights { all, copied, .. } = &*self.weights.borrow();
+        all.values().map(|(bytes, _)| bytes.len() as u64).chain(copied.values().copied()).sum()
     }
 }
 
@@ -62,12 +62,13 @@ impl Tensor<'_> {
         self
     }
 
-    /// Notes that a matrix product reads this.
-    pub(super) fn note_packing(self) {
-        if let (Some(count), true) = (self.count().known(), self.is_weight()) {
+    /// Notes that a product reads this. A convolution has its weights' channels moved last.
+    pub(super) fn note_copy(self, is_convolved: bool) {
+        let is_as_stored = matches!(self.contents, Contents::Bytes(_)) && !is_convolved;
+        if let (Some(count), true) = (self.count().known(), self.is_weight() && !is_as_stored) {
             let (value, bytes) =
                 (self.written(), count.unsigned_abs() * self.element.bytes() as u64);
-            self.builder.weights.borrow_mut().packed.insert(value, bytes);
+            self.builder.weights.borrow_mut().copied.insert(value, bytes);
         }
     }
 }
