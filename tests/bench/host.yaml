@@ -1,4 +1,4 @@
-# The peer of the device's models: IREE's default flags, for any processor of the host's kind.
+# A peer of the device's models: IREE's default flags, for any processor of the host's kind.
 version: 1
 generic:
   - --iree-hal-target-device=local

@@ -5,6 +5,7 @@ import functools
 import json
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from statistics import median
@@ -12,6 +13,7 @@ from statistics import median
 import peers
 import plot
 import provider
+import release
 from check import MODELS
 from common import run_main, say
 from compiler import compile_model
@@ -21,6 +23,8 @@ from peers import GUEST, HERE, HOST, ONE_CORE, Place
 DIRECT = "radiance://direct"
 KMOD = "radiance://kmod"
 INTERPRETER = "radiance://direct?translate=0&watchdog_ms=0"
+TIMED = "radiance://direct?timing=1"
+LANES = 16
 RUNS = 9
 ROUNDS = 7
 CALLS = 12
@@ -70,11 +74,10 @@ def dispatches(place: Place) -> Iterator[Row]:
 
 
 def _dispatch_round(place: Place) -> Iterator[Row]:
-    """Only the machine as a whole has targets."""
     pocl = place.report("npu-opencl")
     ours = place.report("npu", "bench", "--json", f"--device={DIRECT}")
     iree = [peers.iree_round_trip(place, uri) * 1e6 for uri in (DIRECT, HOST)]
-    suffix, targets = ("", (20, 5, 3)) if place == HERE else (", one core", (None,) * 3)
+    suffix, targets = ("", (20, 5, 5)) if place == HERE else (", one core", (15, 3, 3))
 
     trip = ours["round_trip_median_us"], "PoCL", median(pocl["round_trips"]) * 1e6
     yield Row(f"Dispatch and wait{suffix}", "us", *trip, True, targets[0])
@@ -85,6 +88,7 @@ def _dispatch_round(place: Place) -> Iterator[Row]:
         return
 
     memory = place.report("npu-peers", "memory")
+    yield _submission("One submission, on the host", ours, memory)
     for action, peer in (("copy", "memcpy"), ("fill", "memset")):
         rate = ours[f"{action}_64_mib_bytes_per_second"] / 1e9
         theirs = memory[f"{action}_bytes_per_second"] / 1e9
@@ -93,27 +97,71 @@ def _dispatch_round(place: Place) -> Iterator[Row]:
     yield Row("Idle device", "% of a core", ours["idle_share_of_a_core"] * 100, most=1)
 
 
-def _call(name: str, on_host: bool = False) -> Call:
-    target = peers.HOST_TARGET if on_host else None
-    module = compile_model(name + "-host" * on_host, MODELS[name].onnx(), target)
-    return Call(module, MODELS[name].inputs()[0])
+def _submission(name: str, ours: dict[str, float], plain: dict[str, float]) -> Row:
+    return Row(name, "us", ours["submit_us"], "a system call", plain["system_call_us"])
+
+
+def _call(name: str, target: Path | None = None) -> Call:
+    suffix = f"-{target.stem}" if target else ""
+    return Call(compile_model(name + suffix, MODELS[name].onnx(), target), MODELS[name].inputs()[0])
+
+
+def instructions() -> Iterator[Row]:
+    for title, name, most in ("ResNet-18", "resnet18", 270), ("MiniLM", "minilm", 55):
+        counts = peers.count(DIRECT, _call(name))
+        warps, lanes = counts["warp_instructions"], counts["lane_instructions"]
+        yield Row(f"{title}, warp instructions", "million", warps / 1e6, most=most)
+        yield Row(f"{title}, lanes in use", "%", 100 * lanes / LANES / warps, least=90)
+
+
+def cycles() -> Iterator[Row]:
+    """Estimates do not depend on the machine's load, so they are made side by side."""
+    titles, calls = {"resnet18": "ResNet-18", "minilm": "MiniLM"}, list[Call]()
+    for name in titles:
+        old = compile_model(f"{name}-released", MODELS[name].onnx(), npu=str(release.npu()))
+        calls += [Call(old, MODELS[name].inputs()[0]), _call(name)]
+    with ThreadPoolExecutor(2) as pool:
+        counts = pool.map(functools.partial(peers.count, TIMED), calls)
+        millions = [count["estimated_cycles"] / 1e6 for count in counts]
+    for title, theirs, ours in zip(titles.values(), millions[::2], millions[1::2], strict=True):
+        yield Row(f"{title}, estimated cycles", "million", ours, release.COMMIT, theirs, most=0.6)
+
+
+def _beside_onnxruntime(title: str, name: str, most: float | None) -> Row:
+    onnx, call = MODELS[name].onnx(), _call(name)
+
+    def measure() -> Row:
+        # The session ends first, since its threads spin for a while.
+        theirs = _warm(peers.each(CALLS, provider.on_cpu(onnx, threads=2).run, *call.inputs))
+        ours = peers.infer(HERE, DIRECT, call, RUNS).steady
+        return Row(f"{title}, steady", "s", ours, "ONNX Runtime", theirs, most=most)
+
+    return _median_round(measure() for _ in range(ROUNDS))
 
 
 def models() -> Iterator[Row]:
-    resnet, on_host, minilm = _call("resnet18"), _call("resnet18", on_host=True), _call("minilm")
+    yield _beside_onnxruntime("ResNet-18", "resnet18", 7)
+    yield _beside_onnxruntime("MiniLM", "minilm", None)
+    sides = (DIRECT, _call("convnet")), (HOST, _call("convnet", peers.NATIVE_TARGET))
+    plain = [peers.infer(HERE, *side, RUNS).steady for side in sides]
+    yield Row("A plain network, steady", "s", plain[0], f"{HOST}, native", plain[1], most=1)
+
+    resnet, minilm = _call("resnet18"), _call("minilm")
+    on_host = _call("resnet18", peers.HOST_TARGET)
     ours, theirs = peers.infer(HERE, DIRECT, resnet, RUNS), peers.infer(HERE, HOST, on_host, RUNS)
-    yield Row("ResNet-18, steady", "s", ours.steady, HOST, theirs.steady, most=2)
+    yield Row("ResNet-18 beside IREE", "s", ours.steady, HOST, theirs.steady, most=2)
     peaks = ours.peak_bytes / 1e6, HOST, theirs.peak_bytes / 1e6
     yield Row("ResNet-18, peak memory", "MB", *peaks, most=2)
     for name, call, least in (("ResNet-18", resnet, 5), ("MiniLM", minilm, 2)):
         first = [peers.infer(HERE, uri, call, 1).first for uri in (DIRECT, INTERPRETER)]
         yield Row(f"{name}, first inference", "s", first[0], "interpreter", first[1], True, least)
     alone = [peers.infer(ONE_CORE, *side, 5).steady for side in ((DIRECT, resnet), (HOST, on_host))]
-    yield Row("ResNet-18, steady, one core", "s", alone[0], HOST, alone[1])
+    yield Row("ResNet-18 beside IREE, one core", "s", alone[0], HOST, alone[1])
 
 
 def guest() -> Iterator[Row]:
     ours = GUEST.report("npu", "bench", "--json", f"--device={KMOD}")
+    yield _submission("On kmod: one submission", ours, GUEST.report("npu-peers", "memory"))
     yield Row("On kmod: system calls", "in 100 jobs", ours["system_calls_per_job"] * 100)
     for name in ("doorbells", "interrupts"):
         yield Row(f"On kmod: {name}", "in 100 jobs", ours[f"{name}_per_job"] * 100, most=1)
@@ -146,8 +194,7 @@ def _delegated(title: str, name: str) -> Iterator[Row]:
 
         def measure() -> Row:
             theirs = _warm(peers.repeat(call, DIRECT, CALLS))
-            run = functools.partial(start().run, *call.inputs)
-            ours = _warm([peers.seconds(run) for _ in range(CALLS)])
+            ours = _warm(peers.each(CALLS, start().run, *call.inputs))
             peer = "radiance-run-module"
             return Row(f"{title} in ONNX Runtime", "s", ours, peer, theirs, most=1.2)
 
@@ -173,6 +220,8 @@ PARTS: dict[str, Callable[[], Iterator[Row]]] = {
     "dispatches": lambda: dispatches(HERE),
     "one-core": lambda: dispatches(ONE_CORE),
     "held": held,
+    "instructions": instructions,
+    "cycles": cycles,
     "models": models,
     "guest": guest,
     "profiling": profiling,

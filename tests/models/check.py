@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import onnxruntime
 
+import convnet
 import device
 import encoder
 import minilm
@@ -94,6 +95,7 @@ SETS = {
     },
     "real": {
         "resnet18": Model(resnet.resnet18, lambda: [[resnet.image(resnet.SIZE)]]),
+        "convnet": Model(convnet.plain, lambda: [[resnet.image(convnet.SIZE)]]),
         "minilm": Model(lambda: minilm.static(32), lambda: [minilm.encode(SENTENCES[1], 32)]),
         "minilm-dynamic": Model(minilm.dynamic, _sentences),
         "minilm-int8": Model(minilm.int8, _sentences, is_int8=True),

@@ -7,6 +7,7 @@ import platform
 import subprocess
 import tempfile
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,6 +21,7 @@ from device import VM, Call
 
 CHECKOUT = Path(__file__).resolve().parents[2]
 HOST_TARGET = CHECKOUT / "tests/bench/host.yaml"
+NATIVE_TARGET = CHECKOUT / "tests/bench/native.yaml"
 ADD = CHECKOUT / "hal-radiance/examples/add.mlir"
 HOST = "local-task"
 ROUND_TRIPS = 20_000
@@ -69,18 +71,39 @@ def _save(call: Call, folder: str, flag: str) -> Iterator[str]:
         yield f"{flag}=@{index}.npy"
 
 
+def _flags(uri: str, call: Call, runs: int, folder: str) -> list[str]:
+    flags = [f"--device={uri}", f"--module={call.module.file}", f"--runs={runs}"]
+    return [*flags, f"--entry={call.module.function}", *_save(call, folder, "--argument")]
+
+
 def infer(place: Place, uri: str, call: Call, runs: int) -> Inferences:
     with tempfile.TemporaryDirectory(prefix="npu-bench-") as folder:
-        flags = [f"--device={uri}", f"--module={call.module.file}", f"--runs={runs}"]
-        flags.append(f"--entry={call.module.function}")
-        flags += _save(call, folder, "--argument")
+        flags = _flags(uri, call, runs, folder)
         return Inferences(**place.report("npu-peers", *flags, folder=folder))
+
+
+def count(uri: str, call: Call) -> Counter[str]:
+    """The device's counters for one call, without what the module does when it is loaded."""
+
+    def total(runs: int) -> Counter[str]:
+        with tempfile.TemporaryDirectory(prefix="npu-bench-") as folder:
+            profile = ["npu", "profile", "--json", "--", "sh", "-c", '"$@" >/dev/null', "sh"]
+            command = [*profile, "npu-peers", *_flags(uri, call, runs, folder)]
+            kernels = HERE.report(*command, folder=folder)["kernels"]
+        return sum((Counter(kernel["counters"]) for kernel in kernels), Counter())
+
+    return total(1) - total(0)
 
 
 def seconds(action: Callable[[], object]) -> float:
     start = time.perf_counter()
     action()
     return time.perf_counter() - start
+
+
+def each(calls: int, action: Callable[..., object], *arguments: object) -> list[float]:
+    """The time of each call."""
+    return [seconds(functools.partial(action, *arguments)) for _ in range(calls)]
 
 
 def repeat(call: Call, uri: str, calls: int, launcher: Sequence[str] = ()) -> list[float]:

@@ -39,9 +39,9 @@ class Session:
         return list(self.inner.run(None, dict(zip(names, inputs, strict=True))))
 
 
-def on_cpu(model: bytes | Path) -> Session:
+def on_cpu(model: bytes | Path, threads: int = 0) -> Session:
     options = ort.SessionOptions()
-    options.log_severity_level = ERRORS_ONLY
+    options.log_severity_level, options.intra_op_num_threads = ERRORS_ONLY, threads
     return Session(ort.InferenceSession(model, options, providers=["CPUExecutionProvider"]), [])
 
 

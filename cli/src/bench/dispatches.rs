@@ -62,6 +62,26 @@ pub fn round_trip(bench: &mut Bench) -> Result<Vec<Figure>> {
     ])
 }
 
+/// The host's part alone. The ring has room for all of a burst, so no submission waits.
+pub fn submission(bench: &mut Bench) -> Result<Vec<Figure>> {
+    let (jobs, mut seconds) = (*BURSTS.start(), Vec::new());
+    with_small_job(bench, |bench, job| {
+        bench.sample(|bench| {
+            let start = Instant::now();
+            (0..jobs).try_for_each(|_| bench.submit(job))?;
+            seconds.push(start.elapsed().as_secs_f64() / f64::from(jobs));
+            bench.wait()
+        })
+    })?;
+    let microseconds = Samples::of(seconds).median() * 1e6;
+    Ok(vec![Figure::new(
+        "submit_us",
+        "one submission, on the host",
+        Unit::Microseconds,
+        microseconds,
+    )])
+}
+
 pub fn pipelined(bench: &mut Bench) -> Result<Vec<Figure>> {
     with_small_job(bench, |bench, job| {
         let run = |bench: &mut Bench, jobs| {

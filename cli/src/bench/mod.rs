@@ -145,6 +145,7 @@ pub fn main(common: &Common, arguments: &Arguments) -> Result<ExitCode> {
     ]);
     for measure in [
         dispatches::round_trip,
+        dispatches::submission,
         dispatches::pipelined,
         dispatches::long_kernel,
         memory::transfers,

@@ -13,6 +13,7 @@ fn the_report_has_every_figure() {
     let figure = |key: &str| report[key].as_f64().unwrap_or_else(|| panic!("no {key} in {report}"));
     for key in [
         "round_trip_median_us",
+        "submit_us",
         "dispatches_per_second",
         "warp_instructions_per_second",
         "copy_4_kib_bytes_per_second",

@@ -1,16 +1,18 @@
-//! Times IREE on any device, or plain memory, and prints the figures as JSON for `scripts/bench`.
+//! Times IREE on any device, or plain memory and a system call, and prints the figures as JSON for `scripts/bench`.
 //!
 //! `npu-peers memory` needs nothing else. Any other arguments are flags for `iree.c`.
 
 use std::ffi::{CString, c_char, c_int};
 use std::hint::black_box;
 use std::os::unix::ffi::OsStringExt;
+use std::os::unix::process::parent_id;
 use std::process::ExitCode;
 use std::time::Instant;
 
 use hal_radiance::{Status, sys};
 
 const BYTES: usize = 64 << 20;
+const CALLS: u32 = 1000;
 const ROUNDS: usize = 15;
 
 unsafe extern "C" {
@@ -27,24 +29,29 @@ unsafe extern "C" fn iree_hal_register_external_drivers(
         .map_or_else(Status::into_raw, |()| std::ptr::null_mut())
 }
 
-/// The median, in bytes a second.
-fn rate(mut work: impl FnMut()) -> f64 {
+/// The median.
+fn seconds(mut work: impl FnMut()) -> f64 {
     let mut seconds = [(); ROUNDS].map(|()| {
         let start = Instant::now();
         work();
         start.elapsed().as_secs_f64()
     });
     seconds.sort_by(f64::total_cmp);
-    BYTES as f64 / seconds[ROUNDS / 2]
+    seconds[ROUNDS / 2]
 }
 
 fn main() -> ExitCode {
     env_logger::init();
     if std::env::args_os().nth(1).is_some_and(|word| word == "memory") {
         let (source, mut target) = (vec![1_u8; BYTES], vec![2_u8; BYTES]);
-        let copy = rate(|| black_box(&mut target).copy_from_slice(black_box(&source)));
-        let fill = rate(|| black_box(&mut target).fill(3));
-        println!(r#"{{"copy_bytes_per_second": {copy}, "fill_bytes_per_second": {fill}}}"#);
+        let copy =
+            BYTES as f64 / seconds(|| black_box(&mut target).copy_from_slice(black_box(&source)));
+        let fill = BYTES as f64 / seconds(|| black_box(&mut target).fill(3));
+        let calls = seconds(|| (0..CALLS).for_each(|_| _ = black_box(parent_id())));
+        let call = calls * 1e6 / f64::from(CALLS);
+        println!(
+            r#"{{"copy_bytes_per_second": {copy}, "fill_bytes_per_second": {fill}, "system_call_us": {call}}}"#
+        );
         return ExitCode::SUCCESS;
     }
     let words = std::env::args_os().filter_map(|word| CString::new(word.into_vec()).ok());
