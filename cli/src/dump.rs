@@ -127,6 +127,7 @@ fn packet(queue: &DumpQueue) -> Option<String> {
         OP_FILL => "fill",
         OP_WRITE | OP_WRITE_ADDRESSES => "write",
         OP_DISPATCH => "dispatch",
+        OP_LAUNCH => "launch",
         OP_SIGNAL => "signal",
         OP_WAIT => "wait",
         OP_TIMESTAMP => "timestamp",

@@ -35,6 +35,7 @@ const FEATURES: Meaning = Meaning::Bits(
         (FEATURE_COHERENT, "coherent"),
         (FEATURE_TIMING, "timing"),
         (FEATURE_ALWAYS_TIMED, "always timed"),
+        (FEATURE_LAUNCH, "launch"),
     ],
     "none",
 );

@@ -1,7 +1,7 @@
 //! What all the objects of one open device share.
 
 use std::collections::VecDeque;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockReadGuard, Weak};
 
 use uapi::hw::{self, FENCE_CAUSE_CANCELLED, FENCE_CAUSE_FAULT, FENCE_CAUSE_HOST};
@@ -32,6 +32,8 @@ pub struct Context {
     queues: RwLock<Vec<Arc<QueueState>>>,
     /// For the symbol in a fault report.
     programs: Mutex<Vec<Weak<Program>>>,
+    /// Counts those that have been loaded.
+    code_serial: AtomicU32,
     /// By serial. A fence stays failed after the restart that clears the device's record.
     faults: Mutex<VecDeque<(u32, Fault)>>,
 }
@@ -49,6 +51,7 @@ impl Context {
             console: Console::default(),
             queues: RwLock::default(),
             programs: Mutex::default(),
+            code_serial: 0.into(),
             faults: Mutex::default(),
         };
         if context.link.instruments.is_checked {
@@ -93,7 +96,14 @@ impl Context {
         self.queues().iter().for_each(|queue| queue.retire_finished());
     }
 
+    /// It changes whenever the host has written code.
+    pub fn code_serial(&self) -> u32 {
+        self.code_serial.load(Ordering::Acquire)
+    }
+
+    /// All its code has been written.
     pub fn add_program(&self, program: &Arc<Program>) {
+        self.code_serial.fetch_add(1, Ordering::Release);
         let mut programs = lock(&self.programs);
         programs.retain(|program| program.strong_count() > 0);
         programs.push(Arc::downgrade(program));

@@ -10,6 +10,7 @@ use zerocopy::{IntoBytes, transmute};
 use crate::command::{Entry, Operand, Place, Word, Work};
 use crate::context::Context;
 use crate::error::check_limit;
+use crate::executable::Program;
 use crate::memory::Storage;
 use crate::{Argument, Buffer, Command, CommandBuffer, Dispatch, Error, Point, Result, Slot};
 
@@ -114,6 +115,24 @@ impl Encoder {
         let (header, fence) = (Header::new(opcode, 0), point.fence.state.storage.address());
         self.push(transmute!(init!(FencePacket { header, fence, value: point.value })))?;
         self.resources.push((self.packets.len(), point.fence.state.clone()));
+        Ok(())
+    }
+
+    pub fn ends_with_launch(&self) -> bool {
+        self.packets.last().is_some_and(|last| last.header.opcode == OP_LAUNCH)
+    }
+
+    /// Adds a signal, to the launch before it if there is one.
+    pub fn signal(&mut self, context: &Context, point: &Point) -> Result<()> {
+        let (last, after) =
+            (self.packets.last().filter(|_| self.ends_with_launch()), self.packets.len());
+        let launch = last.map(|&last| transmute!(last)).filter(|it: &LaunchPacket| it.fence == 0);
+        let Some(mut launch) = launch else { return self.fence(context, OP_SIGNAL, point) };
+        point.check(context)?;
+        (launch.fence, launch.value) = (point.fence.state.storage.address() as u32, point.value);
+        self.packets[after - 1] = transmute!(launch);
+        // The device writes it after the head has passed the launch.
+        self.resources.push((after + 1, point.fence.state.clone()));
         Ok(())
     }
 
@@ -292,16 +311,18 @@ impl Encoder {
         };
         let count = header.map_or(0, |header| header.len()) + arguments.len();
         let mut words = header.iter().flatten().chain(arguments);
+        if matches!(self.destination, Destination::Ring { .. })
+            && timeout.is_none()
+            && program.suits_launch()
+        {
+            return self.launch(context, program, block, pause_plan, words);
+        }
         for done in (0..count).step_by(WORDS_PER_PACKET) {
             let header = Header::new(OP_WRITE_ADDRESSES, WORDS_PER_PACKET.min(count - done) as u32);
             let target = block + (done * size_of::<u32>()) as u64;
             let mut packet = init!(WriteAddressesPacket { header, target });
             for (address, word) in packet.addresses.iter_mut().zip(&mut words) {
-                *address = match word.0 {
-                    Word::Value(value) => value.into(),
-                    // Whether the program writes there is for the MMU to find out.
-                    Word::AddressOf(operand) => self.address(context, operand, Access::Read)?,
-                };
+                *address = self.word(context, word)?;
             }
             self.push(transmute!(packet))?;
         }
@@ -331,6 +352,55 @@ impl Encoder {
             pause_plan: pause_plan.map_or(0, u64::from),
             extents,
             cycle_table: program.cycle_table.as_ref().map_or(0, |table| table.address()),
+        })))
+    }
+
+    fn word(&mut self, context: &Context, argument: &Argument) -> Result<u64> {
+        match argument.0 {
+            Word::Value(value) => Ok(value.into()),
+            // Whether the program writes there is for the MMU to find out.
+            Word::AddressOf(operand) => self.address(context, operand, Access::Read),
+        }
+    }
+
+    /// Says how many of them there were arguments for.
+    fn fill_words<'a>(
+        &mut self,
+        context: &Context,
+        words: &mut [u32],
+        arguments: &mut impl Iterator<Item = &'a Argument<'a>>,
+    ) -> Result<usize> {
+        words.iter_mut().zip(arguments).try_fold(0, |count, (word, argument)| {
+            *word = self.word(context, argument)? as u32;
+            Ok(count + 1)
+        })
+    }
+
+    /// A dispatch in one packet, after any that its words need beyond those that it holds.
+    fn launch<'a>(
+        &mut self,
+        context: &Context,
+        program: &Program,
+        block: u64,
+        pause_plan: Option<u32>,
+        mut arguments: impl Iterator<Item = &'a Argument<'a>>,
+    ) -> Result<()> {
+        let mut words = [0; LAUNCH_WORDS];
+        self.fill_words(context, &mut words, &mut arguments)?;
+        for target in (block + size_of_val(&words) as u64..).step_by(BYTES_PER_PACKET) {
+            let mut more = [0; BYTES_PER_PACKET / size_of::<u32>()];
+            match self.fill_words(context, &mut more, &mut arguments)? {
+                0 => break,
+                count => self.write(target, more[..count].as_bytes())?,
+            }
+        }
+        let flags = if program.is_race_free() { LAUNCH_RACE_FREE } else { 0 };
+        self.push(transmute!(init!(LaunchPacket {
+            header: Header::new(OP_LAUNCH, context.code_serial() << LAUNCH_SERIAL_SHIFT | flags),
+            entry: program.entry as u32,
+            argument: block as u32,
+            pause_plan: pause_plan.unwrap_or(0),
+            words,
         })))
     }
 

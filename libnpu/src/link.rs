@@ -4,6 +4,7 @@ use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use memmap2::{MmapMut, MmapRaw};
+use uapi::hw::{FEATURE_ALWAYS_TIMED, FEATURE_LAUNCH};
 
 use crate::error::errno_of;
 use crate::spin::Spin;
@@ -44,6 +45,8 @@ pub struct Link {
     pub capabilities: Capabilities,
     /// What every dispatch gets, whether the URI or the device has asked for it.
     pub instruments: Instruments,
+    /// The device has `OP_LAUNCH`, and no instrument needs more than that carries.
+    pub can_launch: bool,
 }
 
 impl Link {
@@ -60,9 +63,10 @@ impl Link {
             let message = format!("{uri} cannot estimate cycles; use radiance://direct?timing=1");
             return Err(Error::new(ErrorKind::Unsupported, message));
         }
-        let is_timed =
-            instruments.is_timed || transport.info().features & uapi::hw::FEATURE_ALWAYS_TIMED != 0;
+        let has = |feature| transport.info().features & feature != 0;
+        let is_timed = instruments.is_timed || has(FEATURE_ALWAYS_TIMED);
         Ok(Self {
+            can_launch: has(FEATURE_LAUNCH) && !is_timed && !instruments.is_checked,
             instruments: Instruments { is_timed, ..instruments },
             transport: Some(transport),
             detector,

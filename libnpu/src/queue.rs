@@ -8,11 +8,12 @@ use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
 use uapi::hw;
-use uapi::packet::{OP_SIGNAL, OP_WAIT};
+use uapi::packet::OP_WAIT;
 
 use crate::context::Context;
 use crate::encoder::{Destination, Encoder, Resource, SCRATCH_BYTES};
 use crate::error::check_limit;
+use crate::fence::FenceState;
 use crate::memory::Storage;
 use crate::ring::Ring;
 use crate::timeline::Timeline;
@@ -42,8 +43,8 @@ impl QueueOptions {
 
     /// Room for at least this many packets.
     ///
-    /// A wait, a signal and a command take one each. A write takes one for every 48 bytes, and a
-    /// dispatch or a call one more for every 6 arguments or bindings.
+    /// A wait, a signal and a command take at most one each. A write takes one for every 48 bytes, and
+    /// a dispatch or a call up to one more for every 6 arguments or bindings.
     #[must_use]
     pub fn packets(self, packets: usize) -> Self {
         Self { packets }
@@ -72,6 +73,8 @@ struct Writer {
     /// What the device may still use, each with the head from which it no longer does.
     in_flight: VecDeque<(u64, Resource)>,
     submissions: u64,
+    /// The signal of the last packet, if that is a launch, whose signal follows the head.
+    late_signal: Option<(Arc<FenceState>, u64)>,
 }
 
 /// The arguments of [`Queue::submit`].
@@ -95,7 +98,7 @@ impl Submission<'_> {
         self.commands.iter().try_for_each(|command| encoder.command(context, command))?;
         encoder.mark()?;
         let work = encoder.packets.len();
-        self.signals.iter().try_for_each(|point| encoder.fence(context, OP_SIGNAL, point))?;
+        self.signals.iter().try_for_each(|point| encoder.signal(context, point))?;
         Ok(work)
     }
 }
@@ -160,6 +163,7 @@ impl Device {
             // Enough for a ring full of copies, so that submitting need not allocate.
             in_flight: VecDeque::with_capacity(2 * capacity),
             submissions: 0,
+            late_signal: None,
         };
         let ring = Ring::new(storage, entries, number);
         let (writer, tracer) = (Mutex::new(writer), Tracer::new(context.profile.as_ref()));
@@ -239,7 +243,10 @@ impl Queue {
         let (ring, start) = (&self.state.ring, Instant::now());
         let roomy_head = ring.tail().saturating_sub((ring.entries / 2).into()).max(needed_head);
         // The wait that follows finds any error again, and says more about a timeout.
-        let _ = self.condition(roomy_head).wait_polling_slowly(WAIT_FOR_MORE_ROOM.min(timeout / 2));
+        let (roomy, patience) = (self.condition(roomy_head), WAIT_FOR_MORE_ROOM.min(timeout / 2));
+        if let Ok(None) = roomy.work_here(&mut Some(start), patience) {
+            let _ = roomy.wait_polling_slowly(start, patience);
+        }
         if ring.head().value() >= needed_head {
             return Ok(());
         }
@@ -259,7 +266,7 @@ impl Queue {
         let writer = &mut *lock(&self.state.writer);
         let (head, tail) = (ring.head().value(), ring.tail());
         writer.retire(head);
-        let Writer { encoder, in_flight, submissions } = writer;
+        let Writer { encoder, in_flight, submissions, late_signal } = writer;
         let outcome = (|| {
             let work = submission.encode(context, encoder, trace.as_ref()).or_else(|error| {
                 // Tracing must not make a submission too long for its ring.
@@ -279,6 +286,10 @@ impl Queue {
                 encoder.resources.drain(..).map(|(packets, held)| (tail + packets as u64, held)),
             );
             *submissions += 1;
+            if !encoder.packets.is_empty() {
+                let last = submission.signals.last().filter(|_| encoder.ends_with_launch());
+                *late_signal = last.map(|point| (point.fence.state.clone(), point.value));
+            }
             if let Some(trace) = trace.take() {
                 self.state.tracer.expect(trace, *submissions, tail + work as u64);
             }
@@ -297,7 +308,7 @@ impl Queue {
     /// Starts or stops recording an [`Event`] for each later submission, and for each of its
     /// dispatches, copies, fills and markers. They pile up until [`Self::take_trace`].
     ///
-    /// A traced submission allocates, and takes two more packets and one for each marker command.
+    /// A traced submission allocates, and takes up to three more packets and one for each marker command.
     /// It runs untraced if only those keep it from fitting the ring, if it has over 65,534 steps,
     /// or if the device has no memory for their records.
     pub fn set_tracing(&self, is_on: bool) {
@@ -313,7 +324,19 @@ impl Queue {
 
     /// Waits until everything submitted so far is done, or gives the context's fault.
     pub fn wait_idle(&self, timeout: Duration) -> Result<()> {
-        self.condition(self.state.ring.tail()).wait(timeout)?;
+        let (context, start) = (&*self.context, Instant::now());
+        context.link.check()?;
+        let writer = lock(&self.state.writer);
+        let (tail, late_signal) = (self.state.ring.tail(), writer.late_signal.clone());
+        drop(writer);
+        self.condition(tail).wait(timeout)?;
+        if let Some((fence, value)) = late_signal {
+            let targets = once((Timeline(&fence.storage), value));
+            let outcome = Condition { context, targets, mode: Mode::All }
+                .wait(timeout.saturating_sub(start.elapsed()));
+            // A fence that has failed is done with too.
+            outcome.err().filter(|error| error.kind() == ErrorKind::Timeout).map_or(Ok(()), Err)?;
+        }
         self.check_fault()?;
         self.state.retire_finished();
         Ok(())

@@ -1,4 +1,4 @@
-//! Host waits: read, spin briefly, then sleep until an interrupt.
+//! Host waits: read, help an emulator or spin briefly, then sleep until an interrupt.
 
 use std::fmt::Write;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -15,6 +15,7 @@ use crate::transport::poll_readable;
 use crate::{Device, Error, ErrorKind, Fence, Point, Result, clock};
 
 const RETRY_PERIOD: Duration = Duration::from_millis(5);
+const STEPS_BETWEEN_CLOCK_READINGS: u32 = 16;
 const SLOW_POLL_PERIOD: Duration = Duration::from_micros(10);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -73,7 +74,27 @@ impl<'a, T: Iterator<Item = (Timeline<'a>, u64)> + Clone> Condition<'a, T> {
             self.context.link.probe_occasionally()?;
             return Err(Error::new(ErrorKind::Timeout, "the work is not done yet"));
         }
-        self.wait_since(Instant::now(), timeout)
+        let mut start = None;
+        match self.work_here(&mut start, timeout)? {
+            Some(index) => Ok(index),
+            None => self.wait_since(start.unwrap_or_else(Instant::now), timeout),
+        }
+    }
+
+    /// Has this thread do what it can of the device's work. It sets `start` if that takes a while.
+    pub fn work_here(
+        &self,
+        start: &mut Option<Instant>,
+        timeout: Duration,
+    ) -> Result<Option<usize>> {
+        let (mut steps, mut outcome) = (0_u32, Ok(None));
+        self.context.link.transport()?.work_here(&mut || {
+            (steps, outcome) = (steps.wrapping_add(1), self.evaluate());
+            let is_late = steps.is_multiple_of(STEPS_BETWEEN_CLOCK_READINGS)
+                && start.get_or_insert_with(Instant::now).elapsed() >= timeout;
+            is_late || !matches!(outcome, Ok(None))
+        });
+        outcome
     }
 
     /// For a `timeout` that began at `start`.
@@ -83,8 +104,7 @@ impl<'a, T: Iterator<Item = (Timeline<'a>, u64)> + Clone> Condition<'a, T> {
 
     /// For a timeline that moves all the time. Each poll takes its cache line from the device,
     /// which then stalls at its next write.
-    pub fn wait_polling_slowly(&self, timeout: Duration) -> Result<usize> {
-        let start = Instant::now();
+    pub fn wait_polling_slowly(&self, start: Instant, timeout: Duration) -> Result<usize> {
         let mut next_poll = start;
         self.spin_then_sleep(start, timeout, || {
             let now = Some(Instant::now()).filter(|&now| now >= next_poll)?;

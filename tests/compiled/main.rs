@@ -7,6 +7,7 @@ mod host;
 mod kernels;
 mod lanes;
 mod language;
+mod launches;
 mod linking;
 mod math;
 mod metadata;

@@ -50,7 +50,7 @@ fn packet(random: &mut Random, data: u64, constant: u64) -> [u64; 8] {
     let header = |opcode: u16, count: u64| u64::from(opcode) | count << 32;
     let (low, high) = (data + random.below(4096), data + 8192 + random.below(4096));
     let (fence, size, any) = (data + 32 * random.below(8), random.below(4096), random.word());
-    let fields: &[u64] = &match random.below(11) {
+    let fields: &[u64] = &match random.below(12) {
         0 => [header(OP_NOP, 0), 0, 0, 0],
         1 => [header(OP_COPY, 0), high, low, size],
         2 => [header(OP_FILL, 0), low, any >> 1 & 0x7f7f_7f7f_7f7f_7f7f, size],
@@ -61,6 +61,7 @@ fn packet(random: &mut Random, data: u64, constant: u64) -> [u64; 8] {
         7 => [header(OP_WAIT, 0), constant + 2048, 0, 0],
         8 => [header(OP_TIMESTAMP, 0), high & !7, 0, 0],
         9 => [header(OP_SAMPLE, 0), high & !7, 0, 0],
+        10 => [header(OP_LAUNCH, any & 3), constant | high << 32, fence << 32, any >> 1],
         _ => [header(OP_CALL, size % 4), constant + 64, data, 2],
     };
     let mut packet = std::array::from_fn(|index| fields.get(index).copied().unwrap_or(0));

@@ -78,7 +78,7 @@ constants! {
     /// Changes when an existing driver would stop working.
     HW_VERSION_MAJOR: u32 = 1;
     /// Changes when the contract grows.
-    HW_VERSION_MINOR: u32 = 1;
+    HW_VERSION_MINOR: u32 = 2;
 
     /// The cores compute in IEEE single precision.
     FEATURE_F32: u32 = 0x1;
@@ -102,6 +102,8 @@ constants! {
     FEATURE_TIMING: u32 = 0x200;
     /// It does so for every dispatch.
     FEATURE_ALWAYS_TIMED: u32 = 0x400;
+    /// It has [`OP_LAUNCH`](crate::packet::OP_LAUNCH).
+    FEATURE_LAUNCH: u32 = 0x800;
 
     /// Resets the whole device.
     RESET_DEVICE: u32 = 0x1;

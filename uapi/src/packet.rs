@@ -33,6 +33,8 @@ constants! {
     OP_TRACE: u16 = 12;
     /// Does nothing but write a [`Record`], if its submission is traced.
     OP_MARK: u16 = 13;
+    /// A [`LaunchPacket`].
+    OP_LAUNCH: u16 = 14;
 
     /// Marks the last packet of a submission.
     PACKET_END: u16 = 0x1;
@@ -44,6 +46,12 @@ constants! {
     DISPATCH_TIMED: u32 = 0x2;
     /// A chip would run it on one core, so the checker lets its cores write to the same line.
     DISPATCH_SHARES_LINES: u32 = 0x4;
+    /// The words that a launch carries.
+    LAUNCH_WORDS: usize = 8;
+    /// In a launch's count, as [`DISPATCH_RACE_FREE`].
+    LAUNCH_RACE_FREE: u32 = 0x1;
+    /// The bits of that count from here on are a serial of the code.
+    LAUNCH_SERIAL_SHIFT: u32 = 1;
     /// The most that a checked dispatch reports.
     MAX_FINDINGS: usize = 64;
     /// Arguments that it follows.
@@ -205,6 +213,25 @@ structs! {
         extents: u64,
         /// If it is timed, 0 or the address of a [`CycleTable`].
         cycle_table: u64,
+    }
+
+    /// Arguments, a dispatch and a signal in one. Only a ring may hold it.
+    LaunchPacket = npu_packet_launch {
+        /// [`OP_LAUNCH`]. The count has [`LAUNCH_RACE_FREE`], and a serial that the host changes
+        /// whenever it has written code.
+        header: Header,
+        /// Address of the first instruction.
+        entry: u32,
+        /// Where `words` go, which is also the value of register `a0`.
+        argument: u32,
+        /// As in a [`DispatchPacket`].
+        pause_plan: u32,
+        /// 0, or a fence that is signalled once the head has passed the packet.
+        fence: u32,
+        /// For that fence.
+        value: u64,
+        /// Written before the cores start.
+        words: [u32; LAUNCH_WORDS],
     }
 
     /// Where timed dispatches have spent their cycles. For each instruction, 64 bits follow. The

@@ -14,12 +14,25 @@ const ADDRESS_BYTES: usize = size_of::<u32>();
 /// A packet that makes sense.
 pub enum Command {
     Nop,
-    Write { target: u64, data: [u8; INLINE_BYTES], size: usize },
+    Write {
+        target: u64,
+        data: [u8; INLINE_BYTES],
+        size: usize,
+    },
     Job(Job),
-    Signal { fence: u64, value: u64 },
-    Wait { fence: u64, value: u64 },
-    Timestamp { target: u64 },
-    Sample { target: u64 },
+    /// A job, and the words that go to its argument first.
+    Launch(Job, [u32; LAUNCH_WORDS]),
+    Signal(Signal),
+    Wait {
+        fence: u64,
+        value: u64,
+    },
+    Timestamp {
+        target: u64,
+    },
+    Sample {
+        target: u64,
+    },
     Call(Call),
     Trace(Trace),
     Mark,
@@ -29,7 +42,13 @@ pub enum Command {
 #[derive(Clone, Copy)]
 pub enum Job {
     Transfer(Transfer),
-    Dispatch { launch: Launch, timeout_ms: u32, pause_plan: Option<u64> },
+    Dispatch { launch: Launch, timeout_ms: u32, pause_plan: Option<u64>, then: Option<Signal> },
+}
+
+#[derive(Clone, Copy)]
+pub struct Signal {
+    pub fence: u64,
+    pub value: u64,
 }
 
 /// What is left of a called buffer.
@@ -69,7 +88,8 @@ impl<M: Memory + Cores> Decoder<'_, M> {
         let Header { opcode, flags, count, .. } = self.packet.header;
         let in_ring = self.call.is_none();
         self.require(flags == 0 || (flags == PACKET_END && in_ring))?;
-        let counts = matches!(opcode, OP_WRITE | OP_WRITE_ADDRESSES | OP_CALL | OP_TRACE);
+        let counts =
+            matches!(opcode, OP_WRITE | OP_WRITE_ADDRESSES | OP_CALL | OP_TRACE | OP_LAUNCH);
         self.require(count == 0 || counts)?;
         match opcode {
             OP_NOP => self.zero(&self.packet.body).map(|()| Command::Nop),
@@ -82,6 +102,7 @@ impl<M: Memory + Cores> Decoder<'_, M> {
             OP_TIMESTAMP | OP_SAMPLE => self.report(transmute!(self.packet)),
             // Kept out of called buffers, so that a queue's pending signals are all in its ring.
             OP_SIGNAL | OP_WAIT if in_ring => self.fence(transmute!(self.packet)),
+            OP_LAUNCH if in_ring => self.launch(transmute!(self.packet)),
             OP_TRACE if in_ring => self.report(transmute!(self.packet)),
             OP_CALL if in_ring => self.call(transmute!(self.packet)),
             _ => Err(self.malformed()),
@@ -135,10 +156,31 @@ impl<M: Memory + Cores> Decoder<'_, M> {
             shares_lines: has(DISPATCH_SHARES_LINES),
             is_timed: has(DISPATCH_TIMED),
             cycle_table: self.resolve_optional(packet.cycle_table)?,
-            resumes: false,
+            ..Launch::default()
         };
         let pause_plan = self.resolve_optional(packet.pause_plan)?;
-        Ok(Command::Job(Job::Dispatch { launch, timeout_ms: packet.timeout_ms, pause_plan }))
+        Ok(Command::Job(Job::Dispatch {
+            launch,
+            timeout_ms: packet.timeout_ms,
+            pause_plan,
+            then: None,
+        }))
+    }
+
+    fn launch(&mut self, packet: LaunchPacket) -> Result<Command, Fault> {
+        let LaunchPacket { header: Header { count, .. }, entry, argument, value, .. } = packet;
+        let [fence, pause_plan] =
+            [packet.fence, packet.pause_plan].map(|it| (it != 0).then_some(u64::from(it)));
+        self.require(fence.map_or(value == 0, |it| it.is_multiple_of(size_of::<Fence>() as u64)))?;
+        let launch = Launch {
+            entry,
+            argument,
+            race_free: count & LAUNCH_RACE_FREE != 0,
+            code_serial: Some(count >> LAUNCH_SERIAL_SHIFT),
+            ..Launch::default()
+        };
+        let then = fence.map(|fence| Signal { fence, value });
+        Ok(Command::Launch(Job::Dispatch { launch, timeout_ms: 0, pause_plan, then }, packet.words))
     }
 
     fn report(&mut self, packet: ReportPacket) -> Result<Command, Fault> {
@@ -156,7 +198,7 @@ impl<M: Memory + Cores> Decoder<'_, M> {
         let (fence, value) = (self.resolve(packet.fence)?, packet.value);
         self.require(fence.is_multiple_of(size_of::<Fence>() as u64))?;
         Ok(match packet.header.opcode {
-            OP_SIGNAL => Command::Signal { fence, value },
+            OP_SIGNAL => Command::Signal(Signal { fence, value }),
             _ => Command::Wait { fence, value },
         })
     }

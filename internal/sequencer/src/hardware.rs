@@ -67,6 +67,8 @@ pub struct Launch {
     pub is_timed: bool,
     /// Where they are added up for each instruction.
     pub cycle_table: Option<u64>,
+    /// If the last dispatch of the context had the same, the host has written no code since.
+    pub code_serial: Option<u32>,
     /// It is a later turn of the context's last dispatch.
     pub resumes: bool,
 }
@@ -192,6 +194,11 @@ pub trait CopyEngine {
 pub trait Host {
     /// Nanoseconds since some fixed moment.
     fn now(&mut self) -> u64;
+    /// A time that may lag by some calls, for where reading the clock would cost too much. Each
+    /// call gives a later one.
+    fn lately(&mut self) -> u64 {
+        self.now()
+    }
     /// Publishes a context's fault, or clears it with a record of kind `FAULT_NONE`.
     fn record_fault(&mut self, context: ContextId, fault: &Fault);
     /// Tells the driver that the context has an event.

@@ -21,6 +21,7 @@ mod fence;
 mod hardware;
 mod placement;
 mod queue;
+mod sampling;
 mod scheduler;
 mod trace;
 mod turns;

@@ -7,8 +7,9 @@ use uapi::init;
 use uapi::packet::*;
 use zerocopy::IntoBytes;
 
-use crate::command::{self, Call, Command, Job};
+use crate::command::{self, Call, Command, Job, Signal};
 use crate::hardware::{AccessError, ContextId, DispatchStats, Hardware};
+use crate::sampling::Sampler;
 use crate::trace::Trace;
 use crate::turns::Turns;
 use crate::{counters, fence};
@@ -58,6 +59,7 @@ pub struct Queue {
     /// An engine has begun that job.
     has_begun: bool,
     pub turns: Turns,
+    pub sampler: Sampler,
     trace: Trace,
     /// When it last advanced or woke.
     pub active_at: u64,
@@ -94,6 +96,7 @@ impl Queue {
             job: None,
             has_begun: false,
             turns: Turns::default(),
+            sampler: Sampler::default(),
             trace: Trace {
                 next: hw.load(context, ring + NEXT_RECORD).ok()?,
                 left: hw.load(context, ring + RECORDS_LEFT).ok()?,
@@ -132,7 +135,7 @@ impl Queue {
     }
 
     pub fn wake(&mut self, hw: &mut impl Hardware) {
-        self.active_at = hw.now();
+        self.active_at = hw.lately();
         if !self.sleep.is_multiple_of(2) {
             self.toggle_sleep(hw);
         }
@@ -191,10 +194,17 @@ impl Queue {
     }
 
     /// The engine has done all of it.
-    pub fn finish_job(&mut self, hw: &mut impl Hardware) -> Result<(), Fault> {
-        (self.job, self.has_begun, self.turns) = Default::default();
+    pub fn finish_job(&mut self, hw: &mut impl Hardware) -> Result<Step, Fault> {
+        let job = self.job.take();
+        (self.has_begun, self.turns) = Default::default();
         self.trace.end(hw, self.context, &self.counters)?;
-        self.finish_packet(hw)
+        // The head goes first, so whoever sees the signal finds the job's memory free.
+        self.finish_packet(hw)?;
+        let Some(Job::Dispatch { then: Some(Signal { fence, value }), .. }) = job else {
+            return Ok(Step::Advanced);
+        };
+        fence::signal(hw, self.context, fence, value)?;
+        Ok(Step::Signalled)
     }
 
     fn mark(&mut self, hw: &mut impl Hardware) -> Result<(), AccessError> {
@@ -226,16 +236,24 @@ impl Queue {
             return self.run(hw, command);
         };
 
-        let mut step = Step::Advanced;
-        if packet.header.opcode == OP_SIGNAL
-            && let Ok(Command::Signal { fence, .. }) =
-                command::decode(hw, self.context, None, address, packet)
-            && fence::signal(hw, self.context, fence, failure).is_ok()
-        {
-            step = Step::Signalled;
+        let signals = matches!(packet.header.opcode, OP_SIGNAL | OP_LAUNCH);
+        let command = signals.then(|| command::decode(hw, self.context, None, address, packet));
+        let context = self.context;
+        let fail =
+            |hw: &mut _, Signal { fence, .. }| match fence::signal(hw, context, fence, failure) {
+                Ok(()) => Step::Signalled,
+                Err(_) => Step::Advanced,
+            };
+        match command {
+            Some(Ok(Command::Signal(signal))) => {
+                let step = fail(hw, signal);
+                self.finish_packet(hw).map(|()| step)
+            }
+            Some(Ok(Command::Launch(Job::Dispatch { then: Some(signal), .. }, _))) => {
+                self.finish_packet(hw).map(|()| fail(hw, signal))
+            }
+            _ => self.finish_packet(hw).map(|()| Step::Advanced),
         }
-        self.finish_packet(hw)?;
-        Ok(step)
     }
 
     /// Reads the next packet, if there is one, and says where it lies.
@@ -280,6 +298,7 @@ impl Queue {
             Command::Mark => self.mark(hw)?,
             Command::Trace(trace) => {
                 self.trace = trace;
+                self.sampler.suspend();
                 self.mark(hw)?;
             }
             Command::Write { target, data, size } => hw.write(context, target, &data[..size])?,
@@ -287,8 +306,11 @@ impl Queue {
                 let now = hw.now();
                 hw.write(context, target, now.as_bytes())?;
             }
-            Command::Sample { target } => hw.write(context, target, self.counters.as_bytes())?,
-            Command::Signal { fence, value } => {
+            Command::Sample { target } => {
+                self.sampler.suspend();
+                hw.write(context, target, self.counters.as_bytes())?;
+            }
+            Command::Signal(Signal { fence, value }) => {
                 fence::signal(hw, context, fence, value)?;
                 step = Step::Signalled;
             }
@@ -297,7 +319,12 @@ impl Queue {
                 reached if reached >= value => {}
                 _ => return Ok(Step::Stalled),
             },
-            Command::Job(job) => {
+            Command::Launch(job @ Job::Dispatch { launch, .. }, words) => {
+                hw.write(context, launch.argument.into(), words.as_bytes())?;
+                self.job = Some(job);
+                return Ok(Step::Advanced);
+            }
+            Command::Job(job) | Command::Launch(job, _) => {
                 self.job = Some(job);
                 return Ok(Step::Advanced);
             }

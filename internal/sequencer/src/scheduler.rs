@@ -15,7 +15,7 @@ use crate::command::Job;
 use crate::context::Context;
 
 use crate::hardware::{ContextId, Hardware, Source, Transfer};
-use crate::queue::Queue;
+use crate::queue::{Queue, Step};
 use crate::turns::{NANOSECONDS_PER_MS, SHARED_TURN_NS, Turn};
 
 /// Longer transfers are split, so that other contexts get the engine in between.
@@ -70,6 +70,10 @@ struct Running {
     started_at: u64,
     /// For a dispatch.
     turn: Option<Turn>,
+    /// It has outlasted a poll.
+    is_long: bool,
+    /// If its start was not read from the clock, how long it is taken to last.
+    presumed_ns: Option<u64>,
 }
 
 /// Which jobs an engine may take.
@@ -178,6 +182,8 @@ impl Sequencer {
     pub fn doorbell(&mut self, hw: &mut impl Hardware, id: ContextId, queue: u8) {
         if let Some(queue) = self.context(id).ok().and_then(|context| context.queue(queue)) {
             queue.wake(hw);
+            // Nothing may have read the clock for a long time.
+            queue.active_at = hw.now();
         }
     }
 
@@ -243,7 +249,7 @@ impl Sequencer {
     }
 
     fn step_lingering(&mut self, hw: &mut impl Hardware, linger: u64) -> Activity {
-        let now = hw.now();
+        let now = hw.lately();
         let mut activity = Activity::Asleep;
         for index in 0..self.contexts.len() {
             match self.contexts[index].serve(hw, now, linger) {
@@ -296,7 +302,7 @@ impl Sequencer {
         let Some(queue) = self.queue_of(running) else { return };
         let polled = match running.turn {
             Some(turn) => match poll_cores(hw, queue, turn) {
-                Poll::Pending => self.supervise(hw, running, turn),
+                Poll::Pending => self.supervise(hw),
                 ready => ready,
             },
             None => poll_copy_engine(hw, queue),
@@ -313,19 +319,24 @@ impl Sequencer {
             }
             (Err(fault), _) => Err(fault),
         };
-        if let Err(fault) = result {
-            self.fail(hw, running.context, running.queue, fault);
+        match (result, self.context(running.context)) {
+            (Err(fault), _) => self.fail(hw, running.context, running.queue, fault),
+            (Ok(Step::Signalled), Ok(context)) => context.wake_blocked(hw),
+            _ => {}
         }
     }
 
     /// Looks after a dispatch that is still running. It is ready only with a fault.
-    fn supervise(
-        &mut self,
-        hw: &mut impl Hardware,
-        running: Running,
-        turn: Turn,
-    ) -> Poll<Result<Progress, Fault>> {
+    fn supervise(&mut self, hw: &mut impl Hardware) -> Poll<Result<Progress, Fault>> {
         let (now, cores) = (hw.now(), Engine::Cores as usize);
+        let Some(Running { turn: Some(turn), started_at, is_long, presumed_ns, .. }) =
+            &mut self.running[cores]
+        else {
+            return Poll::Pending;
+        };
+        *started_at = presumed_ns.take().map_or(*started_at, |ns| now.saturating_sub(ns));
+        (turn.started_at, *is_long) = (*started_at, true);
+        let (turn, Some(running)) = (*turn, self.running[cores]) else { return Poll::Pending };
         let held = now.saturating_sub(running.started_at);
         let would_be_next = |other: &Context| {
             other.id != running.context
@@ -359,13 +370,24 @@ impl Sequencer {
         let ((used, _), context, queue, job) = candidates.min_by_key(|candidate| candidate.0)?;
 
         let (context, watchdog_ms) = (context.id, context.watchdog_ms);
-        let started_at = hw.now();
-        let mut running = Running { context, queue, started_at, turn: None };
-        let queue = self.queue_of(running)?;
+        // Among several contexts, time decides whose turn it is.
+        let may_presume = self.contexts.len() == 1
+            && matches!(job, Job::Dispatch { launch, .. } if launch.code_serial.is_some());
+        let queue = self.context(context).ok()?.queue(queue)?;
+        let presumed_ns = may_presume.then(|| queue.sampler.next()).flatten();
+        let started_at = if presumed_ns.is_some() { hw.lately() } else { hw.now() };
+        let mut running = Running {
+            context,
+            queue: queue.id,
+            started_at,
+            turn: None,
+            is_long: false,
+            presumed_ns,
+        };
         queue.begin_job(hw);
         match job {
             Job::Transfer(transfer) => hw.start_transfer(context, first_chunk(transfer)),
-            Job::Dispatch { launch, timeout_ms, pause_plan: plan } => {
+            Job::Dispatch { launch, timeout_ms, pause_plan: plan, .. } => {
                 running.turn = Some(Turn { context, started_at, watchdog_ms, timeout_ms, plan });
                 hw.start_dispatch(context, queue.turns.launch(launch));
             }
@@ -377,14 +399,18 @@ impl Sequencer {
 
     /// Frees an engine, and charges the context and the queue that had it.
     fn release(&mut self, hw: &mut impl Hardware, engine: Engine) -> Option<&mut Queue> {
-        let (now, index) = (hw.now(), engine as usize);
+        let index = engine as usize;
         let (running, clock) = (self.running[index].take()?, self.clocks[index]);
-        let (context, held) =
-            (self.context(running.context).ok()?, now.saturating_sub(running.started_at));
+        let now = if running.presumed_ns.is_some() { hw.lately() } else { hw.now() };
+        let held = running.presumed_ns.unwrap_or(now.saturating_sub(running.started_at));
+        let context = self.context(running.context).ok()?;
         context.used[index] = clock + held.max(1);
         context.engine_ns[index] = context.engine_ns[index].wrapping_add(held);
         let queue = context.queue(running.queue)?;
         queue.active_at = now;
+        if engine == Engine::Cores && running.presumed_ns.is_none() {
+            queue.sampler.observe((!running.is_long).then_some(held));
+        }
         queue.count(engine.time_counter(), held);
         queue.turns.restore_code(hw, running.context);
         Some(queue)

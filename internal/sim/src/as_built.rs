@@ -14,7 +14,8 @@ use muon::chip::shared::{FIRST_FLUSH_REGISTER, FLUSH_REGISTER_BYTES};
 use uapi::hw::*;
 
 use crate::bus::Bus;
-use crate::cores::{AsBuiltCores, Dram, reset_float_environment};
+use crate::cores::{AsBuiltCores, Dram};
+use crate::float_environment;
 use crate::{Config, ConfigError, lock};
 
 /// Where the control registers lie, counted from the first cluster as on the chip.
@@ -127,7 +128,7 @@ struct Runner {
 
 impl Runner {
     fn run(mut self, inbox: &Receiver<Event>) {
-        reset_float_environment();
+        float_environment::reset();
         loop {
             let timeout = match self.state {
                 State::Still => Duration::MAX,

@@ -1,7 +1,7 @@
 //! The whole device, and the thread on which it runs.
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::sync::{Arc, Weak};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
@@ -10,11 +10,12 @@ use uapi::hw::*;
 
 use crate::bus::Bus;
 use crate::copy_engine::CopyEngine;
-use crate::cores::{Gpu, reset_float_environment};
+use crate::cores::Gpu;
 use crate::injection::Injections;
+use crate::lending::Lender;
 use crate::machine::Machine;
 use crate::registers::{CONTEXTS, InterruptLine, Outcome, PendingWork, Registers, Request};
-use crate::{Clock, Config, ConfigError, Injection};
+use crate::{Clock, Config, ConfigError, Injection, float_environment};
 
 /// How long a stalled queue is polled before it sleeps: longer than it takes to wake the client
 /// that will fill it, even in a virtual machine.
@@ -33,6 +34,8 @@ const CONTENDED_PERIOD: Duration = Duration::from_millis(100);
 pub struct Device {
     pub registers: Arc<Registers>,
     pub bus: Arc<Bus>,
+    /// Only the device's thread keeps it, so that it ends with that.
+    processor: Weak<Lender<Processor>>,
     threads: Vec<JoinHandle<()>>,
 }
 
@@ -57,9 +60,29 @@ impl Device {
             yields_until_forgotten: 0,
             crowded_until: None,
         };
+        let lender = Arc::new(Lender::new(processor));
+        let processor = Arc::downgrade(&lender);
         let main =
-            std::thread::Builder::new().name("npu-device".into()).spawn(|| processor.run())?;
-        Ok(Self { registers, bus, threads: vec![main, worker] })
+            std::thread::Builder::new().name("npu-device".into()).spawn(move || run(&lender))?;
+        Ok(Self { registers, bus, processor, threads: vec![main, worker] })
+    }
+
+    /// Does short jobs on this thread, if the device's own lets it, until it `has_enough`.
+    pub fn work_here(&self, has_enough: &mut dyn FnMut() -> bool) -> Option<()> {
+        let lender = self.processor.upgrade()?;
+        float_environment::if_usual(|| {
+            // A command must not wait for more than one step.
+            let may_go_on =
+                |processor: &Processor| !processor.machine.is_busy() && !self.registers.has_work();
+            let mut processor = lender.borrow()?;
+            processor.machine.set_borrowed(true);
+            while may_go_on(&processor) && processor.step() == Activity::Working && !has_enough() {}
+            processor.machine.set_borrowed(false);
+            let needs_thread = processor.machine.is_busy();
+            drop(processor);
+            needs_thread.then(|| self.registers.nudge());
+            Some(())
+        })?
     }
 }
 
@@ -91,25 +114,30 @@ struct Processor {
     crowded_until: Option<Instant>,
 }
 
-impl Processor {
-    fn run(mut self) {
-        reset_float_environment();
-        loop {
-            let activity = self.step();
-            if activity == Activity::Asleep || self.registers.has_work() {
-                let work = self.registers.take_work();
-                if work.request == Some(Request::Quit) {
-                    return;
-                }
-                self.handle(&work);
-            } else if activity == Activity::Polling {
-                self.pause();
-            } else {
-                self.polls = 0;
+fn run(lender: &Lender<Processor>) {
+    float_environment::reset();
+    let (mut own, mut had_long_job) = (lender.own(), false);
+    loop {
+        had_long_job |= own.machine.is_busy();
+        let activity = own.step();
+        if activity == Activity::Asleep || own.registers.has_work() {
+            let work = own.registers.take_work();
+            if work.request == Some(Request::Quit) {
+                return;
             }
+            own.handle(&work);
+        } else if activity == Activity::Working {
+            own.polls = 0;
+        } else if lender.take_request() && !std::mem::take(&mut had_long_job) {
+            let registers = own.registers.clone();
+            own = lender.stand_back(own, &registers);
+        } else {
+            own.pause();
         }
     }
+}
 
+impl Processor {
     /// Between two looks at queues that have nothing to do.
     fn pause(&mut self) {
         self.polls += 1;

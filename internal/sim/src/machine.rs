@@ -1,6 +1,7 @@
 //! The hardware that the sequencer drives: the MMU, the cores and the copy engine.
 
 use std::mem::offset_of;
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{self, Ordering};
 use std::task::Poll;
@@ -19,6 +20,8 @@ use crate::registers::{CONTEXTS, Registers};
 /// Indices in [`Registers::jobs`].
 const CORES: usize = 0;
 const COPY: usize = 1;
+/// Requests for a recent time that go by one reading of the clock.
+const USES_OF_A_READING: u32 = 128;
 
 struct Context {
     space: AddressSpace,
@@ -36,6 +39,10 @@ pub struct Machine {
     /// Whose data the registers and the shared memory hold, unless that context has stopped.
     last_dispatcher: Option<ContextId>,
     copy_engine: CopyEngine,
+    /// Whose transfer is running, and what it writes.
+    transferring: Option<(ContextId, Range<u64>)>,
+    /// The latest time that has been given out, and how often the clock has been spared since.
+    latest: (u64, u32),
 }
 
 impl Machine {
@@ -53,6 +60,8 @@ impl Machine {
             dispatching: None,
             last_dispatcher: None,
             copy_engine,
+            transferring: None,
+            latest: (0, 0),
         }
     }
 
@@ -91,6 +100,22 @@ impl Machine {
         self.dispatching.is_some() && self.registers.injections.has(Injection::HungEngine)
     }
 
+    pub fn is_busy(&self) -> bool {
+        self.dispatching.is_some() || self.transferring.is_some()
+    }
+
+    /// Whether it runs on a client's thread, which must neither translate nor start threads.
+    pub fn set_borrowed(&mut self, is_borrowed: bool) {
+        self.gpu.set_borrowed(is_borrowed);
+    }
+
+    fn end_transfer(&mut self) {
+        if let Some((id, written)) = self.transferring.take() {
+            self.gpu.note_write(id, written);
+        }
+        self.show_job(COPY, None);
+    }
+
     /// Shows who has an engine now.
     fn show_job(&self, engine: usize, context: Option<ContextId>) {
         let register = &self.registers.jobs[engine];
@@ -122,6 +147,7 @@ impl sequencer::Memory for Machine {
     }
 
     fn write(&mut self, id: ContextId, address: u64, from: &[u8]) -> Result<(), AccessError> {
+        self.gpu.note_write(id, address..address.saturating_add(from.len() as u64));
         space(&mut self.contexts, id)?.write(address, from)
     }
 
@@ -151,7 +177,12 @@ impl sequencer::Cores for Machine {
         self.gpu.start(id, launch);
         self.dispatching = Some(id);
         self.show_job(CORES, Some(id));
-        self.registers.dispatches.fetch_add((!launch.resumes).into(), Ordering::Relaxed);
+        // Only the holder of the machine writes it.
+        let count = &self.registers.dispatches;
+        count.store(
+            count.load(Ordering::Relaxed).wrapping_add((!launch.resumes).into()),
+            Ordering::Relaxed,
+        );
     }
 
     fn poll_dispatch(&mut self) -> Poll<Result<DispatchStats, Fault>> {
@@ -189,26 +220,36 @@ impl sequencer::CopyEngine for Machine {
         if let Ok(space) = space(&mut self.contexts, id) {
             self.copy_engine.begin(space, transfer, self.dispatching.is_some());
         }
+        self.transferring =
+            Some((id, transfer.target..transfer.target.saturating_add(transfer.size)));
         self.show_job(COPY, Some(id));
     }
 
     fn poll_transfer(&mut self) -> Poll<Result<(), AccessError>> {
         let outcome = self.copy_engine.poll(self.dispatching.is_some());
         if outcome.is_ready() {
-            self.show_job(COPY, None);
+            self.end_transfer();
         }
         outcome
     }
 
     fn abort_transfer(&mut self) {
         self.copy_engine.drain();
-        self.show_job(COPY, None);
+        self.end_transfer();
     }
 }
 
 impl sequencer::Host for Machine {
     fn now(&mut self) -> u64 {
-        self.registers.now()
+        let now = self.registers.now();
+        self.latest = (now, 0);
+        now
+    }
+
+    fn lately(&mut self) -> u64 {
+        let (time, uses) = self.latest;
+        self.latest = (time + 1, uses + 1);
+        if uses < USES_OF_A_READING { time + 1 } else { self.now() }
     }
 
     fn record_fault(&mut self, id: ContextId, fault: &Fault) {

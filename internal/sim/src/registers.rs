@@ -2,6 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use muon::chip;
 use uapi::hw::*;
@@ -19,7 +20,8 @@ const FEATURES: u32 = FEATURE_F32
     | FEATURE_CHECKER
     | FEATURE_PAUSES
     | FEATURE_COHERENT
-    | FEATURE_TIMING;
+    | FEATURE_TIMING
+    | FEATURE_LAUNCH;
 
 /// The sensors' readings are made up, so that what reads them can be tested.
 const IDLE_MILLIWATTS: u32 = 500;
@@ -244,6 +246,11 @@ impl Registers {
         self.post(lock(&self.state), Request::Quit);
     }
 
+    /// Wakes the device's thread, with nothing in particular to do.
+    pub fn nudge(&self) {
+        self.announce_work(lock(&self.state));
+    }
+
     fn post(&self, mut state: MutexGuard<State>, request: Request) {
         state.work.request = Some(request);
         self.announce_work(state);
@@ -268,6 +275,13 @@ impl Registers {
 impl Registers {
     pub fn has_work(&self) -> bool {
         self.has_work.load(Ordering::Relaxed)
+    }
+
+    /// Sleeps until there is work, or for that long.
+    pub fn doze(&self, longest: Duration) {
+        drop(
+            self.work_arrived.wait_timeout_while(lock(&self.state), longest, |_| !self.has_work()),
+        );
     }
 
     /// Sleeps until there is work. If that has a request or a flush, [`Self::finish`] must follow.

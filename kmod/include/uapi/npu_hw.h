@@ -55,7 +55,7 @@
 
 /* NPU_REG_VERSION has the major number in its high half. */
 #define NPU_HW_VERSION_MAJOR		1
-#define NPU_HW_VERSION_MINOR		1
+#define NPU_HW_VERSION_MINOR		2
 
 /* NPU_REG_FEATURES */
 #define NPU_FEATURE_F32			0x1
@@ -69,6 +69,7 @@
 #define NPU_FEATURE_COHERENT		0x100
 #define NPU_FEATURE_TIMING		0x200
 #define NPU_FEATURE_ALWAYS_TIMED	0x400
+#define NPU_FEATURE_LAUNCH		0x800
 
 /* NPU_REG_RESET */
 #define NPU_RESET_DEVICE		0x1
@@ -347,6 +348,7 @@ struct npu_ring {
 #define NPU_OP_CALL			11
 #define NPU_OP_TRACE			12
 #define NPU_OP_MARK			13
+#define NPU_OP_LAUNCH			14
 
 /* The last packet of a submission. */
 #define NPU_PACKET_END			0x1
@@ -442,6 +444,33 @@ struct npu_packet_dispatch {
 	__le64 pause_plan;
 	__le64 extents;
 	__le64 cycle_table;
+};
+
+#define NPU_LAUNCH_WORDS		8
+/* In the header's count, below the code's serial. */
+#define NPU_LAUNCH_RACE_FREE		0x1
+#define NPU_LAUNCH_SERIAL_SHIFT		1
+
+/**
+ * struct npu_packet_launch - arguments, a dispatch and a signal in one
+ * @header: NPU_OP_LAUNCH, which needs NPU_FEATURE_LAUNCH. The count has
+ *	NPU_LAUNCH_RACE_FREE, and a serial that the host changes whenever it
+ *	has written code
+ * @entry: as for a dispatch
+ * @argument: where @words go, which is also the value of a0
+ * @pause_plan: as for a dispatch
+ * @fence: 0, or a fence that is signalled once the head has passed the packet
+ * @value: for @fence
+ * @words: written before the cores start
+ */
+struct npu_packet_launch {
+	struct npu_packet_header header;
+	__le32 entry;
+	__le32 argument;
+	__le32 pause_plan;
+	__le32 fence;
+	__le64 value;
+	__le32 words[NPU_LAUNCH_WORDS];
 };
 
 /**

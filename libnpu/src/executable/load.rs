@@ -37,6 +37,7 @@ impl Program {
             memory,
             stacks,
             routines: Vec::new(),
+            is_exposed: false.into(),
         }
     }
 }

@@ -11,6 +11,7 @@ mod routines;
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use muon::{ImageKind, Note, Symbols};
 
@@ -50,6 +51,8 @@ pub struct Program {
     stacks: Buffer,
     /// What the loader has added for this device.
     routines: Vec<Buffer>,
+    /// The user has a buffer from it, and so may write its code at any time.
+    is_exposed: AtomicBool,
 }
 
 impl Program {
@@ -63,6 +66,14 @@ impl Program {
 
     pub fn is_race_free(&self) -> bool {
         self.note.race_free
+    }
+
+    /// Whether its dispatches need no more than an `OP_LAUNCH` has.
+    pub fn suits_launch(&self) -> bool {
+        self.context().link.can_launch
+            && self.has_kernels()
+            && self.print_memory.is_none()
+            && !self.is_exposed.load(Ordering::Relaxed)
     }
 }
 
@@ -110,6 +121,7 @@ impl Executable {
 
     /// `size` bytes of the program's image, or of Radiance's argument area below it.
     pub fn memory(&self, address: u64, size: usize) -> Result<Buffer> {
+        self.program.is_exposed.store(true, Ordering::Relaxed);
         let memory = &self.program.memory;
         let (start, end) = (memory.address(), memory.address() + memory.size() as u64);
         let offset = address.checked_sub(start).map(|offset| offset as usize);

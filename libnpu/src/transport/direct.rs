@@ -94,6 +94,10 @@ impl Transport for Direct {
         self.0.watch(points, flags)
     }
 
+    fn work_here(&self, has_enough: &mut dyn FnMut() -> bool) {
+        self.0.work_here(has_enough);
+    }
+
     fn notify(&self) -> Result<(), Errno> {
         self.0.notify();
         Ok(())

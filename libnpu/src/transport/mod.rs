@@ -102,6 +102,9 @@ pub trait Transport: Send + Sync {
 
     fn watch(&self, points: &[Point], flags: u32) -> Result<OwnedFd, Errno>;
 
+    /// Where the device is in this process, may do its work until the caller `has_enough`.
+    fn work_here(&self, _has_enough: &mut dyn FnMut() -> bool) {}
+
     /// Sleeps until the wait may be over. The caller looks at the fences to find out.
     fn sleep(&self, points: &[Point], flags: u32, deadline: Option<Instant>) -> Result<(), Errno> {
         poll_readable(&self.watch(points, flags)?, deadline)

@@ -78,6 +78,7 @@ enum Draft {
     Call { count: u8, bindings: u8 },
     Copy { target: Word, source: Word, size: Word },
     Dispatch { argument: Word },
+    Launch { argument: u8, fence: u8, value: u8 },
     Any { opcode: u8, count: Option<Word>, fields: Vec<Word> },
 }
 
@@ -92,6 +93,10 @@ impl Draft {
             }
             Self::Copy { target, source, size } => (OP_COPY, 0, vec![target, source, size]),
             Self::Dispatch { argument } => (OP_DISPATCH, 0, vec![Small(0), argument]),
+            Self::Launch { argument, fence, value } => {
+                let [argument, fence] = [argument, fence].map(|it| Word::Any(Data(it).value() << 32));
+                (OP_LAUNCH, 0, vec![argument, fence, Small(value)])
+            }
             Self::Any { opcode, count, fields } => {
                 (u16::from(opcode % 16), count.map_or(0, Word::value) as u32, fields)
             }

@@ -1,6 +1,7 @@
 //! The rules of `docs/device.md` that need exact control of time and of interleaving.
 
 mod bench;
+mod launches;
 mod power;
 mod turns;
 mod watches;

@@ -76,7 +76,8 @@ impl Core {
     /// Leaves soft reset: warp 0 starts with all lanes on.
     pub fn start(&mut self, launch: Launch) {
         (self.live, self.next, self.turns) = (0, 0, 0);
-        (self.csrs, self.stats, self.issued) = Default::default();
+        (self.stats, self.issued) = Default::default();
+        self.csrs.reset();
         self.warps.iter_mut().for_each(Warp::soft_reset);
         self.spawn(1, launch.entry);
         self.warps[0].set_everywhere(ARGUMENT_REGISTER, launch.argument);

@@ -93,6 +93,12 @@ pub fn read(state: &Core, warp: usize, cycle: u64, number: u32) -> Option<u32> {
 }
 
 impl Csrs {
+    #[inline]
+    pub fn reset(&mut self) {
+        self.flags.set(0);
+        (self.rounding, self.inert) = Default::default();
+    }
+
     /// A write to a read-only register is ignored.
     pub fn write(&mut self, number: u32, value: u32) {
         match number {

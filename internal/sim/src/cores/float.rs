@@ -14,16 +14,6 @@ use super::rounding::{DIVIDE_BY_ZERO, INEXACT, INVALID, round, sum_for_rounding,
 pub const CANONICAL_NAN: f32 = f32::from_bits(0x7fc0_0000);
 const QUIET_BIT: u32 = 0x0040_0000;
 
-/// Undoes what this thread has inherited from a client that rounds another way or flushes tiny
-/// numbers to zero. Threads that it starts inherit the result.
-pub fn reset_float_environment() {
-    unsafe extern "C" {
-        fn fesetenv(environment: *const std::ffi::c_void) -> std::ffi::c_int;
-    }
-    // SAFETY: -1 is `FE_DFL_ENV` in glibc and in musl, and Rust assumes that environment.
-    unsafe { fesetenv(std::ptr::without_provenance(usize::MAX)) };
-}
-
 /// Whether the operation has a rounding mode.
 pub fn rounds(op: FloatOp) -> bool {
     use FloatOp::*;

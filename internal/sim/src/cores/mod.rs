@@ -23,6 +23,7 @@ mod translator;
 mod warp;
 mod workers;
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
@@ -35,7 +36,6 @@ pub use self::as_built::{AsBuiltCores, Dram};
 use self::checker::Checker;
 use self::cluster::Cluster;
 use self::core::Core;
-pub use self::float::reset_float_environment;
 use self::runner::{Runner, Workspace};
 use self::timing::Timing;
 use self::translator::{BackEnd, Policy};
@@ -64,6 +64,7 @@ pub struct Gpu {
     workers: WorkerPool,
     threads: usize,
     times_all: bool,
+    is_borrowed: bool,
     /// For each context, this thread's and then each worker's, except while that one has a job.
     workspaces: Vec<Vec<Option<Box<Workspace>>>>,
     dispatch: Dispatch,
@@ -105,6 +106,7 @@ impl Gpu {
         Ok(Self {
             cores: Core::all(&clusters).collect(),
             times_all: config.times_all,
+            is_borrowed: false,
             clusters,
             runner: Runner::new(policy),
             workers: WorkerPool::new(policy),
@@ -143,7 +145,10 @@ impl Gpu {
         if context != self.dispatch.context {
             self.limit_idle_workspaces(context);
         }
-        self.workspaces[context].iter_mut().flatten().for_each(|used| used.set_patched(false));
+        self.workspaces[context]
+            .iter_mut()
+            .flatten()
+            .for_each(|used| used.start(launch.code_serial));
         let paused = self.paused_checkers[context].take().filter(|_| launch.resumes);
         let fresh = || launch.findings.map(|list| Box::new(Checker::new(list, launch)));
         let checker = paused.or_else(fresh);
@@ -158,7 +163,23 @@ impl Gpu {
         self.preempt();
         self.dispatch.is_pausing = true;
         let workspaces = self.workspaces[self.dispatch.context].iter_mut().flatten();
-        workspaces.for_each(|used| used.set_patched(true));
+        workspaces.for_each(|used| used.expect_patches());
+    }
+
+    /// Of something other than the cores.
+    pub fn note_write(&mut self, context: ContextId, written: Range<u64>) {
+        // A worker's code is compared anew for each job.
+        if let Some(Some(own)) =
+            self.workspaces.get_mut(usize::from(context)).and_then(|it| it.first_mut())
+        {
+            own.note_write(written);
+        }
+    }
+
+    /// While it is, a slice ends where code is due for translation, and no worker gets a job.
+    pub fn set_borrowed(&mut self, is_borrowed: bool) {
+        self.is_borrowed = is_borrowed;
+        self.runner.allow_translation(!is_borrowed);
     }
 
     /// For when another engine needs this thread often.
@@ -188,8 +209,8 @@ impl Gpu {
         match outcome {
             Err(fault) => _ = self.dispatch.fault.get_or_insert(fault),
             Ok(is_busy) if !were_together => self.poll_workers(is_busy),
-            Ok(true) => self.distribute(space),
-            Ok(false) => {}
+            Ok(true) if !self.is_borrowed => self.distribute(space),
+            Ok(_) => {}
         }
         if let Some(fault) = self.dispatch.fault {
             self.preempt();

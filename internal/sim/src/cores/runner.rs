@@ -1,6 +1,7 @@
 //! Runs some of the cores on one thread, a slice at a time.
 
-use std::mem::take;
+use std::mem::{replace, take};
+use std::ops::Range;
 
 use uapi::hw::Fault;
 
@@ -8,7 +9,7 @@ use super::checker::Checker;
 use super::core::Core;
 use super::decoder::Decoder;
 use super::timing::{Issue, Timing};
-use super::translator::{Compiler, Policy, Translations, Turn};
+use super::translator::{Compiler, Frame, Policy, Translations, Turn};
 use super::{execute, scalar};
 use crate::mmu::AddressSpace;
 
@@ -32,6 +33,8 @@ pub fn step_effort(core: &Core, warp: usize) -> i64 {
 pub struct Workspace {
     space: Option<AddressSpace>,
     translations: Translations,
+    /// That of the last dispatch.
+    code_serial: Option<u32>,
 }
 
 impl Workspace {
@@ -53,10 +56,26 @@ impl Workspace {
         }
     }
 
-    /// The same, when the patches that end a turn come or go. Translations outlive those.
-    pub fn set_patched(&mut self, is_patched: bool) {
-        self.translations.is_patched = is_patched;
+    /// The same before a dispatch, unless its serial says that the host has written no code.
+    pub fn start(&mut self, code_serial: Option<u32>) {
+        let is_new = replace(&mut self.code_serial, code_serial) != code_serial;
+        if take(&mut self.translations.is_patched) || is_new || code_serial.is_none() {
+            self.mark_code_stale();
+        }
+    }
+
+    /// The same for the patches that end a turn. Translations outlive those.
+    pub fn expect_patches(&mut self) {
+        self.translations.is_patched = true;
         self.mark_code_stale();
+    }
+
+    /// The same, if translated code is among those bytes.
+    pub fn note_write(&mut self, written: Range<u64>) {
+        let code = self.space.as_ref().and_then(|space| space.next_watched(written.start));
+        if code.is_some_and(|code| code < written.end) {
+            self.mark_code_stale();
+        }
     }
 
     pub fn space(&mut self) -> Option<&mut AddressSpace> {
@@ -81,6 +100,7 @@ impl Workspace {
 pub struct Runner {
     decoder: Decoder,
     compiler: Option<Compiler>,
+    frame: Frame,
     slices: u32,
     pub wants_short_slices: bool,
 }
@@ -89,7 +109,17 @@ impl Runner {
     /// With `None`, nothing is translated.
     pub fn new(policy: Option<Policy>) -> Self {
         let compiler = policy.and_then(Compiler::new);
-        Self { decoder: Decoder::new(), compiler, slices: 0, wants_short_slices: false }
+        Self {
+            decoder: Decoder::new(),
+            compiler,
+            frame: Frame::default(),
+            slices: 0,
+            wants_short_slices: false,
+        }
+    }
+
+    pub fn allow_translation(&mut self, is_allowed: bool) {
+        self.compiler.iter_mut().for_each(|compiler| compiler.may_work = is_allowed);
     }
 
     /// Lets the cores take turns at every instruction. Says whether they may have more to do.
@@ -158,7 +188,9 @@ impl Runner {
         cores: &mut [Core],
         workspace: &mut Workspace,
     ) -> Result<bool, Fault> {
-        let Workspace { space: Some(space), translations } = workspace else { return Ok(false) };
+        let Workspace { space: Some(space), translations, .. } = workspace else {
+            return Ok(false);
+        };
         let effort = if self.wants_short_slices { SHORT_SLICE_EFFORT } else { SLICE_EFFORT };
         let (mut spent, allowance) = (0, effort / cores.len().max(1) as i64);
         while spent < effort {
@@ -169,7 +201,7 @@ impl Runner {
                 let left = match &mut self.compiler {
                     Some(compiler) if core.rounds_to_nearest() => {
                         Turn { core, warp, decoder, space, compiler, translations, left: allowance }
-                            .run()?
+                            .run(&mut self.frame)?
                     }
                     _ => interpret(core, warp, decoder, space, allowance)?,
                 };

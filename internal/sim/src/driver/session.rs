@@ -212,6 +212,11 @@ impl Session {
         self.driver.device.registers.write((u32::from(self.id) + 1) * hw::WINDOW_SIZE, queue);
     }
 
+    /// For a thread that would wait: does the device's short jobs, if it may, until it `has_enough`.
+    pub fn work_here(&self, has_enough: &mut dyn FnMut() -> bool) {
+        self.driver.device.work_here(has_enough);
+    }
+
     /// A descriptor that becomes readable when a wait with these `WAIT_*` flags would end.
     pub fn watch(&self, points: &[Point], flags: u32) -> Result<OwnedFd, Errno> {
         // Held throughout, so that no buffer goes away before its watch is known.

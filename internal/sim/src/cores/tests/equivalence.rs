@@ -279,6 +279,26 @@ fn a_spinning_warp_follows_a_change_that_the_host_makes_to_its_code() {
 }
 
 #[test]
+fn a_launch_compares_code_only_after_a_new_serial_or_a_write_of_the_devices() {
+    let mut rig = Rig::one_core(Way::Translated(1));
+    let mut value_after = |value: u32, serial, written: std::ops::Range<u32>| {
+        rig.load(&format!("li s0, {value}; tmc zero"));
+        rig.gpu.note_write(0, written.start.into()..written.end.into());
+        let code_serial = Some(serial);
+        rig.gpu.start(
+            0,
+            Launch { entry: RESET_PC, race_free: true, code_serial, ..Launch::default() },
+        );
+        rig.finish().unwrap();
+        rig.gpu.cores[0].warps[0].get(8, 0)
+    };
+    let (elsewhere, in_code) = (DATA..DATA + 4, RESET_PC - 4..RESET_PC + 4);
+    assert_eq!([1, 2].map(|value| value_after(value, 7, elsewhere.clone())), [1, 1]);
+    assert_eq!([3, 3].map(|value| value_after(value, 8, elsewhere.clone())), [3, 3]);
+    assert_eq!(value_after(4, 8, in_code), 4);
+}
+
+#[test]
 fn a_patch_that_ends_a_turn_takes_effect_and_costs_no_translation() {
     let mut rig = Rig::one_core(Way::Translated(10));
     for _ in 0..3 {

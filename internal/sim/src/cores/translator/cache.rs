@@ -88,9 +88,13 @@ impl Translations {
         let entry = match record.entry {
             Some(entry) => entry,
             None => {
-                record.heat = record.heat.saturating_add(1);
                 // A block that cannot be translated goes past the threshold, and is left alone.
-                let is_due = record.heat == compiler.threshold(key.class);
+                let is_due = record.heat == compiler.threshold(key.class) - 1;
+                if is_due && !compiler.may_work {
+                    compiler.has_worked = true;
+                    return None;
+                }
+                record.heat = record.heat.saturating_add(1);
                 self.stay_within_limits();
                 is_due.then(|| self.translate(key, space, compiler))??
             }

@@ -32,8 +32,9 @@ const QUICK_THRESHOLD: u32 = 24;
 
 pub struct Compiler {
     policy: Policy,
-    /// Set by each translation, which takes longer than many turns.
+    /// Set by each translation, which takes longer than many turns, and by one that has to wait.
     pub has_worked: bool,
+    pub may_work: bool,
     cranelift: Cranelift,
 }
 
@@ -42,7 +43,7 @@ impl Compiler {
     pub fn new(policy: Policy) -> Option<Self> {
         let start = |widest: BackEnd| {
             let policy = Policy { widest: widest.min(policy.widest), ..policy };
-            Ok(Self { policy, has_worked: false, cranelift: Cranelift::new()? })
+            Ok(Self { policy, has_worked: false, may_work: true, cranelift: Cranelift::new()? })
         };
         let compiler: Result<_, String> = check_host().and_then(start);
         compiler.inspect_err(|why| log::info!("the emulator will interpret all code: {why}")).ok()

@@ -24,7 +24,8 @@ use self::block::{Class, Key, MAX_BLOCK};
 use self::cache::Entry;
 pub use self::cache::Translations;
 pub use self::compiler::{BackEnd, Compiler, Policy};
-use self::native::{Exit, Frame};
+use self::native::Exit;
+pub use self::native::Frame;
 use super::core::Core;
 use super::decoder::Decoder;
 use super::execute;
@@ -46,9 +47,9 @@ pub struct Turn<'a> {
 
 impl Turn<'_> {
     /// Goes on while the warp can, and says what effort is left then.
-    pub fn run(mut self) -> Result<i64, Fault> {
-        let mut frame = Frame::new(self.core, self.warp);
-        let outcome = self.advance(&mut frame);
+    pub fn run(mut self, frame: &mut Frame) -> Result<i64, Fault> {
+        frame.start_turn(self.core, self.warp);
+        let outcome = self.advance(frame);
         for (space, word) in traffic::SPACES.into_iter().zip(frame.traffic) {
             self.core.traffic(space).add(traffic::unpack(word), 1);
         }
@@ -69,6 +70,7 @@ impl Turn<'_> {
             let exit = entry.and_then(|entry| self.enter(entry, key.class, frame));
             is_careful = matches!(exit, Some(Exit::Refused | Exit::NoWindow));
             match exit {
+                None if self.compiler.has_worked => {}
                 None => self.interpret_block(key.class)?,
                 Some(Exit::Jump) => {}
                 Some(Exit::Interpret | Exit::Refused) => _ = self.step()?,

@@ -16,9 +16,9 @@ use crate::region::Span;
 
 pub const REGISTER_BYTES: usize = LANES * size_of::<u32>();
 
-/// Registers that keep their values for the length of a warp's turn.
-pub const STEADY_CSRS: [u32; 6] =
-    [csr::WARP, csr::CORE, csr::CLUSTER, csr::LANES, csr::WARPS, csr::CORES];
+/// Registers that keep their values for the length of a warp's turn. To some, a lane adds its number.
+pub const STEADY_CSRS: [u32; 7] =
+    [csr::MHARTID, csr::WARP, csr::CORE, csr::CLUSTER, csr::LANES, csr::WARPS, csr::CORES];
 
 /// Why translated code has returned.
 #[derive(Clone, Copy)]
@@ -60,12 +60,10 @@ pub struct Frame {
 }
 
 impl Frame {
-    pub fn new(core: &Core, warp: usize) -> Self {
-        let mut frame = Self::default();
-        for (value, &number) in frame.steady.iter_mut().zip(&STEADY_CSRS) {
-            *value = read(core, warp, 0, number).unwrap_or(0);
-        }
-        frame
+    #[inline]
+    pub fn start_turn(&mut self, core: &Core, warp: usize) {
+        (self.steady, self.traffic) =
+            (STEADY_CSRS.map(|number| read(core, warp, 0, number).unwrap_or(0)), Packed::default());
     }
 
     /// That of one of the [`STEADY_CSRS`], or else of the mask.

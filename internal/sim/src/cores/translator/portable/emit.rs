@@ -198,6 +198,15 @@ impl<'a> Emitter<'a, '_> {
     }
 
     fn csr(&mut self, number: u32) -> Quarters {
+        let own = self.plain_csr(number);
+        if number != csr::MHARTID {
+            return own;
+        }
+        let lanes = self.plain_csr(csr::LANE);
+        std::array::from_fn(|quarter| self.code.ins().iadd(own[quarter], lanes[quarter]))
+    }
+
+    fn plain_csr(&mut self, number: u32) -> Quarters {
         let is_scalar = self.registers.class == Class::One;
         if number == csr::LANE && !is_scalar {
             let lanes = |quarter| std::array::from_fn(|lane| (quarter * QUARTER + lane) as u32);

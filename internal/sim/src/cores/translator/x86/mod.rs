@@ -159,7 +159,7 @@ impl<'a, V: Vectors<'a>> Emitter<'a, V> {
                 vectors.constant(code, to, |lane| lane as u32);
             }
             Op::Csr(_) | Op::CsrImmediate(_) => {
-                vectors.broadcast(code, to, Frame::place_of_csr(imm))
+                vectors.broadcast(code, to, Frame::place_of_csr(imm), imm == csr::MHARTID);
             }
             Op::Fence => code.put(Mfence, []),
             _ => {}

@@ -45,8 +45,8 @@ pub trait Vectors<'a> {
     fn follow_mask(&mut self, code: &mut Assembler);
 
     fn constant(&mut self, code: &mut Assembler, to: Target, by_lane: impl Fn(usize) -> u32);
-    /// From the word at that offset of the frame.
-    fn broadcast(&mut self, code: &mut Assembler, to: Target, offset: usize);
+    /// From the word at that offset of the frame, to which each lane may add its number.
+    fn broadcast(&mut self, code: &mut Assembler, to: Target, offset: usize, adds_lane: bool);
     /// From the frame's `values`.
     fn take_values(&mut self, code: &mut Assembler, to: Target);
     /// To the array at that offset of the frame.

@@ -71,10 +71,12 @@ impl<'a> Vectors<'a> for Avx2<'a> {
         self.set(code, to, false, |code, to| code.copy_both(to, value));
     }
 
-    fn broadcast(&mut self, code: &mut Assembler, to: Target, offset: usize) {
+    fn broadcast(&mut self, code: &mut Assembler, to: Target, offset: usize, adds_lane: bool) {
+        let lanes = code.by_lane(|lane| if adds_lane { lane as u32 } else { 0 });
         self.set(code, to, false, |code, to| {
-            code.put(VEX_Vpbroadcastd_ymm_xmmm32, [to[0], field(offset)]);
-            code.copy(to[1], to[0]);
+            code.put(VEX_Vpbroadcastd_ymm_xmmm32, [T0, field(offset)]);
+            (0..to.len())
+                .for_each(|half| integer::compute(code, IntegerOp::Add, to[half], T0, lanes[half]));
         });
     }
 

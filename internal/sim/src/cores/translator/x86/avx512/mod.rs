@@ -67,9 +67,13 @@ impl Vectors<'_> for Avx512 {
         });
     }
 
-    fn broadcast(&mut self, code: &mut Assembler, to: Target, offset: usize) {
+    fn broadcast(&mut self, code: &mut Assembler, to: Target, offset: usize, adds_lane: bool) {
+        let lanes: [u32; LANES] =
+            std::array::from_fn(|lane| if adds_lane { lane as u32 } else { 0 });
+        let lanes = at(POOL, code.constant(&lanes));
+        code.put(EVEX_Vpbroadcastd_zmm_k1z_xmmm32, [T0, field(offset)]);
         self.0.set(code, to.register, false, |code, to| {
-            to.put(code, EVEX_Vpbroadcastd_zmm_k1z_xmmm32, [field(offset)]);
+            integer::compute(code, IntegerOp::Add, to, T0, lanes)
         });
     }
 
