@@ -15,7 +15,7 @@ use crate::transport::poll_readable;
 use crate::{Device, Error, ErrorKind, Fence, Point, Result, clock};
 
 const RETRY_PERIOD: Duration = Duration::from_millis(5);
-const STEPS_BETWEEN_CLOCK_READINGS: u32 = 16;
+const STEPS_BETWEEN_CLOCK_READINGS: u32 = 4;
 const SLOW_POLL_PERIOD: Duration = Duration::from_micros(10);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,10 +34,15 @@ pub struct Condition<'a, T> {
 impl<'a, T: Iterator<Item = (Timeline<'a>, u64)> + Clone> Condition<'a, T> {
     /// If it is met, the index of the first target that is reached.
     fn evaluate(&self) -> Result<Option<usize>> {
+        self.read().map_err(|failed| self.context.failure(failed))
+    }
+
+    /// The same, with a failed value for an error. It takes no lock.
+    fn read(&self) -> std::result::Result<Option<usize>, u64> {
         let (mut first_reached, mut all_reached) = (None, true);
         for (index, (timeline, wanted)) in self.targets.clone().enumerate() {
             match timeline.value() {
-                failed @ FENCE_FAILED.. => return Err(self.context.failure(failed)),
+                failed @ FENCE_FAILED.. => return Err(failed),
                 value if value >= wanted => first_reached = first_reached.or(Some(index)),
                 _ => all_reached = false,
             }
@@ -89,12 +94,11 @@ impl<'a, T: Iterator<Item = (Timeline<'a>, u64)> + Clone> Condition<'a, T> {
     ) -> Result<Option<usize>> {
         let (mut steps, mut outcome) = (0_u32, Ok(None));
         self.context.link.transport()?.work_here(&mut || {
-            (steps, outcome) = (steps.wrapping_add(1), self.evaluate());
-            let is_late = steps.is_multiple_of(STEPS_BETWEEN_CLOCK_READINGS)
-                && start.get_or_insert_with(Instant::now).elapsed() >= timeout;
-            is_late || !matches!(outcome, Ok(None))
+            (steps, outcome) = (steps.wrapping_add(1), self.read());
+            let mut is_late = || start.get_or_insert_with(Instant::now).elapsed() >= timeout;
+            outcome != Ok(None) || steps.is_multiple_of(STEPS_BETWEEN_CLOCK_READINGS) && is_late()
         });
-        outcome
+        outcome.map_err(|failed| self.context.failure(failed))
     }
 
     /// For a `timeout` that began at `start`.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use libnpu::{Argument, Command, Dispatch};
+use libnpu::{Argument, Command, Dispatch, ErrorKind};
 use npu_tests::*;
 
 use crate::{build, launch};
@@ -78,6 +78,23 @@ fn work_goes_on_when_nobody_waits_and_an_idle_queue_has_signalled() {
         }
         assert_eq!((fence.value().unwrap(), words(&sums)[0]), (round.into(), round));
     }
+}
+
+#[test]
+fn a_fault_on_a_waiting_thread_does_not_hold_up_one_that_frees_memory() {
+    let rig = Rig::open();
+    let (executable, sums) = (rig.load(&adding(1)).unwrap(), rig.allocate(64).unwrap());
+    let add = |sums: Argument| launch(&rig, &executable, "add", [1, 1, 1], &[sums]);
+    std::thread::scope(|threads| {
+        let device = &rig.device;
+        let freeing =
+            threads.spawn(|| (0..HOT).for_each(|_| drop(device.allocate(1 << 20).unwrap())));
+        while !freeing.is_finished() {
+            (0..4).for_each(|_| add((&sums).into()).unwrap());
+            assert_eq!(add(0_u32.into()).unwrap_err().kind(), ErrorKind::Fault);
+            rig.restart().unwrap();
+        }
+    });
 }
 
 #[test]

@@ -11,6 +11,8 @@ import onnx
 import onnxruntime as ort
 from onnx import numpy_helper
 
+from test_lanes import RELEASED_TARGET
+
 SHARES = """
 func.func @main(%x: tensor<2x5x4xf32>, %y: tensor<2x4x5xf32>) -> tensor<2x5x5xf32> {
   %zero = stablehlo.constant dense<0.0> : tensor<f32>
@@ -30,6 +32,15 @@ func.func @main(%a: tensor<2xf32>, %b: tensor<2xf32>) -> (tensor<4xf32>, tensor<
   %next = stablehlo.concatenate %a, %sum, dim = 0 : (tensor<2xf32>, tensor<2xf32>) -> tensor<4xf32>
   return %first, %next : tensor<4xf32>, tensor<4xf32>
 }"""
+
+RESOURCE = """
+func.func @main(%x: tensor<9x4xf32>) -> tensor<9x4xf32> {
+  %weights = arith.constant dense_resource<w> : tensor<4xf32> loc("v2")
+  %spread = stablehlo.broadcast_in_dim %weights, dims = [1] : (tensor<4xf32>) -> tensor<9x4xf32>
+  %scaled = stablehlo.multiply %x, %spread : tensor<9x4xf32> loc("v2")
+  return %scaled : tensor<9x4xf32>
+}
+{-# dialect_resources: { builtin: { w: "0x040000000000803F000000400000404000008040" } } #-}"""
 
 CROPPED = """<ir_version: 10, opset_import: ["" : 19, "com.microsoft" : 1]>
 crop (float[n,4] x, bool c) => (float[n,3] y, float[n,4] z)
@@ -53,7 +64,7 @@ class GivenMlir(unittest.TestCase):
         self.assertEqual(result.returncode, 0, result.stderr)
 
     def _expect(self, inputs: list[Any], expected: list[Any], *flags: str) -> None:
-        extra = (f"--iree-compile-arg={flag}" for flag in flags)
+        extra = (it if it.startswith("--target") else f"--iree-compile-arg={it}" for it in flags)
         self._do("npu", "compile", "given.mlir", "--output-dir=.", "--no-cache", *extra)
         words = ["radiance-run-module", "--device=radiance", "--module=given.vmfb"]
         for index, array in enumerate(inputs):
@@ -74,7 +85,14 @@ class GivenMlir(unittest.TestCase):
     def test_rows_that_do_not_fill_a_tile_are_packed_rightly(self) -> None:
         self.file.write_text(SHARES)
         x, y = (np.arange(40, dtype=np.float32).reshape(shape) for shape in [(2, 5, 4), (2, 4, 5)])
-        self._expect([x, y], [x / x.sum(2, keepdims=True) @ y])
+        for flags in [], [f"--target={RELEASED_TARGET}"]:
+            self._expect([x, y], [x / x.sum(2, keepdims=True) @ y], *flags)
+
+    def test_small_weights_in_resources_and_flags_for_printing_change_nothing(self) -> None:
+        self.file.write_text(RESOURCE)
+        x = np.arange(36, dtype=np.float32).reshape(9, 4)
+        for flags in [], ["--mlir-use-nameloc-as-prefix"]:
+            self._expect([x], [x * [1, 2, 3, 4]], *flags)
 
     def test_two_updates_of_one_tensor_stay_apart(self) -> None:
         self.file.write_text(SHARED_START)

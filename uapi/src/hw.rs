@@ -78,7 +78,7 @@ constants! {
     /// Changes when an existing driver would stop working.
     HW_VERSION_MAJOR: u32 = 1;
     /// Changes when the contract grows.
-    HW_VERSION_MINOR: u32 = 2;
+    HW_VERSION_MINOR: u32 = 1;
 
     /// The cores compute in IEEE single precision.
     FEATURE_F32: u32 = 0x1;

@@ -52,6 +52,8 @@ pub struct Queue {
     ends_submission: bool,
     /// A wait has met this failed value, so the rest of the submission is skipped.
     skipping: Option<u64>,
+    /// It has passed a wait since its last launch, so the host may have written code after submitting.
+    has_waited: bool,
     call: Option<Call>,
     /// Finished packets of the call at `head`.
     called: u64,
@@ -91,6 +93,7 @@ impl Queue {
             ends_submission: false,
             skipping: Some(hw.load(context, ring + SKIPPING).ok()?)
                 .filter(|&value| value >= FENCE_FAILED),
+            has_waited: false,
             call: None,
             called: hw.load(context, ring + CALLED).ok()?,
             job: None,
@@ -316,15 +319,18 @@ impl Queue {
             }
             Command::Wait { fence, value } => match fence::value(hw, context, fence)? {
                 failed @ FENCE_FAILED.. => self.skipping = Some(failed),
-                reached if reached >= value => {}
+                reached if reached >= value => self.has_waited = true,
                 _ => return Ok(Step::Stalled),
             },
-            Command::Launch(job @ Job::Dispatch { launch, .. }, words) => {
-                hw.write(context, launch.argument.into(), words.as_bytes())?;
+            Command::Launch(mut job, words) => {
+                if let Job::Dispatch { launch, .. } = &mut job {
+                    hw.write(context, launch.argument.into(), words.as_bytes())?;
+                    launch.code_serial.take_if(|_| core::mem::take(&mut self.has_waited));
+                }
                 self.job = Some(job);
                 return Ok(Step::Advanced);
             }
-            Command::Job(job) | Command::Launch(job, _) => {
+            Command::Job(job) => {
                 self.job = Some(job);
                 return Ok(Step::Advanced);
             }

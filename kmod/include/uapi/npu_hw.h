@@ -55,7 +55,7 @@
 
 /* NPU_REG_VERSION has the major number in its high half. */
 #define NPU_HW_VERSION_MAJOR		1
-#define NPU_HW_VERSION_MINOR		2
+#define NPU_HW_VERSION_MINOR		1
 
 /* NPU_REG_FEATURES */
 #define NPU_FEATURE_F32			0x1

@@ -102,7 +102,8 @@ pub trait Transport: Send + Sync {
 
     fn watch(&self, points: &[Point], flags: u32) -> Result<OwnedFd, Errno>;
 
-    /// Where the device is in this process, may do its work until the caller `has_enough`.
+    /// Where the device is in this process, may do its work until the caller `has_enough`. That must take
+    /// no lock, since the holder of any may be waiting for the device.
     fn work_here(&self, _has_enough: &mut dyn FnMut() -> bool) {}
 
     /// Sleeps until the wait may be over. The caller looks at the fences to find out.

@@ -35,6 +35,13 @@ const FLAG: &str = "--iree-hal-preprocess-executables-with";
 const MAKE_GENERIC: &str = "builtin.module(hal.executable.variant(builtin.module(func.func(\
      iree-codegen-decompose-softmax,convert-elementwise-to-linalg,linalg-generalize-named-ops))))";
 
+/// Whether it may be used beside these flags. It would change the executables of a second target too,
+/// and it needs them printed whole, with names of IREE's own.
+pub fn suits<'a>(flags: impl Iterator<Item = &'a str> + Clone) -> bool {
+    let count = |part| flags.clone().map(|flag| flag.matches(part).count()).sum::<usize>();
+    count("executable.target<") == 1 && count("-mlir-elide-") + count("-mlir-use-nameloc") == 0
+}
+
 /// The flags that make `iree-compile` call `program`, which is an absolute path.
 pub fn flags(program: &Path) -> [String; 2] {
     // IREE takes the name as relative to its own folder, and splits the command as a shell would.
@@ -84,3 +91,6 @@ fn rewrite(executable: &str) -> Result<String> {
         printed[end..].concat(),
     ))
 }
+
+#[cfg(test)]
+mod tests;

@@ -60,6 +60,7 @@ impl<'a> Reader<'a, '_> {
             "iree_tensor_ext.dispatch.tensor.store" => return self.store(operation),
             "linalg.generic" => return self.generic(operation, lines),
             "return" => return Ok(()),
+            "tensor.dim" => return self.dimension(operation),
             "tensor.extract" => {
                 let tensor = self.tensor(values(text).next())?;
                 return evaluate::extract(self.out, &tensor, &lines[0]);
@@ -105,6 +106,19 @@ impl<'a> Reader<'a, '_> {
             self.on_host.insert(result);
         }
         self.copy(lines);
+        Ok(())
+    }
+
+    fn dimension(&mut self, Operation { result, text, .. }: Operation<'a>) -> Result<()> {
+        let mut operands = values(text);
+        let (tensor, axis) =
+            (self.tensor(operands.next())?, operands.next().and_then(|it| self.constant(it)));
+        let size =
+            axis.and_then(|axis| tensor.sizes.get(axis as usize)).context("an unknown axis")?;
+        let word = self.out.word(size);
+        self.out.put(format_args!("{result} = arith.index_cast {word} : i32 to index"));
+        self.on_host.insert(result);
+        self.indices.insert(result, size.clone());
         Ok(())
     }
 
@@ -242,6 +256,13 @@ impl<'a> Reader<'a, '_> {
         let (tensor, kind) = (self.tensor(operands.next())?, operation.text.split(" -> ").next());
         let (view, _) =
             self.view(operation, operands.next(), &TensorType::last_in(kind.unwrap_or(""))?)?;
+        let goes_forward = |step: &&str| step.parse::<u32>().is_ok_and(|step| step > 0);
+        ensure!(
+            operation.list("strides = [", ']')?.iter().all(goes_forward),
+            "it may go backwards"
+        );
+        let is_apart = |other: &Store| other.view.buffer.pointer != view.buffer.pointer;
+        ensure!(self.dispatch.stores.iter().all(is_apart), "two stores may overlap");
         self.dispatch.stores.push(Store { tensor, view });
         Ok(())
     }

@@ -62,14 +62,7 @@ impl Compiler {
             code.map_err(cannot("read", &linker))?;
             // IREE pastes this path into a shell command.
             flags.push(format!("{LINKER_FLAG}={}", quote(linker.as_ref())));
-            // The filter has IREE choose tiles for a processor, which would not suit another target.
-            if flags
-                .iter()
-                .chain(&later)
-                .map(|flag| flag.matches("executable.target<").count())
-                .sum::<usize>()
-                == 1
-            {
+            if dispatch::suits(flags.iter().chain(&later).map(|flag| &**flag)) {
                 flags.extend(dispatch::flags(&linker));
             }
             if std::env::var_os(HOST_LINKER).is_none() {

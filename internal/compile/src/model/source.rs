@@ -136,6 +136,10 @@ impl<'a> Source<'a> {
             flags.push("--iree-input-demote-f64-to-f32=false".into());
             flags.push("--iree-opt-strip-assertions=false".into());
         }
+        if is_radiance && !is_ours {
+            // IREE prints an executable for our filter without its resources, such as PyTorch's weights.
+            flags.push("--iree-flow-inline-constants-max-byte-length=0".into());
+        }
         if self.has_weights() {
             let mut import = OsString::from(format!("--iree-parameter-import={SCOPE}="));
             import.push(weights);

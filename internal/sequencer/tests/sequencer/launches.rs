@@ -28,6 +28,17 @@ fn it_writes_its_words_runs_and_wakes_a_queue_that_waits() {
 }
 
 #[test]
+fn the_host_may_have_written_code_during_a_wait() {
+    let mut bench = Bench::new();
+    bench.submit(0, 0, &[wait(FENCE, 0), launch(BLOCK, 0, 0), launch(BLOCK, 0, 0)]);
+    bench.settle();
+    assert_eq!(
+        Vec::from_iter(bench.hw.launches.iter().map(|it| it.1.code_serial)),
+        [None, Some(5)]
+    );
+}
+
+#[test]
 fn its_signal_fails_with_a_fault_or_a_failed_wait() {
     let mut bench = Bench::new();
     bench.submit(0, 0, &[launch(MEMORY as u32, FENCE, 1)]);

@@ -213,6 +213,7 @@ impl Session {
     }
 
     /// For a thread that would wait: does the device's short jobs, if it may, until it `has_enough`.
+    /// That must take no lock and call nothing here, since commands wait meanwhile.
     pub fn work_here(&self, has_enough: &mut dyn FnMut() -> bool) {
         self.driver.device.work_here(has_enough);
     }

@@ -10,7 +10,7 @@ use muon::chip::{RESET_PC, shared};
 use sequencer::{DispatchStats, Launch};
 use uapi::hw::*;
 
-use super::{Gpu, Policy, csr};
+use super::{BackEnd, Gpu, Policy, csr};
 use crate::Config;
 use crate::bus::Bus;
 use crate::mmu::AddressSpace;
