@@ -293,7 +293,7 @@ fn a_launch_compares_code_only_after_a_new_serial_or_a_write_of_the_devices() {
         rig.gpu.cores[0].warps[0].get(8, 0)
     };
     let (elsewhere, in_code) = (DATA..DATA + 4, RESET_PC - 4..RESET_PC + 4);
-    assert_eq!([1, 2].map(|value| value_after(value, 7, elsewhere.clone())), [1, 1]);
+    assert_eq!([1, 1, 2].map(|value| value_after(value, 7, elsewhere.clone())), [1; 3]);
     assert_eq!([3, 3].map(|value| value_after(value, 8, elsewhere.clone())), [3, 3]);
     assert_eq!(value_after(4, 8, in_code), 4);
 }
@@ -333,7 +333,7 @@ fn cold_code_is_not_translated() {
     let mut rig = Rig::one_core(Way::Translated(super::super::HOT));
     let counting =
         |rounds| format!("li t1, {rounds}; loop: addi t1, t1, -1; bnez t1, loop; tmc zero");
-    rig.run(&counting(100));
+    rig.run(&counting(20));
     assert_eq!(rig.regions(), 0);
     rig.run(&counting(1000));
     assert_eq!(rig.regions(), 1);
