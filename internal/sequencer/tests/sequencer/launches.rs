@@ -11,7 +11,7 @@ const WORDS: [u32; LAUNCH_WORDS] = [1, 2, 3, 4, 5, 6, 7, 8];
 fn launch(argument: u32, fence: u64, value: u64) -> Packet {
     let header = Header::new(OP_LAUNCH, 5 << LAUNCH_SERIAL_SHIFT | LAUNCH_RACE_FREE);
     let fence = fence as u32;
-    transmute!(init!(LaunchPacket { header, entry: 64, argument, fence, value, words: WORDS }))
+    transmute!(init!(LaunchPacket { header, entry: 128, argument, fence, value, words: WORDS }))
 }
 
 #[test]
@@ -22,7 +22,7 @@ fn it_writes_its_words_runs_and_wakes_a_queue_that_waits() {
     bench.submit(0, 1, &[launch(BLOCK, FENCE, 3)]);
     bench.settle();
     let [(0, started)] = bench.hw.launches[..] else { panic!("{:?}", bench.hw.launches) };
-    assert_eq!((started.entry, started.race_free, started.code_serial), (64, true, Some(5)));
+    assert_eq!((started.entry, started.race_free, started.code_serial), (128, true, Some(5)));
     assert_eq!((bench.word(0, FENCE), bench.word(0, ring(1))), (4, 1));
     assert_eq!(bench.word(0, u64::from(BLOCK) + 24), 8 << 32 | 7);
 }
