@@ -192,7 +192,9 @@ fn the_tuner_keeps_what_is_quicker_and_right() {
     assert_ends(npu("compile m --target tuned.yaml --dry-run"), 0, "hoisting=true");
 
     // Hoisting only moves the product to the loading of the module, which must not count.
-    let timed = npu("tune m --target slow.yaml --timing --try=--iree-opt-const-expr-hoisting=true");
+    let timed = npu(
+        "tune m --target slow.yaml -o timed.yaml --timing --try=--iree-opt-const-expr-hoisting=true",
+    );
     for verdict in ["an estimated", "kept: --iree-opt-const"] {
         assert_ends(timed.clone(), 0, verdict);
     }

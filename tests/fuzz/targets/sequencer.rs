@@ -94,7 +94,8 @@ impl Draft {
             Self::Copy { target, source, size } => (OP_COPY, 0, vec![target, source, size]),
             Self::Dispatch { argument } => (OP_DISPATCH, 0, vec![Small(0), argument]),
             Self::Launch { argument, fence, value } => {
-                let [argument, fence] = [argument, fence].map(|it| Word::Any(Data(it).value() << 32));
+                let [argument, fence] =
+                    [argument, fence].map(|it| Word::Any(Data(it).value() << 32));
                 (OP_LAUNCH, 0, vec![argument, fence, Small(value)])
             }
             Self::Any { opcode, count, fields } => {
