@@ -58,7 +58,9 @@ class Lanes(unittest.TestCase):
             else random.standard_normal(np.abs(sizes)).astype(TYPES[kind])
             for kind, *sizes in inputs
         ]
-        arguments = ", ".join(signature(name, *kind) for name, kind in zip("ab", inputs))
+        arguments = ", ".join(
+            signature(name, *kind) for name, kind in zip("ab", inputs, strict=False)
+        )
         result = "int32" if "int" in inputs[0][0] else inputs[0][0]
         rank = ", ".join("?" * (len(inputs[0]) - 1))
         constants = {"last": np.array([-1])} if "last" in nodes else {}
