@@ -21,6 +21,8 @@ use crate::trace::{Prepared, Tracer};
 use crate::wait::{Condition, Mode};
 use crate::{BufferOptions, Command, Device, Error, ErrorKind, Event, Point, Result, clock, lock};
 
+const BUSY_PACKETS: u64 = 32;
+const SUBMISSIONS_BETWEEN_LOOKS: u64 = 16;
 const WAIT_FOR_MORE_ROOM: Duration = Duration::from_millis(2);
 
 /// The size of a new queue.
@@ -73,6 +75,8 @@ struct Writer {
     /// What the device may still use, each with the head from which it no longer does.
     in_flight: VecDeque<(u64, Resource)>,
     submissions: u64,
+    /// As last read for a submission.
+    head: u64,
     /// The signal of the last packet, if that is a launch, whose signal follows the head.
     late_signal: Option<(Arc<FenceState>, u64)>,
 }
@@ -113,9 +117,22 @@ enum Attempt {
 }
 
 impl Writer {
-    fn retire(&mut self, head: u64) {
-        while self.in_flight.pop_front_if(|(done_at, _)| *done_at <= head).is_some() {}
+    /// Each look at a busy ring's head takes its cache line from the device, so that is done seldom.
+    fn catch_up(&mut self, ring: &Ring) {
+        let is_busy = ring.tail().saturating_sub(self.head) > BUSY_PACKETS;
+        if !is_busy || self.submissions.is_multiple_of(SUBMISSIONS_BETWEEN_LOOKS) {
+            self.head = ring.head().value();
+            self.retire(self.head);
+        }
     }
+
+    fn retire(&mut self, head: u64) {
+        retire(&mut self.in_flight, head);
+    }
+}
+
+fn retire(in_flight: &mut VecDeque<(u64, Resource)>, head: u64) {
+    while in_flight.pop_front_if(|(done_at, _)| *done_at <= head).is_some() {}
 }
 
 impl QueueState {
@@ -160,9 +177,10 @@ impl Device {
         let capacity = entries as usize;
         let writer = Writer {
             encoder: Encoder::new(Destination::Ring { scratch: scratch.address(), capacity }),
-            // Enough for a ring full of copies, so that submitting need not allocate.
-            in_flight: VecDeque::with_capacity(2 * capacity),
+            // Enough for a ring full of launches, so that submitting need not allocate.
+            in_flight: VecDeque::with_capacity(6 * capacity),
             submissions: 0,
+            head: 0,
             late_signal: None,
         };
         let ring = Ring::new(storage, entries, number);
@@ -264,9 +282,9 @@ impl Queue {
         self.check_fault()?;
 
         let writer = &mut *lock(&self.state.writer);
-        let (head, tail) = (ring.head().value(), ring.tail());
-        writer.retire(head);
-        let Writer { encoder, in_flight, submissions, late_signal } = writer;
+        let tail = ring.tail();
+        writer.catch_up(ring);
+        let Writer { encoder, in_flight, submissions, late_signal, head } = writer;
         let outcome = (|| {
             let work = submission.encode(context, encoder, trace.as_ref()).or_else(|error| {
                 // Tracing must not make a submission too long for its ring.
@@ -279,7 +297,11 @@ impl Queue {
             }
             let needed_head =
                 (tail + encoder.packets.len() as u64).saturating_sub(ring.entries.into());
-            if head < needed_head {
+            if *head < needed_head {
+                *head = ring.head().value();
+                retire(in_flight, *head);
+            }
+            if *head < needed_head {
                 return Ok(Attempt::Full(needed_head));
             }
             in_flight.extend(
