@@ -15,6 +15,7 @@ use super::x86;
 pub enum BackEnd {
     /// It also writes all scalar code.
     Cranelift,
+    #[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
     Avx2,
     Avx512,
 }
