@@ -3,7 +3,6 @@
 import argparse
 import contextlib
 import importlib.metadata
-import itertools
 import json
 import os
 import shlex
@@ -20,7 +19,7 @@ from common import Failure, cache, run_main, say
 
 MOST_RATIO = 2
 SAMPLE_SECONDS = 0.05
-OUR_FIRST_FLAG = "--iree-opt-data-tiling=false"
+OUR_FLAGS = ("--iree-flow-inline-constants", "--iree-hal-preprocess-executables-with")
 
 
 @dataclass(frozen=True)
@@ -78,7 +77,7 @@ def _stock(folder: Path) -> Cost:
     [command] = [line for line in json.loads(plan.stdout)["commands"] if "iree-compile" in line]
     path = f"PYTHONPATH={_iree_runtime()}"
     imported = measure(["env", path, "iree-import-onnx", "model.onnx", *flags], folder)
-    stock = itertools.takewhile(lambda word: word != OUR_FIRST_FLAG, shlex.split(command))
+    stock = [word for word in shlex.split(command) if not word.startswith(OUR_FLAGS)]
     compiled = measure(["env", *stock], folder)
     return Cost(imported.seconds + compiled.seconds, max(imported.peak_bytes, compiled.peak_bytes))
 
