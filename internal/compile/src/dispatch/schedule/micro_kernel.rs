@@ -26,7 +26,7 @@ pub enum Number {
 }
 
 impl Number {
-    /// Floats add this many products of bytes exactly.
+    /// Floats add this many products of bytes exactly. A longer run of other products would round more.
     pub const EXACT_STEPS: i64 = 256;
 
     pub fn is_integer(self) -> bool {
@@ -203,7 +203,7 @@ struct Call<'k> {
 impl Call<'_> {
     fn write(&mut self, steps: &Steps) {
         let [count, shared] = [&self.registers.count, &self.registers.shared].map(String::clone);
-        self.load_sums();
+        self.clear_sums();
         let again = format!("addi {count}, {count}, -1; bnez {count}, 1b");
         match steps {
             Steps::Blocks(_) => {
@@ -228,15 +228,8 @@ impl Call<'_> {
         self.store_sums();
     }
 
-    fn load_sums(&mut self) {
-        let Registers { shared, sums, of_left, .. } = &self.registers;
-        self.code.find_lane(&of_left[0], shared);
-        for (sum, line) in sums.iter().zip(0..) {
-            self.code.put(match self.kernel.left.is_integer() {
-                true => format!("li {sum}, 0"),
-                false => load_shared(sum, SUMS + line * ROW_BYTES, &of_left[0]),
-            });
-        }
+    fn clear_sums(&mut self) {
+        self.registers.sums.iter().for_each(|sum| self.code.put(format!("li {sum}, 0")));
     }
 
     fn store_sums(&mut self) {
@@ -244,12 +237,11 @@ impl Call<'_> {
         let (own, spare) = (&of_left[0], &of_right[0]);
         self.code.find_lane(own, shared);
         for (sum, offset) in sums.iter().zip((0..).map(|line| SUMS + line * ROW_BYTES)) {
-            if self.kernel.left.is_integer() {
-                let earlier = load_shared(spare, offset, own);
-                self.code.put(format!(
-                    "{earlier}; fcvt.w.s {sum}, {sum}, rtz; add {sum}, {sum}, {spare}"
-                ));
-            }
+            self.code.put(load_shared(spare, offset, own));
+            self.code.put(match self.kernel.left.is_integer() {
+                true => format!("fcvt.w.s {sum}, {sum}, rtz; add {sum}, {sum}, {spare}"),
+                false => format!("fadd.s {sum}, {sum}, {spare}"),
+            });
             self.code.put(store_shared(sum, offset, own));
         }
     }

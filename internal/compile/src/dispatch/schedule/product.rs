@@ -375,17 +375,9 @@ impl<'a> Tile<'_, 'a, '_> {
                 Ok(())
             };
             let most = Number::EXACT_STEPS / WARP;
-            let calls = if kernel.left.is_integer() {
-                out.pieces(&blocks, most)
-            } else {
-                out.least(&blocks, 1)
-            };
+            let calls = out.pieces(&blocks, most);
             out.repeat(&calls, |out, round| {
-                let count = if kernel.left.is_integer() {
-                    out.least(&(&blocks - &round * most), most)
-                } else {
-                    blocks.clone()
-                };
+                let count = out.least(&(&blocks - &round * most), most);
                 call(out, &round * Number::EXACT_STEPS, Steps::Blocks(count))
             })?;
             let calls = out.least(&rest, 1);
